@@ -1,0 +1,1 @@
+"""The Kubernetes bridge. Internal: run it as `rackwise bridge`."""

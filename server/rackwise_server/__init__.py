@@ -1,0 +1,1 @@
+"""The Rackwise server. Internal: nothing in this package is a public API."""

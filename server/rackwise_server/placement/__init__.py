@@ -1,0 +1,1 @@
+"""Where a gang's pods go."""

@@ -1,0 +1,1 @@
+"""Who leaves so that a gang can start."""

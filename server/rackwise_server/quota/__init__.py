@@ -1,0 +1,1 @@
+"""The queue tree: what is used, borrowed and fair."""

@@ -1,0 +1,1 @@
+"""Flavor, quota, placement and preemption as one decision; the commit check; the cycle."""

@@ -1,0 +1,1 @@
+"""The one writer, with the clock, the threads and the watchers."""

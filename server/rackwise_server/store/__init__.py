@@ -1,0 +1,1 @@
+"""The journal, in memory, SQLite or etcd."""

@@ -1,0 +1,1 @@
+"""The forest: trees, node order and common ancestors."""
