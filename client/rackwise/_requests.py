@@ -1,0 +1,107 @@
+"""Turns what callers pass into the messages of requests."""
+
+import math
+from collections.abc import Iterable, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+
+from rackwise._channels import MAX_MESSAGE_BYTES
+from rackwise.v1 import objects_pb2 as objects
+from rackwise.v1.objects_pb2 import Event, Kind, Object, ObjectRef
+
+Stored = (
+    objects.Node
+    | objects.Topology
+    | objects.HyperNode
+    | objects.Flavor
+    | objects.Queue
+    | objects.LocalQueue
+    | objects.Namespace
+    | objects.PriorityClass
+    | objects.Policy
+    | objects.Workload
+    | objects.Pod
+    | Object
+)
+Change = Stored | Event
+KindLike = Kind.ValueType | type[Stored]
+Seconds = float | timedelta
+
+_Part = TypeVar("_Part", Event, Object)
+
+# Small enough that one request does not hold up the server's only writer for long.
+_CHUNK_BYTES = 1024 * 1024
+_CHUNK_COUNT = 2000
+# Leaves room for the rest of the request.
+_LARGEST_PART = MAX_MESSAGE_BYTES - 4096
+
+_FIELD_OF = {
+    getattr(objects, field.message_type.name): field.name
+    for field in Object.DESCRIPTOR.fields
+    if field.message_type
+}
+
+
+def as_object(item: Stored) -> Object:
+    if isinstance(item, Object):
+        return item
+    field = _FIELD_OF.get(type(item))
+    if field is None:
+        mend = "unpack it with *" if isinstance(item, list | tuple) else "give a Node, Pod or such"
+        raise TypeError(f"a {type(item).__name__} is not an object that Rackwise stores; {mend}")
+    return Object(**{field: item})  # type: ignore[arg-type]
+
+
+def as_event(item: Change) -> Event:
+    return item if isinstance(item, Event) else Event(upsert=as_object(item))
+
+
+def as_kind(kind: KindLike) -> Kind.ValueType:
+    if kind in _FIELD_OF:
+        return Kind.Value(f"KIND_{_FIELD_OF[kind].upper()}")
+    if isinstance(kind, int) and kind and kind in Kind.values():
+        return kind
+    raise ValueError(f"{kind!r} is not a kind; give rackwise.Node, Kind.KIND_NODE or such")
+
+
+def deletion(kind: KindLike, name: str, uid: str = "") -> Event:
+    """The event that deletes an object; with `uid`, only if it still has that uid."""
+    return Event(delete=ObjectRef(kind=as_kind(kind), name=name, uid=uid))
+
+
+def as_duration(name: str, value: Seconds | None) -> Duration | None:
+    if value is None:
+        return None
+    seconds = value.total_seconds() if isinstance(value, timedelta) else value
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"{name} is {value}; give seconds above 0, or None for no limit")
+    duration = Duration()
+    duration.FromNanoseconds(math.ceil(seconds * 1e9))
+    return duration
+
+
+def as_names(name: str, names: Iterable[str]) -> list[str]:
+    if isinstance(names, str):
+        raise TypeError(f"{name} takes several names; write [{names!r}]")
+    return list(names)
+
+
+def split(parts: Sequence[_Part]) -> list[Sequence[_Part]]:
+    """Cut `parts` into runs that each suit one request. There is always at least one run."""
+    runs = []
+    start = run_bytes = 0
+    for index, part in enumerate(parts):
+        size = part.ByteSize()
+        if size > _LARGEST_PART:
+            raise ValueError(
+                f"item {index} takes {size:,} bytes and a request holds {MAX_MESSAGE_BYTES:,}, "
+                "so nothing was sent; make it smaller"
+            )
+        if index > start and (run_bytes + size > _CHUNK_BYTES or index - start == _CHUNK_COUNT):
+            runs.append(parts[start:index])
+            start, run_bytes = index, 0
+        run_bytes += size
+    runs.append(parts[start:])
+    return runs
