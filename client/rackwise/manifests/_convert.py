@@ -1,0 +1,145 @@
+"""One manifest on its own: which kinds are read, and what each becomes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from google.protobuf.message import Message
+
+from rackwise.manifests import _jobs, _kubernetes, _kueue, _native, _volcano
+from rackwise.manifests._errors import ManifestError
+from rackwise.manifests._fields import Fields
+from rackwise.manifests._manifest import (
+    JOB,
+    JOB_SET,
+    KUEUE_WORKLOAD,
+    POD,
+    POD_GROUP,
+    VOLCANO_JOB,
+    Manifest,
+    Type,
+)
+from rackwise.v1.objects_pb2 import Kind, Object, ObjectRef
+
+
+class Reader(NamedTuple):
+    field: str
+    """The field of `Object` that it fills."""
+    read: Callable[[Manifest], Message | None]
+    prefix: str = ""
+
+    def convert(self, manifest: Manifest) -> Object | None:
+        message: Any = self.read(manifest)
+        return None if message is None else Object(**{self.field: message})
+
+
+_KUEUE = KUEUE_WORKLOAD.group
+READERS = {
+    Type("", "Node"): Reader("node", _kubernetes.node),
+    Type("", "Namespace"): Reader("namespace", _kubernetes.namespace),
+    POD: Reader("pod", _kubernetes.pod),
+    Type("scheduling.k8s.io", "PriorityClass"): Reader(
+        "priority_class", _kubernetes.priority_class
+    ),
+    JOB: Reader("workload", _jobs.job),
+    JOB_SET: Reader("workload", _jobs.job_set),
+    Type(_KUEUE, "Topology"): Reader("topology", _kueue.topology),
+    Type(_KUEUE, "ResourceFlavor"): Reader("flavor", _kueue.flavor),
+    Type(_KUEUE, "ClusterQueue"): Reader("queue", _kueue.cluster_queue),
+    Type(_KUEUE, "Cohort"): Reader("queue", _kueue.cohort, _kueue.COHORT_PREFIX),
+    Type(_KUEUE, "LocalQueue"): Reader("local_queue", _kueue.local_queue),
+    Type(_KUEUE, "WorkloadPriorityClass"): Reader(
+        "priority_class", _kueue.priority_class, _kueue.CLASS_PREFIX
+    ),
+    KUEUE_WORKLOAD: Reader("workload", _kueue.workload),
+    Type("topology.volcano.sh", "HyperNode"): Reader("hyper_node", _volcano.hyper_node),
+    Type(POD_GROUP.group, "Queue"): Reader("queue", _volcano.queue),
+    POD_GROUP: Reader("workload", _volcano.pod_group),
+    VOLCANO_JOB: Reader("workload", _volcano.job),
+}
+_NAMESPACED_FIELDS = ("local_queue", "workload", "pod")
+_NAMESPACED_KINDS = {
+    kind for (_, kind), reader in READERS.items() if reader.field in _NAMESPACED_FIELDS
+}
+_KINDS = {
+    field.name: Kind.Value(f"KIND_{field.name.upper()}") for field in Object.DESCRIPTOR.fields
+}
+
+
+def convert(manifest: Mapping[str, Any]) -> Object | None:
+    """The API object for one manifest; None if it has finished or is of a kind that is not read.
+
+    It needs `apiVersion` and `kind`, which an API server leaves out of the items of a list.
+    """
+    try:
+        fields = Fields(manifest)
+        found = type_of(fields)
+        if found.group == _native.GROUP:
+            native = _native.read(fields)
+            return native if isinstance(native, Object) else None
+        reader = READERS.get(found)
+        return reader.convert(Manifest(fields)) if reader else None
+    except ManifestError as error:
+        error.object = title(manifest)
+        raise
+
+
+def ref(manifest: Mapping[str, Any]) -> ObjectRef | None:
+    """What to delete when a manifest finishes or goes; None for a kind that is not read."""
+    try:
+        fields = Fields(manifest)
+        found = type_of(fields)
+        if found.group == _native.GROUP:
+            native = convert(manifest)
+            return None if native is None else ref_of(native)
+        reader = READERS.get(found)
+        if reader is None:
+            return None
+        source = Manifest(fields)
+        named = (found == POD_GROUP and _volcano.owning_job(source)) or source
+        return _ref(reader.field, source.namespace, reader.prefix + named.name, named.uid)
+    except ManifestError as error:
+        error.object = title(manifest)
+        raise
+
+
+def ref_of(converted: Object) -> ObjectRef:
+    field = converted.WhichOneof("kind") or ""
+    message = getattr(converted, field)
+    return _ref(field, getattr(message, "namespace", ""), message.name, message.uid)
+
+
+def _ref(field: str, namespace: str, name: str, uid: str) -> ObjectRef:
+    if field in _NAMESPACED_FIELDS:
+        name = f"{namespace or 'default'}/{name}"
+    return ObjectRef(kind=_KINDS[field], name=name, uid=uid)
+
+
+def type_of(fields: Fields) -> Type:
+    found = Type.of(fields)
+    if not found.kind or not fields.has("apiVersion"):
+        raise fields.error(
+            "apiVersion" if found.kind else "kind",
+            "is missing; every manifest needs an apiVersion and a kind",
+        )
+    return found
+
+
+def title(manifest: object) -> str:
+    """ "Kind namespace/name", from as much of that as a faulty manifest has."""
+    kind = _peek(manifest, "kind")
+    name = (
+        _peek(manifest, "metadata", "name")
+        or _peek(manifest, "metadata", "generateName").rstrip("-")
+        or _peek(manifest, "spec", "name")
+        or _peek(manifest, "spec", "workload")
+    )
+    if name and kind in _NAMESPACED_KINDS:
+        namespace = _peek(manifest, "metadata", "namespace") or _peek(manifest, "spec", "namespace")
+        name = f"{namespace or 'default'}/{name}"
+    return f"{kind} {name}".strip()
+
+
+def _peek(value: object, *path: str) -> str:
+    for key in path:
+        value = value.get(key) if type(value) is dict or isinstance(value, Mapping) else None
+    return value if isinstance(value, str) else ""

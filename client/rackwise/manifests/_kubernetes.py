@@ -1,0 +1,103 @@
+"""Nodes, Namespaces, PriorityClasses and Pods."""
+
+from rackwise.manifests import _kueue_topology, _pod_spec
+from rackwise.manifests._fields import as_time
+from rackwise.manifests._limits import INT32
+from rackwise.manifests._manifest import JOB, Manifest
+from rackwise.v1.objects_pb2 import Namespace, Node, Pod, PriorityClass
+
+POD_GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
+_VOLCANO_GROUP_KEYS = (
+    "volcano.sh/job-name",
+    "scheduling.k8s.io/group-name",
+    "scheduling.volcano.sh/group-name",
+)
+_POD_SET_KEYS = (
+    "volcano.sh/task-spec",
+    "kueue.x-k8s.io/podset",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+)
+_JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
+
+
+def node(manifest: Manifest) -> Node:
+    status = manifest.status
+    # A Node's generation does not follow its labels or status, so it is left out.
+    return Node(
+        name=manifest.name,
+        uid=manifest.uid,
+        labels=manifest.metadata.labels("labels"),
+        taints=_pod_spec.taints(manifest.spec, "taints"),
+        allocatable=status.amounts("allocatable" if status.has("allocatable") else "capacity"),
+        not_ready=bool(status.sequence("conditions")) and "Ready" not in manifest.conditions(),
+        cordoned=manifest.spec.flag("unschedulable"),
+    )
+
+
+def namespace(manifest: Manifest) -> Namespace:
+    return Namespace(
+        name=manifest.name, uid=manifest.uid, labels=manifest.metadata.labels("labels")
+    )
+
+
+def priority_class(manifest: Manifest) -> PriorityClass:
+    return PriorityClass(
+        **manifest.identity(),
+        value=manifest.fields.integer("value"),
+        never_preempts=_pod_spec.never_preempts(manifest.fields),
+    )
+
+
+def pod(manifest: Manifest) -> Pod | None:
+    spec, status = manifest.spec, manifest.status
+    if status.text("phase") in ("Succeeded", "Failed"):
+        return None
+    volcano_group = _first(manifest, _VOLCANO_GROUP_KEYS)
+    converted = Pod(
+        **manifest.identity(),
+        namespace=manifest.namespace,
+        requests=_pod_spec.requests(spec),
+        node=spec.text("nodeName"),
+        terminating=bool(manifest.metadata.read("deletionTimestamp", as_time)),
+        priority=spec.integer("priority"),
+        start_time=status.read("startTime", as_time),
+        workload=manifest.annotations.label("kueue.x-k8s.io/workload")
+        or volcano_group
+        or _first(manifest, (POD_GROUP_NAME, _JOB_SET_NAME))
+        or _owning_job(manifest),
+        labels=manifest.metadata.labels("labels") if volcano_group else None,
+        protected=_pod_spec.is_protected(manifest),
+        never_preempts=_pod_spec.never_preempts(spec),
+        evicts_whole=_pod_spec.evicts_whole(manifest),
+    )
+    if converted.workload:
+        converted.pod_set = _first(manifest, _POD_SET_KEYS)
+        if (rank := _rank(manifest)) is not None:
+            converted.rank = rank
+    if converted.workload or not converted.node:
+        converted.template.CopyFrom(_pod_spec.constraints(spec))
+        _kueue_topology.add_annotated_request(converted.template, manifest.annotations)
+    return converted
+
+
+def _first(manifest: Manifest, keys: tuple[str, ...]) -> str:
+    return next(filter(None, map(manifest.mark, keys)), "")
+
+
+def _owning_job(manifest: Manifest) -> str:
+    owner = manifest.controller()
+    return owner.name if owner and owner.type == JOB else ""
+
+
+def _rank(manifest: Manifest) -> int | None:
+    keys = ["volcano.sh/task-index", "kueue.x-k8s.io/pod-group-pod-index"]
+    # Each Job of a JobSet counts from 0, and a pod does not say how large its Job is.
+    if manifest.mark("jobset.sigs.k8s.io/replicatedjob-replicas") == "1" or not manifest.mark(
+        _JOB_SET_NAME
+    ):
+        keys.insert(1, "batch.kubernetes.io/job-completion-index")
+    index = _first(manifest, tuple(keys))
+    # A rank only orders pods, so a bad one must not keep its pod from being counted.
+    if index.isascii() and index.isdigit() and len(index) <= 10 and int(index) <= INT32:
+        return int(index)
+    return None

@@ -1,0 +1,17 @@
+"""Bounds on input. docs/files.md lists them."""
+
+FILE_BYTES = 2 * 1024**3
+NESTING = 100
+# Aliases may add this many characters, and this many more for each character of the file.
+ALIAS_CHARACTERS = 10_000_000
+ALIAS_RATIO = 100
+# All the host lists of one topology.conf together.
+HOSTS = 1_000_000
+NAME_CHARACTERS = 253
+LABEL_KEY_CHARACTERS = 317
+ASSIGNMENT_LEVELS = 16
+QUANTITY_CHARACTERS = 64
+QUANTITY_EXPONENT = 100
+
+INT32 = 2**31 - 1
+INT64 = 2**63 - 1

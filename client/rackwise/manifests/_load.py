@@ -1,0 +1,250 @@
+"""Whole files: finding them, reading each manifest in them, and putting the results together."""
+
+import gc
+import os
+import sys
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from rackwise.manifests import _documents, _native, _relations, _slurm
+from rackwise.manifests._convert import READERS, ref_of, title, type_of
+from rackwise.manifests._errors import ManifestError, show
+from rackwise.manifests._fields import Fields
+from rackwise.manifests._manifest import Manifest
+from rackwise.manifests._relations import Entry, Origin
+from rackwise.v1.decisions_pb2 import Standing
+from rackwise.v1.objects_pb2 import KIND_POLICY, Object
+
+_SUFFIXES = (".yaml", ".yml", ".json", ".conf")
+_CHUNK_BYTES = 1 << 20
+_NAMED_REPEATS = 10
+
+
+@dataclass
+class Manifests:
+    """What some files hold."""
+
+    objects: list[Object] = field(default_factory=list)
+    origins: list[Origin] = field(default_factory=list)
+    """Where each of `objects` came from, in the same order."""
+    notes: list[str] = field(default_factory=list)
+    """What was skipped or replaced, for a person to read."""
+    standings: list[Standing] = field(default_factory=list)
+    """From a dump: the service's decisions."""
+    cursor: int = 0
+    """From a dump: its place in the order of nodes."""
+    time: Timestamp | None = None
+    """From a dump: when it was taken."""
+
+
+def load(*paths: str | os.PathLike[str]) -> Manifests:
+    """Read files, the manifests in folders and their subfolders, and "-" for standard input."""
+    reading = _Reading()
+    with _collector_paused():
+        for path in paths:
+            for name, data in _contents(os.fspath(path)):
+                reading.add_file(name, data)
+        return reading.finish()
+
+
+def parse(data: bytes | str, name: str = "<input>") -> Manifests:
+    """Read the contents of one file. Errors and origins call it `name`."""
+    reading = _Reading()
+    with _collector_paused():
+        reading.add_file(name, data)
+        return reading.finish()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Parsing makes millions of containers and no cycles: collecting would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _contents(path: str) -> Iterator[tuple[str, bytes]]:
+    name = "<stdin>" if path == "-" else path
+    try:
+        if path == "-":
+            yield name, _read(sys.stdin.buffer)
+            return
+        if not path or "\0" in path:
+            raise ManifestError(f"{show(path)} is not a path; name a file, a folder or -")
+        for file in _files_under(path) if Path(path).is_dir() else [Path(path)]:
+            name = str(file)
+            with file.open("rb") as stream:
+                _documents.check_size(os.fstat(stream.fileno()).st_size)
+                yield name, _read(stream)
+    except OSError as error:
+        raise ManifestError(
+            f"cannot be read: {error.strerror}; check the path and its permissions",
+            file=str(error.filename or name),
+        ) from None
+    except ManifestError as error:
+        error.file = name
+        raise
+
+
+def _files_under(folder: str) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    files = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [
+            Path(parent, name)
+            for name in names
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
+        ]
+    # Other programs' settings end in .conf too.
+    files = [f for f in files if f.suffix.lower() != ".conf" or "topology" in f.name.lower()]
+    if not files:
+        raise ManifestError("holds no .yaml, .yml, .json or topology.conf file; check the path")
+    return sorted(files)
+
+
+def _read(stream: BinaryIO) -> bytes:
+    chunks, size = [], 0
+    while chunk := stream.read(_CHUNK_BYTES):
+        size += len(chunk)
+        _documents.check_size(size)
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def _manifests(documents: list[Any]) -> Iterator[tuple[str, Any]]:
+    """Each manifest with its place, out of documents, arrays and Lists however they nest."""
+    waiting = [(f"document {number}", found) for number, found in enumerate(documents, 1)][::-1]
+    while waiting:
+        place, found = waiting.pop()
+        if isinstance(found, dict) and _is_list(found):
+            items = found["items"] or []
+            # The items of a NodeList, as an API server sends it, do not say that they are Nodes.
+            if kind := found["kind"].removesuffix("List"):
+                implied = {"apiVersion": found.get("apiVersion"), "kind": kind}
+                items = [implied | item if isinstance(item, dict) else item for item in items]
+            found = items
+        if isinstance(found, list):
+            waiting += [(f"item {index}", item) for index, item in enumerate(found, 1)][::-1]
+        elif found is not None:
+            yield place, found
+
+
+def _is_list(found: dict[str, Any]) -> bool:
+    kind = found.get("kind")
+    if not isinstance(kind, str) or not kind.endswith("List"):
+        return False
+    if "items" not in found:
+        return False
+    try:
+        Fields(found).sequence("items")
+    except ManifestError as error:
+        error.object = kind
+        raise
+    return True
+
+
+class _Reading:
+    def __init__(self) -> None:
+        self._result = Manifests()
+        self._entries: dict[Hashable, Entry] = {}
+        self._standings: dict[str, Standing] = {}
+        self._skipped: Counter[str] = Counter()
+        self._repeats: list[str] = []
+
+    def add_file(self, name: str, data: bytes | str) -> None:
+        try:
+            text = _documents.decode(data)
+            if _slurm.is_topology_conf(text):
+                for domain in _slurm.hyper_nodes(text):
+                    origin = Origin(name, f"HyperNode {domain.name}")
+                    self._keep(Entry(Object(hyper_node=domain), origin))
+                return
+            place = ""
+            for place, manifest in _manifests(_documents.documents(text)):
+                origin = Origin(name, title(manifest))
+                try:
+                    self._add(Fields(manifest), origin)
+                except ManifestError as error:
+                    is_named = " " in origin.object
+                    error.object = origin.object if is_named else f"{origin.object} {place}".strip()
+                    raise
+            if not place:
+                self._result.notes.append(f"{name} holds no objects")
+        except ManifestError as error:
+            error.file = name
+            raise
+
+    def _add(self, fields: Fields, origin: Origin) -> None:
+        found = type_of(fields)
+        if found.group == _native.GROUP:
+            native = _native.read(fields)
+            if isinstance(native, Object):
+                self._keep(Entry(native, origin))
+            elif isinstance(native, Standing):
+                self._standings[native.workload] = native
+            else:
+                self._result.cursor, self._result.time = native.cursor, native.time
+        elif reader := READERS.get(found):
+            manifest = Manifest(fields)
+            converted = reader.convert(manifest)
+            if converted is not None:
+                self._keep(_relations.entry_for(converted, origin, found, manifest))
+            elif self._entries:
+                self._forget((found, manifest.namespace, manifest.name), origin)
+        else:
+            self._skipped[f"{found.kind} ({fields.text('apiVersion')})"] += 1
+
+    def _keep(self, entry: Entry) -> None:
+        # Until owners are settled, a Job and its PodGroup are two objects with one API name.
+        key = entry.key or _api_key(entry)
+        self._forget(key, entry.origin)
+        self._entries[key] = entry
+
+    def _forget(self, key: Hashable, later: Origin) -> None:
+        if earlier := self._entries.pop(key, None):
+            self._repeats.append(
+                f"{later.object} in {later.file} replaces "
+                f"{earlier.origin.object} in {earlier.origin.file}"
+            )
+
+    def finish(self) -> Manifests:
+        result = self._result
+        settled = _relations.drop_stand_ins(list(self._entries.values()))
+        self._entries = {}
+        for entry in settled:
+            key = _api_key(entry)
+            self._forget(key, entry.origin)
+            self._entries[key] = entry
+        entries = list(self._entries.values())
+        entries += _relations.implied_workloads(entries, result.notes)
+
+        result.objects = [entry.converted for entry in entries]
+        result.origins = [entry.origin for entry in entries]
+        result.standings = list(self._standings.values())
+        result.notes += [
+            f"skipped {count} {kind}: not a kind that Rackwise reads"
+            for kind, count in sorted(self._skipped.items())
+        ]
+        result.notes += self._repeats[:_NAMED_REPEATS]
+        if len(self._repeats) > _NAMED_REPEATS:
+            more = len(self._repeats) - _NAMED_REPEATS
+            result.notes.append(f"{more} more objects replace earlier ones of the same name")
+        return result
+
+
+def _api_key(entry: Entry) -> tuple[int, str]:
+    reference = ref_of(entry.converted)
+    return reference.kind, "" if reference.kind == KIND_POLICY else reference.name

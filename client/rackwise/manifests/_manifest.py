@@ -1,0 +1,108 @@
+"""What Kubernetes objects of every kind have in common."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from rackwise.manifests._fields import Fields, as_duration, as_enum, as_real, as_time
+from rackwise.manifests._limits import INT64
+from rackwise.v1.objects_pb2 import Strategy, Workload
+
+
+class Type(NamedTuple):
+    """An API group and a kind. The version is left out: one reader serves them all."""
+
+    group: str
+    kind: str
+
+    @staticmethod
+    def of(fields: Fields) -> Type:
+        version = fields.text("apiVersion")
+        return Type(version.partition("/")[0] if "/" in version else "", fields.text("kind"))
+
+
+POD = Type("", "Pod")
+JOB = Type("batch", "Job")
+JOB_SET = Type("jobset.x-k8s.io", "JobSet")
+KUEUE_WORKLOAD = Type("kueue.x-k8s.io", "Workload")
+POD_GROUP = Type("scheduling.volcano.sh", "PodGroup")
+VOLCANO_JOB = Type("batch.volcano.sh", "Job")
+
+
+class Owner(NamedTuple):
+    type: Type
+    name: str
+    uid: str
+
+
+class Manifest:
+    """An object, or a template of one."""
+
+    __slots__ = ("annotations", "fields", "labels", "metadata", "spec")
+
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self.metadata = fields.child("metadata")
+        self.labels = self.metadata.child("labels")
+        self.annotations = self.metadata.child("annotations")
+        self.spec = fields.child("spec")
+
+    @property
+    def status(self) -> Fields:
+        return self.fields.child("status")
+
+    @property
+    def name(self) -> str:
+        return (
+            self.metadata.text("name")
+            or self.metadata.text("generateName").rstrip("-")
+            or self.metadata.required("name")
+        )
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.text("namespace") or "default"
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.text("uid")
+
+    def identity(self, prefix: str = "") -> dict[str, Any]:
+        """The fields that every API object starts with."""
+        generation = self.metadata.integer("generation", 0, INT64)
+        return {"name": prefix + self.name, "uid": self.uid, "generation": generation}
+
+    def mark(self, key: str) -> str:
+        """An annotation, else the label of that name: controllers have used both."""
+        return self.annotations.label(key) or self.labels.label(key)
+
+    def controller(self) -> Owner | None:
+        for owner in self.metadata.children("ownerReferences"):
+            if owner.flag("controller"):
+                return Owner(Type.of(owner), owner.required("name"), owner.text("uid"))
+        return None
+
+    def conditions(self) -> dict[str, Fields]:
+        """The conditions that are true, by type."""
+        return {
+            condition.text("type"): condition
+            for condition in self.status.children("conditions")
+            if condition.label("status").lower() == "true"
+        }
+
+    def workload(self, **fields: Any) -> Workload:
+        """A Workload with this object's identity, its rackwise/ annotations, and `fields`."""
+        notes = self.annotations
+        return Workload(
+            **self.identity(),
+            namespace=self.namespace,
+            create_time=self.metadata.read("creationTimestamp", as_time),
+            strategy=notes.read("rackwise/strategy", _as_strategy),
+            eviction_cost=notes.read("rackwise/eviction-cost", as_real),
+            min_runtime=notes.read("rackwise/min-runtime", as_duration),
+            **fields,
+        )
+
+
+def _as_strategy(value: object) -> Strategy.ValueType:
+    return Strategy.ValueType(as_enum(value, dict(Strategy.items())))
