@@ -177,7 +177,7 @@ async def run_async(operation: Operation[T]) -> T:
         while True:
             done, step = await _resume(operation, step)
             if done:
-                return step  # type: ignore[return-value]
+                return step  # type: ignore[no-any-return]
     finally:
         operation.close()
 

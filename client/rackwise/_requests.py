@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 
@@ -26,7 +26,7 @@ Stored = (
     | Object
 )
 Change = Stored | Event
-KindLike = Kind.ValueType | type[Stored]
+KindLike: TypeAlias = Kind.ValueType | type[Stored]
 Seconds = float | timedelta
 
 _Part = TypeVar("_Part", Event, Object)
