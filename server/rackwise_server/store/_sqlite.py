@@ -1,0 +1,121 @@
+"""A journal in one SQLite file.
+
+The file holds the latest record of each key, and an entry is a transaction, so there is nothing
+to replay. It is checked from end to end, read-only, before it is opened for writing: a connection
+that may write would fold the log into the file on closing, even one that we had refused.
+"""
+
+import sqlite3
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from rackwise_server.store import _sqlite_file as file
+from rackwise_server.store._contents import new_contents
+from rackwise_server.store._sqlite_lock import Lock
+from rackwise_server.store.journal import Entry, NotWriterError, StoreError, StoreFullError
+
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "fullfsync = ON",  # On macOS, a plain fsync stops at the drive's cache.
+    f"journal_size_limit = {16 << 20}",  # The log shrinks again after a huge entry.
+    f"cache_size = -{32 << 10}",
+)
+
+
+class SqliteJournal:
+    writer = ""
+
+    def __init__(self, path: Path) -> None:
+        with file.explained(path), ExitStack() as opened:
+            self._path = path = file.locate(path)
+            self._lock = opened.enter_context(closing(Lock(path)))
+            if not path.exists():
+                file.create(path, self._lock, new_contents())
+            with file.inspect(path, locked=True) as (contents, self._sequence):
+                deque(contents.records, maxlen=0)
+            self.store_id = contents.store_id
+            self._check_nothing_is_missing()
+            opened.callback(self._forget_if_at_rest)
+            self._connection = opened.enter_context(closing(file.connect(path, "mode=rw")))
+            for pragma in _PRAGMAS:
+                self._connection.execute(f"PRAGMA {pragma}")
+            self._opened = opened.pop_all()
+        self._refusal = ""
+
+    @property
+    def writable(self) -> bool:
+        return not self._refusal
+
+    def load(self) -> list[tuple[str, bytes]]:
+        with file.explained(self._path):
+            return list(file.records_of(self._connection, self._path))
+
+    def poll(self) -> list[Entry]:
+        return []
+
+    def append(self, entry: Entry) -> None:
+        if self._refusal:
+            raise NotWriterError(self._refusal)
+        if not entry:
+            return
+        try:
+            with file.explained(self._path):
+                self._stage(entry)
+            self._commit()
+        except BaseException:
+            with suppress(sqlite3.Error):
+                self._connection.rollback()
+                # If it was the log that could not grow, this lets the next entry start it over.
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            raise
+        self._sequence += 1
+        self._lock.acknowledge(self.store_id, self._sequence)
+
+    def on_change(self, callback: Callable[[], None]) -> None:
+        """No one else writes here, so there is never news."""
+
+    def close(self) -> None:
+        self._refusal = "the store is closed"
+        self._opened.close()
+
+    def _stage(self, entry: Entry) -> None:
+        self._connection.execute("BEGIN IMMEDIATE")
+        # Someone may take the lock file for a stale one and delete it. This fence holds even so.
+        fence = self._connection.execute(
+            "UPDATE store SET sequence = sequence + 1 WHERE sequence = ?", (self._sequence,)
+        )
+        if fence.rowcount != 1:
+            self._refusal = f"another server has written to {self._path}; stop all but one"
+            raise NotWriterError(self._refusal)
+        file.put(self._connection, ((k, r) for k, r in entry.items() if r is not None))
+        self._connection.executemany(
+            "DELETE FROM records WHERE key = ?",
+            ((key.encode(),) for key, record in entry.items() if record is None),
+        )
+
+    def _commit(self) -> None:
+        try:
+            with file.explained(self._path):
+                self._connection.execute("COMMIT")
+        except StoreFullError:
+            raise
+        except StoreError as error:
+            # After a failed sync, only recovery from the disk can say whether the entry landed.
+            self._refusal = f"{error}, then restart the server"
+            raise NotWriterError(self._refusal) from error
+
+    def _forget_if_at_rest(self) -> None:
+        if not file.wal_of(self._path).exists():
+            self._lock.forget()
+
+    def _check_nothing_is_missing(self) -> None:
+        missing = self._lock.acknowledged(self.store_id) - self._sequence
+        if missing > 0:
+            raise StoreError(
+                f"{self._path} lacks its last {missing} acknowledged entries: its log "
+                f"{file.wal_of(self._path).name} is damaged or gone, or an older copy was put in "
+                f"its place. Put the log back, or delete {self._lock.path.name} to go on without"
+            )

@@ -1,0 +1,194 @@
+"""The format of a SQLite store: making one, and reading one without changing it."""
+
+import errno
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from zlib import crc32
+
+from rackwise_server.store._contents import Contents, check_format, damaged
+from rackwise_server.store._sqlite_lock import Lock
+from rackwise_server.store.journal import FORMAT, StoreError, StoreFullError
+
+_APPLICATION_ID = int.from_bytes(b"RkWs")
+_SCHEMA = (
+    "CREATE TABLE records (key BLOB PRIMARY KEY, record BLOB NOT NULL, crc INTEGER NOT NULL)"
+    " WITHOUT ROWID",
+    "CREATE TABLE store (id BLOB NOT NULL, crc INTEGER NOT NULL, sequence INTEGER NOT NULL)",
+)
+# SQLite calls only ENOSPC "full". A quota or a limit on file size is a failed write.
+_NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn the errors of SQLite and of the file system into ours."""
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0)
+        if code in _NO_SPACE:
+            raise _full(path, error) from error
+        if code == sqlite3.SQLITE_NOTADB:
+            raise _foreign(path) from error
+        if code & 0xFF in _DAMAGE:
+            raise damaged(path, error) from error
+        raise StoreError(f"cannot use {path}: {error}; check the file and its folder") from error
+    except UnicodeDecodeError as error:  # SQLite's own message quoted a damaged schema.
+        raise damaged(path, "its schema cannot be read") from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise _full(path, error.strerror) from error
+        raise StoreError(
+            f"cannot use {path}: {error.strerror}; its folder must exist and be writable"
+        ) from error
+
+
+def connect(path: Path, options: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(
+        f"{path.as_uri()}?{options}", uri=True, isolation_level=None, check_same_thread=False
+    )
+    connection.text_factory = bytes  # Damage can turn a blob into text that is not UTF-8.
+    return connection
+
+
+def wal_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-wal")
+
+
+def locate(path: Path) -> Path:
+    """One name for the file, whatever links lead to it."""
+    path = Path(os.path.realpath(path))
+    if path.exists() and not path.is_file():
+        raise StoreError(f"{path} is not a file; name one, as in sqlite:/data/rackwise.db")
+    return path
+
+
+def put(connection: sqlite3.Connection, records: Iterable[tuple[str, bytes]]) -> None:
+    def rows() -> Iterator[tuple[bytes, bytes, int]]:
+        for name, record in records:
+            key = name.encode()
+            yield key, record, crc32(record, crc32(key))
+
+    connection.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", rows())
+
+
+def records_of(connection: sqlite3.Connection, path: Path) -> Iterator[tuple[str, bytes]]:
+    for key, record, crc in connection.execute("SELECT key, record, crc FROM records"):
+        if type(key) is not bytes or type(record) is not bytes or crc32(record, crc32(key)) != crc:
+            raise damaged(path, f"the record {key!r:.100} does not match its checksum")
+        yield key.decode(), record
+
+
+@contextmanager
+def inspect(path: Path, *, locked: bool) -> Iterator[tuple[Contents, int]]:
+    """What the file holds at one moment, and its number of entries. Nothing is written."""
+    if path.stat().st_size == 0:
+        raise StoreError(
+            f"{path} is empty, which a store never is; restore a backup if it was truncated, "
+            "or delete it to start a new store"
+        )
+    # Even a read-only connection leaves a log and its index behind, unless told that none is due.
+    at_rest = locked and not wal_of(path).exists()
+    with closing(connect(path, "immutable=1" if at_rest else "mode=ro")) as connection:
+        connection.execute("BEGIN")
+        if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise _foreign(path)
+        check_format(connection.execute("PRAGMA user_version").fetchone()[0], path)
+        schema = connection.execute("SELECT sql FROM sqlite_master").fetchall()
+        if not {(table.encode(),) for table in _SCHEMA} <= set(schema):
+            raise damaged(path, "its tables are not those of a store")
+        if path.stat().st_size % connection.execute("PRAGMA page_size").fetchone()[0] and at_rest:
+            raise damaged(path, "it ends in the middle of a page")
+        verdict = connection.execute("PRAGMA integrity_check(1)").fetchone()[0]
+        if verdict != b"ok":
+            raise damaged(path, " ".join(verdict.decode(errors="replace").split()))
+        match connection.execute("SELECT id, crc, sequence FROM store").fetchall():
+            case [(bytes(store_id), crc, int(sequence))] if crc32(store_id) == crc:
+                yield Contents(store_id.decode(), records_of(connection, path)), sequence
+            case _:
+                raise damaged(path, "its id does not match its checksum")
+
+
+def create(path: Path, lock: Lock, contents: Contents) -> None:
+    """Build the store under another name, so that it appears whole or not at all."""
+    wal = wal_of(path)
+    if wal.exists() and wal.stat().st_size:
+        raise StoreError(
+            f"{path} is missing, but its log {wal.name} is there; "
+            "put the file back, or delete the log to start a new store"
+        )
+    partial = path.with_name(f"{path.name}-partial")
+    partial.unlink(missing_ok=True)
+    partial.touch(0o600)
+    try:
+        with closing(connect(partial, "mode=rw")) as connection:
+            connection.execute("PRAGMA journal_mode = MEMORY")
+            connection.execute("BEGIN")
+            connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {FORMAT}")
+            for table in _SCHEMA:
+                connection.execute(table)
+            store_id = contents.store_id.encode()
+            connection.execute("INSERT INTO store VALUES (?, ?, 0)", (store_id, crc32(store_id)))
+            put(connection, contents.records)
+            connection.execute("COMMIT")
+            connection.execute("PRAGMA journal_mode = WAL")
+        _sync(partial)
+        lock.forget()
+        partial.rename(path)
+        _sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def read_store(path: Path) -> Iterator[Contents]:
+    """The source of a copy. A server may be using it."""
+    with explained(path):
+        path = locate(path)
+        if not path.exists():
+            raise StoreError(f"there is no store at {path}; check the path")
+        with inspect(path, locked=False) as (contents, _):
+            # Explained as they are read, or the target would take the blame for them.
+            yield Contents(contents.store_id, _explaining(contents.records, path))
+
+
+def write_store(path: Path, contents: Contents) -> None:
+    """The target of a copy."""
+    with explained(path):
+        path = locate(path)
+        with closing(Lock(path)) as lock:
+            if path.exists():
+                raise StoreError(f"{path} already exists; copy to a new file")
+            create(path, lock, contents)
+
+
+def _explaining(records: Iterable[tuple[str, bytes]], path: Path) -> Iterator[tuple[str, bytes]]:
+    with explained(path):
+        yield from records
+
+
+def _sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def _full(path: Path, cause: object) -> StoreFullError:
+    return StoreFullError(
+        f"no space to write {path} ({cause}); nothing was lost. "
+        "Free some space on its disk, or raise the quota, and try again"
+    )
+
+
+def _foreign(path: Path) -> StoreError:
+    return StoreError(
+        f"{path} is not a Rackwise store, or its header is damaged. It was left as it is; "
+        "check the path, or restore a backup"
+    )
