@@ -1,12 +1,13 @@
 """One manifest on its own: which kinds are read, and what each becomes."""
 
+import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
 from rackwise.manifests import _jobs, _kubernetes, _kueue, _native, _volcano
-from rackwise.manifests._errors import ManifestError
+from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._manifest import (
     JOB,
@@ -121,11 +122,25 @@ def type_of(fields: Fields) -> Type:
             "apiVersion" if found.kind else "kind",
             "is missing; every manifest needs an apiVersion and a kind",
         )
+    if found not in READERS and found.group != _native.GROUP:
+        _refuse_near_miss(found, fields)
     return found
 
 
+def _refuse_near_miss(found: Type, fields: Fields) -> None:
+    """A slip in the type of an object that is read must not make it vanish as another kind."""
+    letters = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", found.kind))).lower()
+    alike = [known for known in READERS if known.kind.lower() == letters]
+    for known in alike:
+        if known.group == found.group:
+            raise fields.error("kind", f"{show(found.kind)} is not known; write {known.kind}")
+    if alike and not found.group:
+        groups = " or ".join(f"{known.group}/VERSION" for known in alike)
+        raise fields.error("apiVersion", f"has no {alike[0].kind}; write {groups}")
+
+
 def title(manifest: object) -> str:
-    """ "Kind namespace/name", from as much of that as a faulty manifest has."""
+    """The kind and namespace/name, or as much of them as a faulty manifest has."""
     kind = _peek(manifest, "kind")
     name = (
         _peek(manifest, "metadata", "name")

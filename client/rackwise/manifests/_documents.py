@@ -24,6 +24,12 @@ _JSON_START = re.compile(r'\s*(?:\[\s*)*(?:\{\s*["}]|\])')
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_SLIPS = {
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the no-break space with a plain one",
+    "```": "remove the Markdown fence",
+    "{{": "if this is a template, render it first",
+}
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NO_KEY: Any = object()
 _MERGE: Any = object()
@@ -38,17 +44,15 @@ def check_size(size: int) -> None:
 
 def decode(data: bytes | str) -> str:
     check_size(len(data))
-    if not isinstance(data, str):
-        encoding = _encoding(data)
-        try:
-            data = data.decode(encoding)
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ManifestError(
-                f"is not {encoding.upper()} text; save it as UTF-8", field=f"line {line}"
-            ) from None
+    try:
+        text = data if isinstance(data, str) else data.decode(_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ManifestError(
+            f"is not {error.encoding.upper()} text; save it as UTF-8", field=f"line {line}"
+        ) from None
     # Files joined with `cat` keep a byte order mark each.
-    return data.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 def _encoding(data: bytes) -> str:
@@ -71,9 +75,13 @@ def documents(text: str) -> list[Any]:
             f"is not valid JSON: {error.msg.removesuffix(' at')}",
             field=f"line {error.lineno}, column {error.colno}",
         )
-    # Comments, trailing commas and `---` make it YAML.
+    except _RepeatedKeyError as error:
+        fault = error
+    # Comments, trailing commas and `---` make it YAML, whose parser can also place a repeated key.
     try:
         return _yaml_documents(text)
+    except _RepeatedKeyError:
+        raise
     except ManifestError:
         raise fault from None
 
@@ -84,8 +92,12 @@ def _too_deep(where: str = "") -> ManifestError:
     )
 
 
+class _RepeatedKeyError(ManifestError):
+    pass
+
+
 def _twice(key: object, where: str = "") -> ManifestError:
-    return ManifestError(
+    return _RepeatedKeyError(
         f"the key {show(key)} appears twice in one mapping; remove one, or put --- between objects",
         field=where,
     )
@@ -147,8 +159,11 @@ def _yaml_documents(text: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = " ".join(filter(None, (error.problem, error.context)))
-        if mark and text[mark.index : mark.index + 1] == "\t":
-            problem += "; indent with spaces, not tabs"
+        # libyaml scans ahead, and may meet its own, higher limit before we meet ours.
+        if "nesting depth" in problem:
+            raise _too_deep() from None
+        if mark:
+            problem += _mend(text.split("\n", mark.line + 1)[: mark.line + 1][-2:])
         raise ManifestError(
             f"is not valid YAML: {problem}",
             field=f"line {mark.line + 1}, column {mark.column + 1}" if mark else "",
@@ -159,8 +174,14 @@ def _yaml_documents(text: str) -> list[Any]:
         ) from None
 
 
-def _line(event: Any) -> str:
-    return f"line {event.start_mark.line + 1}"
+def _mend(lines: list[str]) -> str:
+    """Names what the eye misses in the lines that lead up to a syntax error."""
+    nearby = "".join(lines)
+    return next((f"; {mend}" for slip, mend in _SLIPS.items() if slip in nearby), "")
+
+
+def _place(event: Any) -> str:
+    return f"line {event.start_mark.line + 1}, column {event.start_mark.column + 1}"
 
 
 def _compose(parser: Any, alias_budget: int) -> list[Any]:
@@ -185,10 +206,10 @@ def _compose(parser: Any, alias_budget: int) -> list[Any]:
             elif value == "<<" and event.implicit[0]:
                 value = _MERGE
             if event.anchor:
-                anchors[event.anchor] = _Anchor(event.value and value, len(event.value))
+                anchors[event.anchor] = _Anchor(value, len(event.value))
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(outer) == _limits.NESTING:
-                raise _too_deep(_line(event))
+                raise _too_deep(_place(event))
             outer.append((holder, key, event, aliased))
             holder, key = {} if kind is yaml.MappingStartEvent else [], _NO_KEY
             continue
@@ -205,14 +226,14 @@ def _compose(parser: Any, alias_budget: int) -> list[Any]:
             if anchor is None:
                 raise ManifestError(
                     f"the alias *{event.anchor} has no anchor; define &{event.anchor} above it",
-                    field=_line(event),
+                    field=_place(event),
                 )
             aliased += anchor.characters
             if aliased > alias_budget:
                 raise ManifestError(
                     f"its aliases expand past the limit of {alias_budget:,} characters; "
                     "use fewer aliases within aliases",
-                    field=_line(event),
+                    field=_place(event),
                 )
             value = "<<" if anchor.value is _MERGE else anchor.value
         else:
@@ -226,10 +247,10 @@ def _compose(parser: Any, alias_budget: int) -> list[Any]:
         elif type(value) is not str and value is not _MERGE:
             raise ManifestError(
                 f"expected a key, found {show(value)}; if this is a template, render it first",
-                field=_line(event),
+                field=_place(event),
             )
         elif value in holder:
-            raise _twice("<<" if value is _MERGE else value, _line(event))
+            raise _twice("<<" if value is _MERGE else value, _place(event))
         else:
             key = value
     return found
@@ -241,7 +262,7 @@ def _merged(mapping: dict[Any, Any], start: Any) -> dict[Any, Any]:
     for source in reversed(sources) if isinstance(sources, list) else [sources]:
         if not isinstance(source, dict):
             raise ManifestError(
-                f"<< merges mappings, but was given {show(source)}", field=_line(start)
+                f"<< merges mappings, but was given {show(source)}", field=_place(start)
             )
         merged.update(source)
     return merged | mapping

@@ -18,6 +18,7 @@ _POD_SET_KEYS = (
     "jobset.sigs.k8s.io/replicatedjob-name",
 )
 _JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
+_JOB_SET_REPLICAS = "jobset.sigs.k8s.io/replicatedjob-replicas"
 
 
 def node(manifest: Manifest) -> Node:
@@ -43,7 +44,7 @@ def namespace(manifest: Manifest) -> Namespace:
 def priority_class(manifest: Manifest) -> PriorityClass:
     return PriorityClass(
         **manifest.identity(),
-        value=manifest.fields.integer("value"),
+        value=manifest.fields.integer("value") or 0,
         never_preempts=_pod_spec.never_preempts(manifest.fields),
     )
 
@@ -58,8 +59,8 @@ def pod(manifest: Manifest) -> Pod | None:
         namespace=manifest.namespace,
         requests=_pod_spec.requests(spec),
         node=spec.text("nodeName"),
-        terminating=bool(manifest.metadata.read("deletionTimestamp", as_time)),
-        priority=spec.integer("priority"),
+        terminating=manifest.metadata.read("deletionTimestamp", as_time) is not None,
+        priority=spec.integer("priority") or 0,
         start_time=status.read("startTime", as_time),
         workload=manifest.annotations.label("kueue.x-k8s.io/workload")
         or volcano_group
@@ -92,9 +93,7 @@ def _owning_job(manifest: Manifest) -> str:
 def _rank(manifest: Manifest) -> int | None:
     keys = ["volcano.sh/task-index", "kueue.x-k8s.io/pod-group-pod-index"]
     # Each Job of a JobSet counts from 0, and a pod does not say how large its Job is.
-    if manifest.mark("jobset.sigs.k8s.io/replicatedjob-replicas") == "1" or not manifest.mark(
-        _JOB_SET_NAME
-    ):
+    if not manifest.mark(_JOB_SET_NAME) or manifest.mark(_JOB_SET_REPLICAS) == "1":
         keys.insert(1, "batch.kubernetes.io/job-completion-index")
     index = _first(manifest, tuple(keys))
     # A rank only orders pods, so a bad one must not keep its pod from being counted.

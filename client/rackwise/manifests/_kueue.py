@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from rackwise.manifests import _kueue_topology, _pod_spec
-from rackwise.manifests._fields import Fields, as_real, as_text, as_time
+from rackwise.manifests._fields import Fields, as_text, as_time
 from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import Manifest
 from rackwise.manifests._quantities import exact, quantity
@@ -54,7 +54,7 @@ def flavor(manifest: Manifest) -> api.Flavor:
 
 def priority_class(manifest: Manifest) -> api.PriorityClass:
     return api.PriorityClass(
-        **manifest.identity(CLASS_PREFIX), value=manifest.fields.integer("value")
+        **manifest.identity(CLASS_PREFIX), value=manifest.fields.integer("value") or 0
     )
 
 
@@ -118,7 +118,7 @@ def _pool(spec: Fields, parent: str) -> dict[str, Any]:
         "model": api.QUOTA_MODEL_POOLED,
         "quotas": quotas,
         "resource_groups": groups,
-        "weight": spec.child("fairSharing").read("weight", lambda w: as_real(float(exact(w)))),
+        "weight": spec.child("fairSharing").read("weight", lambda given: float(exact(given))),
     }
 
 

@@ -144,9 +144,7 @@ def _manifests(documents: list[Any]) -> Iterator[tuple[str, Any]]:
 
 def _is_list(found: dict[str, Any]) -> bool:
     kind = found.get("kind")
-    if not isinstance(kind, str) or not kind.endswith("List"):
-        return False
-    if "items" not in found:
+    if not isinstance(kind, str) or not kind.endswith("List") or "items" not in found:
         return False
     try:
         Fields(found).sequence("items")
@@ -202,7 +200,7 @@ class _Reading:
             converted = reader.convert(manifest)
             if converted is not None:
                 self._keep(_relations.entry_for(converted, origin, found, manifest))
-            elif self._entries:
+            else:
                 self._forget((found, manifest.namespace, manifest.name), origin)
         else:
             self._skipped[f"{found.kind} ({fields.text('apiVersion')})"] += 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rackwise.manifests._fields import Fields, as_duration, as_enum, as_real, as_time
 from rackwise.manifests._limits import INT64
-from rackwise.v1.objects_pb2 import Strategy, Workload
+from rackwise.v1.objects_pb2 import STRATEGY_UNSPECIFIED, Strategy, Workload
 
 
 class Type(NamedTuple):
@@ -97,7 +97,7 @@ class Manifest:
             **self.identity(),
             namespace=self.namespace,
             create_time=self.metadata.read("creationTimestamp", as_time),
-            strategy=notes.read("rackwise/strategy", _as_strategy),
+            strategy=notes.read("rackwise/strategy", _as_strategy) or STRATEGY_UNSPECIFIED,
             eviction_cost=notes.read("rackwise/eviction-cost", as_real),
             min_runtime=notes.read("rackwise/min-runtime", as_duration),
             **fields,

@@ -86,7 +86,7 @@ def drop_stand_ins(entries: list[Entry]) -> list[Entry]:
         owner = by_key.get((entry.owner.type, entry.key[1], entry.owner.name))
         if owner is None or (entry.owner.uid and owner.uid not in ("", entry.owner.uid)):
             continue
-        if entry.type == KUEUE_WORKLOAD and owner.type in (JOB, JOB_SET):
+        if entry.type in (KUEUE_WORKLOAD, POD_GROUP) and owner.type in (JOB, JOB_SET):
             _inherit(entry.converted.workload, owner.converted.workload)
             dropped.add(owner)
         elif entry.type == KUEUE_WORKLOAD and owner.type == POD:
@@ -94,6 +94,7 @@ def drop_stand_ins(entries: list[Entry]) -> list[Entry]:
             owner.implied = None
         elif (entry.type, owner.type) == (POD_GROUP, VOLCANO_JOB):
             _inherit(owner.converted.workload, entry.converted.workload)
+            owner.converted.workload.elastic &= entry.converted.workload.elastic
             dropped.add(entry)
         elif (entry.type, owner.type) == (JOB, JOB_SET):
             dropped.add(entry)
@@ -104,7 +105,6 @@ def _inherit(winner: Workload, loser: Workload) -> None:
     """Keeps what only the dropped object may say."""
     winner.aliases.extend(alias for alias in loser.aliases if alias not in winner.aliases)
     winner.protected |= loser.protected
-    winner.elastic &= loser.elastic
     winner.strategy = winner.strategy or loser.strategy
     if loser.HasField("eviction_cost") and not winner.HasField("eviction_cost"):
         winner.eviction_cost = loser.eviction_cost

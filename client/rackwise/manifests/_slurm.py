@@ -19,7 +19,7 @@ _KEYS = {
     "BlockName": ("BlockName", "Nodes"),
     "BlockSizes": ("BlockSizes",),
 }
-_SETTING = re.compile(r'\s*+(\w++)\s*+=\s*+(?:"([^"]*+)"|([^\s"=]*+))(?=\s|$)')
+_SETTING = re.compile(r'\s*+(\w++)\s*+=\s*+(?:"([^"=]*+)"|([^\s"=]*+))(?=\s|$)')
 _HOST = r"(?:[^\[\],\s]|\[[^\[\]]*+\])++"
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
@@ -46,6 +46,8 @@ def hyper_nodes(text: str) -> list[HyperNode]:
             _check_name_length(len(name), name)
             if not name or name in domains:
                 raise ManifestError(f"{form} {show(name)} is empty or taken; give it its own name")
+            if form == "SwitchName" and not (settings.get("Nodes") or settings.get("Switches")):
+                raise ManifestError(f"{show(name)} connects nothing; add Nodes= or Switches=")
             domains[name] = HyperNode(
                 name=name,
                 tier=1,

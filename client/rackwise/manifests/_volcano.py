@@ -23,18 +23,17 @@ def hyper_node(manifest: Manifest) -> api.HyperNode:
         if not any(map(selector.has, _MATCHERS)):
             raise selector.error("", f"selects nothing; add one of {', '.join(_MATCHERS)}")
         member.required("type")
-        names = member.choice(
-            "type", {"Node": domain.nodes, "HyperNode": domain.children}, domain.nodes
-        )
+        if member.choice("type", {"Node": False, "HyperNode": True}, False):
+            if not selector.has("exactMatch"):
+                raise selector.error("", "only Nodes match by pattern or label; use exactMatch")
+            domain.children.append(selector.child("exactMatch").required("name"))
+            continue
         if selector.has("exactMatch"):
-            names.append(selector.child("exactMatch").required("name"))
-        elif member.text("type") == "HyperNode":
-            raise selector.error("", "only Nodes match by pattern or label; use exactMatch")
-        if member.text("type") == "Node":
-            if selector.has("regexMatch"):
-                domain.node_patterns.append(selector.child("regexMatch").required("pattern"))
-            if selector.has("labelMatch"):
-                domain.node_selectors.append(_pod_spec.label_selector(selector.child("labelMatch")))
+            domain.nodes.append(selector.child("exactMatch").required("name"))
+        if selector.has("regexMatch"):
+            domain.node_patterns.append(selector.child("regexMatch").required("pattern"))
+        if selector.has("labelMatch"):
+            domain.node_selectors.append(_pod_spec.label_selector(selector.child("labelMatch")))
     return domain
 
 
@@ -60,7 +59,7 @@ def queue(manifest: Manifest) -> api.Queue:
         ),
         closed=manifest.status.text("state") not in ("", "Open"),
         weight=spec.integer("weight", 0),
-        priority=spec.integer("priority"),
+        priority=spec.integer("priority") or 0,
         unreclaimable=not spec.flag("reclaimable", True),
     )
 
