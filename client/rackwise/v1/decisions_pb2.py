@@ -22,11 +22,12 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from rackwise.v1 import objects_pb2 as rackwise_dot_v1_dot_objects__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1brackwise/v1/decisions.proto\x12\x0brackwise.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19rackwise/v1/objects.proto\"\'\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\'\n\tDomainRef\x12\x0c\n\x04tree\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x03(\t\"\xaa\x02\n\nAssignment\x12\x0f\n\x07pod_set\x18\x01 \x01(\t\x12\x35\n\x07\x66lavors\x18\x02 \x03(\x0b\x32$.rackwise.v1.Assignment.FlavorsEntry\x12\r\n\x05nodes\x18\x03 \x03(\t\x12\x0e\n\x06\x63ounts\x18\x04 \x03(\x05\x12\r\n\x05ranks\x18\x05 \x03(\x05\x12\x0c\n\x04pods\x18\x06 \x03(\t\x12\x37\n\x08requests\x18\x07 \x03(\x0b\x32%.rackwise.v1.Assignment.RequestsEntry\x1a.\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\'\n\x05Ranks\x12\x0f\n\x07pod_set\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x03(\x05\"\xa5\x01\n\x06Victim\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\r\n\x05whole\x18\x03 \x01(\x08\x12\x0c\n\x04pods\x18\x04 \x03(\t\x12!\n\x05ranks\x18\x05 \x03(\x0b\x32\x12.rackwise.v1.Ranks\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12\x17\n\x0f\x61lready_leaving\x18\x07 \x01(\x08\"\xfc\x02\n\x04Plan\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12%\n\x07outcome\x18\x03 \x01(\x0e\x32\x14.rackwise.v1.Outcome\x12,\n\x0b\x61ssignments\x18\x04 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12$\n\x07victims\x18\x05 \x03(\x0b\x32\x13.rackwise.v1.Victim\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12$\n\x04span\x18\x07 \x01(\x0b\x32\x16.rackwise.v1.DomainRef\x12\x12\n\nincomplete\x18\x08 \x01(\x08\x12\x17\n\x0f\x64isplaced_holds\x18\t \x03(\t\x12#\n\x04spec\x18\n \x01(\x0b\x32\x15.rackwise.v1.Workload\x12\x13\n\x0bspec_digest\x18\x0b \x01(\t\x12\x18\n\x0bnext_cursor\x18\x0c \x01(\x03H\x00\x88\x01\x01\x42\x0e\n\x0c_next_cursor\"\xdd\x01\n\tAdmission\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12,\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rbind_deadline\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x08\x66inished\x18\x06 \x03(\x0b\x32\x12.rackwise.v1.Ranks\"\xb9\x01\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12,\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12\x0f\n\x07victims\x18\x04 \x03(\t\x12\x11\n\tgathering\x18\x05 \x01(\x08\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x13\n\x0bspec_digest\x18\x07 \x01(\t\"\x8c\x02\n\x08\x45viction\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05whole\x18\x02 \x01(\x08\x12-\n\x04pods\x18\x03 \x03(\x0b\x32\x1f.rackwise.v1.Eviction.PodsEntry\x12!\n\x05ranks\x18\x04 \x03(\x0b\x32\x12.rackwise.v1.Ranks\x12\x11\n\tpreemptor\x18\x05 \x01(\t\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12.\n\nissue_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a+\n\tPodsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbe\x02\n\x08Standing\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\x03\x12)\n\tadmission\x18\x04 \x01(\x0b\x32\x16.rackwise.v1.Admission\x12\x1f\n\x04hold\x18\x05 \x01(\x0b\x32\x11.rackwise.v1.Hold\x12\'\n\x08\x65viction\x18\x06 \x01(\x0b\x32\x15.rackwise.v1.Eviction\x12\x30\n\x0cspared_until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66inished\x18\x08 \x01(\x08\x12\x13\n\x0breport_void\x18\t \x01(\x08\x12\x33\n\x0fvoid_start_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"+\n\x08Position\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\r\n\x05index\x18\x02 \x01(\x05\"\xcf\x02\n\x08\x44\x65\x63ision\x12\'\n\x08position\x18\x01 \x01(\x0b\x32\x15.rackwise.v1.Position\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x04kind\x18\x03 \x01(\x0e\x32\x19.rackwise.v1.DecisionKind\x12\x10\n\x08workload\x18\x04 \x01(\t\x12\x0b\n\x03uid\x18\x05 \x01(\t\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12+\n\tadmission\x18\x07 \x01(\x0b\x32\x16.rackwise.v1.AdmissionH\x00\x12!\n\x04hold\x18\x08 \x01(\x0b\x32\x11.rackwise.v1.HoldH\x00\x12)\n\x08\x65viction\x18\t \x01(\x0b\x32\x15.rackwise.v1.EvictionH\x00\x42\x08\n\x06record*`\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_PLACED\x10\x01\x12\x13\n\x0fOUTCOME_PREEMPT\x10\x02\x12\x13\n\x0fOUTCOME_PENDING\x10\x03*\xf6\x01\n\x0c\x44\x65\x63isionKind\x12\x1d\n\x19\x44\x45\x43ISION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x44\x45\x43ISION_KIND_ADMITTED\x10\x01\x12\x1a\n\x16\x44\x45\x43ISION_KIND_RELEASED\x10\x02\x12\x16\n\x12\x44\x45\x43ISION_KIND_HELD\x10\x03\x12\x1c\n\x18\x44\x45\x43ISION_KIND_HOLD_ENDED\x10\x04\x12\x1a\n\x16\x44\x45\x43ISION_KIND_EVICTING\x10\x05\x12\x19\n\x15\x44\x45\x43ISION_KIND_EVICTED\x10\x06\x12\"\n\x1e\x44\x45\x43ISION_KIND_EVICTION_REFUSED\x10\x07\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1brackwise/v1/decisions.proto\x12\x0brackwise.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x19rackwise/v1/objects.proto\"\'\n\x06Reason\x12\x0c\n\x04\x63ode\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"\'\n\tDomainRef\x12\x0c\n\x04tree\x18\x01 \x01(\t\x12\x0c\n\x04path\x18\x02 \x03(\t\"\xaa\x02\n\nAssignment\x12\x0f\n\x07pod_set\x18\x01 \x01(\t\x12\x35\n\x07\x66lavors\x18\x02 \x03(\x0b\x32$.rackwise.v1.Assignment.FlavorsEntry\x12\r\n\x05nodes\x18\x03 \x03(\t\x12\x0e\n\x06\x63ounts\x18\x04 \x03(\x05\x12\r\n\x05ranks\x18\x05 \x03(\x05\x12\x0c\n\x04pods\x18\x06 \x03(\t\x12\x37\n\x08requests\x18\x07 \x03(\x0b\x32%.rackwise.v1.Assignment.RequestsEntry\x1a.\n\x0c\x46lavorsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a/\n\rRequestsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\'\n\x05Ranks\x12\x0f\n\x07pod_set\x18\x01 \x01(\t\x12\r\n\x05ranks\x18\x02 \x03(\x05\"\xa5\x01\n\x06Victim\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\r\n\x05whole\x18\x03 \x01(\x08\x12\x0c\n\x04pods\x18\x04 \x03(\t\x12!\n\x05ranks\x18\x05 \x03(\x0b\x32\x12.rackwise.v1.Ranks\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12\x17\n\x0f\x61lready_leaving\x18\x07 \x01(\x08\"\xfc\x02\n\x04Plan\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12%\n\x07outcome\x18\x03 \x01(\x0e\x32\x14.rackwise.v1.Outcome\x12,\n\x0b\x61ssignments\x18\x04 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12$\n\x07victims\x18\x05 \x03(\x0b\x32\x13.rackwise.v1.Victim\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12$\n\x04span\x18\x07 \x01(\x0b\x32\x16.rackwise.v1.DomainRef\x12\x12\n\nincomplete\x18\x08 \x01(\x08\x12\x17\n\x0f\x64isplaced_holds\x18\t \x03(\t\x12#\n\x04spec\x18\n \x01(\x0b\x32\x15.rackwise.v1.Workload\x12\x13\n\x0bspec_digest\x18\x0b \x01(\t\x12\x18\n\x0bnext_cursor\x18\x0c \x01(\x03H\x00\x88\x01\x01\x42\x0e\n\x0c_next_cursor\"\xdd\x01\n\tAdmission\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12,\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12.\n\nstart_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x31\n\rbind_deadline\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12$\n\x08\x66inished\x18\x06 \x03(\x0b\x32\x12.rackwise.v1.Ranks\"\xd4\x01\n\x04Hold\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05queue\x18\x02 \x01(\t\x12,\n\x0b\x61ssignments\x18\x03 \x03(\x0b\x32\x17.rackwise.v1.Assignment\x12\x0f\n\x07victims\x18\x04 \x03(\t\x12\x11\n\tgathering\x18\x05 \x01(\x08\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x0b\x62ind_within\x18\x07 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x8c\x02\n\x08\x45viction\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05whole\x18\x02 \x01(\x08\x12-\n\x04pods\x18\x03 \x03(\x0b\x32\x1f.rackwise.v1.Eviction.PodsEntry\x12!\n\x05ranks\x18\x04 \x03(\x0b\x32\x12.rackwise.v1.Ranks\x12\x11\n\tpreemptor\x18\x05 \x01(\t\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12.\n\nissue_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x1a+\n\tPodsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xbe\x02\n\x08Standing\x12\x10\n\x08workload\x18\x01 \x01(\t\x12\x0b\n\x03uid\x18\x02 \x01(\t\x12\x10\n\x08revision\x18\x03 \x01(\x03\x12)\n\tadmission\x18\x04 \x01(\x0b\x32\x16.rackwise.v1.Admission\x12\x1f\n\x04hold\x18\x05 \x01(\x0b\x32\x11.rackwise.v1.Hold\x12\'\n\x08\x65viction\x18\x06 \x01(\x0b\x32\x15.rackwise.v1.Eviction\x12\x30\n\x0cspared_until\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x66inished\x18\x08 \x01(\x08\x12\x13\n\x0breport_void\x18\t \x01(\x08\x12\x33\n\x0fvoid_start_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"+\n\x08Position\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\r\n\x05index\x18\x02 \x01(\x05\"\xcf\x02\n\x08\x44\x65\x63ision\x12\'\n\x08position\x18\x01 \x01(\x0b\x32\x15.rackwise.v1.Position\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x04kind\x18\x03 \x01(\x0e\x32\x19.rackwise.v1.DecisionKind\x12\x10\n\x08workload\x18\x04 \x01(\t\x12\x0b\n\x03uid\x18\x05 \x01(\t\x12#\n\x06reason\x18\x06 \x01(\x0b\x32\x13.rackwise.v1.Reason\x12+\n\tadmission\x18\x07 \x01(\x0b\x32\x16.rackwise.v1.AdmissionH\x00\x12!\n\x04hold\x18\x08 \x01(\x0b\x32\x11.rackwise.v1.HoldH\x00\x12)\n\x08\x65viction\x18\t \x01(\x0b\x32\x15.rackwise.v1.EvictionH\x00\x42\x08\n\x06record*`\n\x07Outcome\x12\x17\n\x13OUTCOME_UNSPECIFIED\x10\x00\x12\x12\n\x0eOUTCOME_PLACED\x10\x01\x12\x13\n\x0fOUTCOME_PREEMPT\x10\x02\x12\x13\n\x0fOUTCOME_PENDING\x10\x03*\xf6\x01\n\x0c\x44\x65\x63isionKind\x12\x1d\n\x19\x44\x45\x43ISION_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x44\x45\x43ISION_KIND_ADMITTED\x10\x01\x12\x1a\n\x16\x44\x45\x43ISION_KIND_RELEASED\x10\x02\x12\x16\n\x12\x44\x45\x43ISION_KIND_HELD\x10\x03\x12\x1c\n\x18\x44\x45\x43ISION_KIND_HOLD_ENDED\x10\x04\x12\x1a\n\x16\x44\x45\x43ISION_KIND_EVICTING\x10\x05\x12\x19\n\x15\x44\x45\x43ISION_KIND_EVICTED\x10\x06\x12\"\n\x1e\x44\x45\x43ISION_KIND_EVICTION_REFUSED\x10\x07\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,38 +40,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ASSIGNMENT_REQUESTSENTRY']._serialized_options = b'8\001'
   _globals['_EVICTION_PODSENTRY']._loaded_options = None
   _globals['_EVICTION_PODSENTRY']._serialized_options = b'8\001'
-  _globals['_OUTCOME']._serialized_start=2466
-  _globals['_OUTCOME']._serialized_end=2562
-  _globals['_DECISIONKIND']._serialized_start=2565
-  _globals['_DECISIONKIND']._serialized_end=2811
-  _globals['_REASON']._serialized_start=104
-  _globals['_REASON']._serialized_end=143
-  _globals['_DOMAINREF']._serialized_start=145
-  _globals['_DOMAINREF']._serialized_end=184
-  _globals['_ASSIGNMENT']._serialized_start=187
-  _globals['_ASSIGNMENT']._serialized_end=485
-  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_start=390
-  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_end=436
-  _globals['_ASSIGNMENT_REQUESTSENTRY']._serialized_start=438
-  _globals['_ASSIGNMENT_REQUESTSENTRY']._serialized_end=485
-  _globals['_RANKS']._serialized_start=487
-  _globals['_RANKS']._serialized_end=526
-  _globals['_VICTIM']._serialized_start=529
-  _globals['_VICTIM']._serialized_end=694
-  _globals['_PLAN']._serialized_start=697
-  _globals['_PLAN']._serialized_end=1077
-  _globals['_ADMISSION']._serialized_start=1080
-  _globals['_ADMISSION']._serialized_end=1301
-  _globals['_HOLD']._serialized_start=1304
-  _globals['_HOLD']._serialized_end=1489
-  _globals['_EVICTION']._serialized_start=1492
-  _globals['_EVICTION']._serialized_end=1760
-  _globals['_EVICTION_PODSENTRY']._serialized_start=1717
-  _globals['_EVICTION_PODSENTRY']._serialized_end=1760
-  _globals['_STANDING']._serialized_start=1763
-  _globals['_STANDING']._serialized_end=2081
-  _globals['_POSITION']._serialized_start=2083
-  _globals['_POSITION']._serialized_end=2126
-  _globals['_DECISION']._serialized_start=2129
-  _globals['_DECISION']._serialized_end=2464
+  _globals['_OUTCOME']._serialized_start=2525
+  _globals['_OUTCOME']._serialized_end=2621
+  _globals['_DECISIONKIND']._serialized_start=2624
+  _globals['_DECISIONKIND']._serialized_end=2870
+  _globals['_REASON']._serialized_start=136
+  _globals['_REASON']._serialized_end=175
+  _globals['_DOMAINREF']._serialized_start=177
+  _globals['_DOMAINREF']._serialized_end=216
+  _globals['_ASSIGNMENT']._serialized_start=219
+  _globals['_ASSIGNMENT']._serialized_end=517
+  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_start=422
+  _globals['_ASSIGNMENT_FLAVORSENTRY']._serialized_end=468
+  _globals['_ASSIGNMENT_REQUESTSENTRY']._serialized_start=470
+  _globals['_ASSIGNMENT_REQUESTSENTRY']._serialized_end=517
+  _globals['_RANKS']._serialized_start=519
+  _globals['_RANKS']._serialized_end=558
+  _globals['_VICTIM']._serialized_start=561
+  _globals['_VICTIM']._serialized_end=726
+  _globals['_PLAN']._serialized_start=729
+  _globals['_PLAN']._serialized_end=1109
+  _globals['_ADMISSION']._serialized_start=1112
+  _globals['_ADMISSION']._serialized_end=1333
+  _globals['_HOLD']._serialized_start=1336
+  _globals['_HOLD']._serialized_end=1548
+  _globals['_EVICTION']._serialized_start=1551
+  _globals['_EVICTION']._serialized_end=1819
+  _globals['_EVICTION_PODSENTRY']._serialized_start=1776
+  _globals['_EVICTION_PODSENTRY']._serialized_end=1819
+  _globals['_STANDING']._serialized_start=1822
+  _globals['_STANDING']._serialized_end=2140
+  _globals['_POSITION']._serialized_start=2142
+  _globals['_POSITION']._serialized_end=2185
+  _globals['_DECISION']._serialized_start=2188
+  _globals['_DECISION']._serialized_end=2523
 # @@protoc_insertion_point(module_scope)

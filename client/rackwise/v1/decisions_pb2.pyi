@@ -5,6 +5,7 @@ What Rackwise answers, and the records that it owns. Workloads are named "namesp
 
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
+from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
@@ -430,12 +431,11 @@ class Hold(_message.Message):
     VICTIMS_FIELD_NUMBER: _builtins.int
     GATHERING_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
-    SPEC_DIGEST_FIELD_NUMBER: _builtins.int
+    BIND_WITHIN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     queue: _builtins.str
     gathering: _builtins.bool
     """It evicts nobody: it waits for running work to end."""
-    spec_digest: _builtins.str
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
     @_builtins.property
@@ -444,6 +444,10 @@ class Hold(_message.Message):
 
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def bind_within(self) -> _duration_pb2.Duration:
+        """Passed on to the admission: see CommitRequest."""
+
     def __init__(
         self,
         *,
@@ -453,11 +457,11 @@ class Hold(_message.Message):
         victims: _abc.Iterable[_builtins.str] | None = ...,
         gathering: _builtins.bool = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
-        spec_digest: _builtins.str = ...,
+        bind_within: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bind_within", b"bind_within", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "expire_time", b"expire_time", "gathering", b"gathering", "id", b"id", "queue", b"queue", "spec_digest", b"spec_digest", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "bind_within", b"bind_within", "expire_time", b"expire_time", "gathering", b"gathering", "id", b"id", "queue", b"queue", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -670,7 +670,7 @@ class Flavor(_message.Message):
     uid: _builtins.str
     generation: _builtins.int
     topology: _builtins.str
-    """The Topology laid over the pool. Empty: levels are looked up among all the trees."""
+    """The Topology laid over the pool. Empty: it takes no pod set that names a level."""
     @_builtins.property
     def node_labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Empty: every node."""

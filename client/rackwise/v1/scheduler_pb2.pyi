@@ -358,7 +358,9 @@ class PlanRequest(_message.Message):
     independent: _builtins.bool
     """Plan each on the same state. Otherwise each sees the plans before it."""
     min_revision: _builtins.int
-    """Wait until the server has reached this revision."""
+    """Wait until the server has reached this revision. Here and in every read, it is ignored if
+    the call's "rackwise-store-id" metadata names another store.
+    """
     strategy: _objects_pb2.Strategy.ValueType
     commit: _builtins.bool
     """Commit each plan that is not pending, in the same step. Not with `supposed` or `independent`."""
@@ -584,10 +586,12 @@ class RepairRequest(_message.Message):
     FAILED_NODES_FIELD_NUMBER: _builtins.int
     COMMIT_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     commit: _builtins.bool
     """Change the admission in the same step."""
     request_id: _builtins.str
+    min_revision: _builtins.int
     @_builtins.property
     def failed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Nodes to leave, besides those that are deleted or not ready."""
@@ -599,10 +603,11 @@ class RepairRequest(_message.Message):
         failed_nodes: _abc.Iterable[_builtins.str] | None = ...,
         commit: _builtins.bool = ...,
         request_id: _builtins.str = ...,
+        min_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "failed_nodes", b"failed_nodes", "request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["commit", b"commit", "failed_nodes", b"failed_nodes", "min_revision", b"min_revision", "request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1471,6 +1476,7 @@ class NodeStatus(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     WORKLOADS_FIELD_NUMBER: _builtins.int
+    DOMAIN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def node(self) -> _objects_pb2.Node: ...
     @_builtins.property
@@ -1481,6 +1487,10 @@ class NodeStatus(_message.Message):
 
     @_builtins.property
     def workloads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def domain(self) -> _decisions_pb2.DomainRef:
+        """The lowest domain that holds it, in the request's tree or else the default one."""
+
     def __init__(
         self,
         *,
@@ -1488,10 +1498,11 @@ class NodeStatus(_message.Message):
         used: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         held: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         workloads: _abc.Iterable[_builtins.str] | None = ...,
+        domain: _decisions_pb2.DomainRef | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["node", b"node"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "node", b"node"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "node", b"node", "used", b"used", "workloads", b"workloads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["domain", b"domain", "held", b"held", "node", b"node", "used", b"used", "workloads", b"workloads"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1504,21 +1515,27 @@ class ListNodesRequest(_message.Message):
     PAGE_FIELD_NUMBER: _builtins.int
     UNDER_FIELD_NUMBER: _builtins.int
     MIN_REVISION_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
     min_revision: _builtins.int
     @_builtins.property
     def page(self) -> Global___Page: ...
     @_builtins.property
     def under(self) -> _decisions_pb2.DomainRef: ...
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Only these nodes."""
+
     def __init__(
         self,
         *,
         page: Global___Page | None = ...,
         under: _decisions_pb2.DomainRef | None = ...,
         min_revision: _builtins.int = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["page", b"page", "under", b"under"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_revision", b"min_revision", "page", b"page", "under", b"under"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_revision", b"min_revision", "names", b"names", "page", b"page", "under", b"under"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
