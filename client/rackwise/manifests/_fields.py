@@ -17,7 +17,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.manifests._errors import ManifestError, show, suggest
-from rackwise.manifests._limits import INT32
+from rackwise.manifests._limits import COPIED_CHARACTERS, INT32
 from rackwise.manifests._quantities import resources
 
 T = TypeVar("T")
@@ -157,6 +157,14 @@ def as_text(value: object) -> str:
         except UnicodeEncodeError:
             raise ManifestError(f"{show(value)} is not valid Unicode; retype it") from None
     return value
+
+
+def as_short_text(value: object) -> str:
+    """Text that is copied into each of many messages, and so must not be long."""
+    text = as_text(value)
+    if len(text) > COPIED_CHARACTERS:
+        raise ManifestError(f"is over the limit of {COPIED_CHARACTERS} characters; shorten it")
+    return text
 
 
 def as_label(value: object) -> str:

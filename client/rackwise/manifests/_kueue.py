@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from rackwise.manifests import _kueue_topology, _pod_spec
-from rackwise.manifests._fields import Fields, as_text, as_time
+from rackwise.manifests._fields import Fields, as_short_text, as_text, as_time
 from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import Manifest
 from rackwise.manifests._quantities import exact, quantity
@@ -107,7 +107,7 @@ def _pool(spec: Fields, parent: str) -> dict[str, Any]:
     quotas, groups = [], []
     for group in spec.children("resourceGroups"):
         flavors = group.children("flavors")
-        names = [entry.required("name") for entry in flavors]
+        names = [entry.read("name", as_short_text) or entry.required("name") for entry in flavors]
         groups.append(
             api.ResourceGroup(resources=group.each("coveredResources", as_text), flavors=names)
         )
@@ -210,7 +210,7 @@ def _running(
     charged: Counter[tuple[str, str]] = Counter()
     seats = []
     for assignment in admission.children("podSetAssignments"):
-        name = assignment.text("name") or "main"
+        name = assignment.read("name", as_short_text) or "main"
         admitted = assignment.count("count", 0) or asked.get(name) or 1
         live = admitted
         if name in done:

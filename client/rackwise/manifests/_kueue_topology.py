@@ -5,7 +5,7 @@ from itertools import pairwise
 from rackwise.manifests import _limits
 from rackwise.manifests._documents import documents
 from rackwise.manifests._errors import ManifestError
-from rackwise.manifests._fields import Fields, as_integer, as_label, as_text
+from rackwise.manifests._fields import Fields, as_integer, as_label, as_short_text
 from rackwise.v1.objects_pb2 import PodSet, ReportedSeats
 
 _LAYERS = "podsetSliceRequiredTopologyConstraints"
@@ -69,7 +69,7 @@ def add_annotated_request(pods: PodSet, annotations: Fields) -> None:
 
 def seats(pod_set: str, assignment: Fields) -> list[ReportedSeats]:
     """The domains of a `topologyAssignment`, listed (v1beta1) or packed (v1beta2)."""
-    levels = assignment.each("levels", _as_short_text)
+    levels = assignment.each("levels", as_short_text)
     if len(levels) > _limits.ASSIGNMENT_LEVELS:
         raise assignment.error("levels", f"is over the limit of {_limits.ASSIGNMENT_LEVELS} levels")
     rows: list[tuple[tuple[str, ...], int]] = []
@@ -109,21 +109,11 @@ def _unpack(packed: Fields) -> list[tuple[tuple[str, ...], int]]:
 
 def _column(level: Fields, size: int) -> list[str]:
     if not level.has("individual"):
-        return [level.read("universal", _as_short_text) or ""] * size
+        return [level.read("universal", as_short_text) or ""] * size
     individual = level.child("individual")
-    prefix = individual.read("prefix", _as_short_text) or ""
-    suffix = individual.read("suffix", _as_short_text) or ""
+    prefix = individual.read("prefix", as_short_text) or ""
+    suffix = individual.read("suffix", as_short_text) or ""
     return [prefix + root + suffix for root in individual.each("roots", as_label)]
-
-
-def _as_short_text(value: object) -> str:
-    """Text that is repeated for every domain, and so must not be long."""
-    text = as_text(value)
-    if len(text) > _limits.LABEL_KEY_CHARACTERS:
-        raise ManifestError(
-            f"is over the limit of {_limits.LABEL_KEY_CHARACTERS} characters; shorten it"
-        )
-    return text
 
 
 def _check_length(holder: Fields, key: str, wanted: int, unit: str) -> None:

@@ -8,7 +8,8 @@ ALIAS_RATIO = 100
 # All the host lists of one topology.conf together.
 HOSTS = 1_000_000
 NAME_CHARACTERS = 253
-LABEL_KEY_CHARACTERS = 317
+# The longest label key that Kubernetes allows.
+COPIED_CHARACTERS = 317
 ASSIGNMENT_LEVELS = 16
 QUANTITY_CHARACTERS = 64
 QUANTITY_EXPONENT = 100

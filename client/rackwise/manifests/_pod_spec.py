@@ -1,6 +1,6 @@
 """What a pod spec asks for, and the selectors, taints and tolerations that go with it."""
 
-from rackwise.manifests._fields import Fields, as_label
+from rackwise.manifests._fields import Fields, as_label, as_short_text
 from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import Manifest
 from rackwise.v1.objects_pb2 import (
@@ -74,7 +74,7 @@ def pod_set(name: str, count: int, template: Manifest) -> PodSet:
     pods.name = name
     pods.count = count
     pods.requests.update(requests(spec))
-    if node := spec.text("nodeName"):
+    if node := spec.read("nodeName", as_short_text):
         for term in pods.node_affinity or [pods.node_affinity.add()]:
             term.match_fields.add(key="metadata.name", operator="In", values=[node])
     return pods
