@@ -217,11 +217,8 @@ def repair(
     """Move a running gang's pods off `failed_nodes`, and off nodes that are gone or not ready."""
     nodes = as_names("failed_nodes", failed_nodes)
     request = api.RepairRequest(workload=workload, failed_nodes=nodes, commit=commit)
-    deadline = self._io.router.deadline(timeout)
-    if commit:
-        return _calls.write(self._io, "Repair", request, deadline)
-    # The request has no min_revision, so only the writer is sure to know this client's writes.
-    return _calls.read(self._io, "Repair", request, deadline, from_writer=True)
+    call = _calls.write if commit else _calls.read
+    return call(self._io, "Repair", request, self._io.router.deadline(timeout))
 
 
 def explain(
@@ -286,10 +283,14 @@ def domains(
 
 
 def nodes(
-    self: Caller, *, under: DomainRef | None = None, timeout: float | None = None
+    self: Caller,
+    *,
+    under: DomainRef | None = None,
+    names: Iterable[str] = (),
+    timeout: float | None = None,
 ) -> Iteration[api.NodeStatus]:
-    """Nodes, by name. `timeout` is for each page."""
-    request = api.ListNodesRequest(under=under)
+    """Nodes, by name; with any `names`, only those. `timeout` is for each page."""
+    request = api.ListNodesRequest(under=under, names=as_names("names", names))
     return _calls.pages(self._io, "ListNodes", request, attrgetter("nodes"), timeout)
 
 

@@ -1,0 +1,161 @@
+"""Plans, as JSON and as a tree of where the pods went."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rackwise import Assignment, DomainRef, NotFound, Outcome, Plan, Ranks, Victim
+from rackwise_server.cli._cluster import Cluster
+from rackwise_server.cli._output import Outline, Span
+from rackwise_server.cli._words import counted, enum_word, some
+from rackwise_server.model.reasons import RefusedError
+
+_COLOURS = {"placed": "green", "preempt": "yellow", "pending": "red"}
+# A larger gang is summed up by domain.
+_NODES_SHOWN = 32
+_BRANCHES_SHOWN = 12
+_VICTIMS_SHOWN = 20
+
+Paths = Mapping[str, Sequence[str]]
+"""Node to the domains above it, from the top down."""
+_Seats = Mapping[str, Counter[str]]
+"""Node to the pods that each pod set has there."""
+
+
+def outcome_of(plan: Plan) -> str:
+    return enum_word(Outcome.Name(plan.outcome), "OUTCOME_")
+
+
+def plan_json(plan: Plan) -> dict[str, Any]:
+    pod_sets: dict[str, dict[str, Any]] = {}
+    for assignment in plan.assignments:
+        name = assignment.pod_set
+        merged = pod_sets.setdefault(name, {"name": name, "flavors": {}, "nodes": Counter()})
+        merged["flavors"].update(sorted(assignment.flavors.items()))
+        for node, count in zip(assignment.nodes, assignment.counts):
+            merged["nodes"][node] += count
+    return {
+        "workload": plan.workload,
+        "outcome": outcome_of(plan),
+        "podSets": list(pod_sets.values()),
+        "victims": [_victim_json(victim) for victim in plan.victims],
+        "reason": plan.reason,
+        "span": plan.span,
+        "incomplete": plan.incomplete,
+        "displacedHolds": list(plan.displaced_holds),
+    }
+
+
+def _victim_json(victim: Victim) -> dict[str, Any]:
+    found = {
+        "workload": victim.workload,
+        "whole": victim.whole,
+        "alreadyLeaving": victim.already_leaving,
+        "reason": victim.reason,
+    }
+    parts = {"pods": list(victim.pods), "ranks": list(victim.ranks)}
+    return found | {key: part for key, part in parts.items() if part}
+
+
+def paths_of(plan: Plan, cluster: Cluster) -> Paths:
+    """Where the plan's nodes lie. A node that the plan only supposed is left out."""
+    names = sorted({node for assignment in plan.assignments for node in assignment.nodes})
+    if not names:
+        return {}
+    under = DomainRef(tree=plan.span.tree) if plan.span.tree else None
+    try:
+        return {
+            found.node.name: found.domain.path for found in cluster.nodes(under=under, names=names)
+        }
+    except (NotFound, RefusedError):
+        return {}
+
+
+def plan_outline(plan: Plan, paths: Paths, remark: str = "") -> Outline:
+    outcome = outcome_of(plan)
+    head: list[Span] = [(plan.workload, "bold"), ": ", (outcome, f"bold {_COLOURS[outcome]}")]
+    if plan.assignments:
+        head.append(f", {seats_summary(plan.assignments)}")
+        if plan.span.path:
+            head.append(f" in {plan.span.path[-1]}")
+        flavors = {flavor for part in plan.assignments for flavor in part.flavors.values()} - {""}
+        if flavors:
+            head.append((f" (flavor {some(sorted(flavors))})", "dim"))
+    outline = Outline([*head, (f" {remark}", "bold")] if remark else head)
+    if outcome == "pending":
+        outline.add(plan.reason.message, (f" [{plan.reason.code}]", "dim"))
+    add_seats(outline, plan.assignments, paths)
+    if plan.victims:
+        _add_victims(outline.add(("once these have left", "yellow")), plan.victims)
+    if plan.displaced_holds:
+        outline.add(f"takes the room held for {some(plan.displaced_holds)}")
+    if plan.incomplete:
+        outline.add(("the search ran out of steps, so a better answer may exist", "dim"))
+    return outline
+
+
+def seats_summary(assignments: Sequence[Assignment]) -> str:
+    pods = sum(sum(assignment.counts) for assignment in assignments)
+    nodes = {node for assignment in assignments for node in assignment.nodes}
+    return f"{counted(pods, 'pod')} on {counted(len(nodes), 'node')}"
+
+
+def add_seats(outline: Outline, assignments: Iterable[Assignment], paths: Paths) -> None:
+    seats: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for assignment in assignments:
+        for node, count in zip(assignment.nodes, assignment.counts):
+            seats[node][assignment.pod_set] += count
+    is_mixed = len({pod_set for here in seats.values() for pod_set in here}) > 1
+    _add_domain(outline, seats, paths, is_mixed=is_mixed, is_large=len(seats) > _NODES_SHOWN)
+
+
+def _add_domain(
+    outline: Outline, seats: _Seats, paths: Paths, *, is_mixed: bool, is_large: bool, depth: int = 0
+) -> None:
+    def pods(nodes: _Seats) -> str:
+        total = sum(nodes.values(), Counter[str]())
+        parts = some(f"{count:,} {pod_set}" for pod_set, count in total.items())
+        return counted(total.total(), "pod") + (f" ({parts})" if is_mixed else "")
+
+    def spread(nodes: _Seats) -> str:
+        return f"{pods(nodes)} on {counted(len(nodes), 'node')}"
+
+    domains: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
+    own = {}
+    for node, here in seats.items():
+        path = paths.get(node, ())
+        if len(path) > depth and list(path[depth:]) != [node]:
+            domains[path[depth]][node] = here
+        else:
+            own[node] = here
+
+    names = list(domains)
+    shown = names[:_BRANCHES_SHOWN] if is_large else names
+    for name in shown:
+        inside = domains[name]
+        branch = outline.add((name, "cyan"), (f"  {spread(inside)}", "dim"))
+        if len(seats) <= _NODES_SHOWN * _BRANCHES_SHOWN or len(names) < _BRANCHES_SHOWN // 2:
+            _add_domain(
+                branch, inside, paths, is_mixed=is_mixed, is_large=is_large, depth=depth + 1
+            )
+    if rest := {node: here for name in names[len(shown) :] for node, here in domains[name].items()}:
+        outline.add((f"{counted(len(names) - len(shown), 'more domain')}  {spread(rest)}", "dim"))
+    if is_large and own:
+        outline.add(some(own, 4))
+    else:
+        for node, here in own.items():
+            outline.add(node, (f"  {pods({node: here})}", "dim"))
+
+
+def _add_victims(outline: Outline, victims: Sequence[Victim]) -> None:
+    for victim in victims[:_VICTIMS_SHOWN]:
+        extent = leavers(victim.whole, victim.pods, victim.ranks)
+        outline.add((victim.workload, "bold"), f" ({extent}): {victim.reason.message}")
+    if len(victims) > _VICTIMS_SHOWN:
+        outline.add((f"and {len(victims) - _VICTIMS_SHOWN:,} more; -o json lists all", "dim"))
+
+
+def leavers(whole: bool, pods: Iterable[str], ranks: Iterable[Ranks]) -> str:
+    if whole:
+        return "whole"
+    return some([*sorted(pods), *(f"{s.pod_set}:{rank}" for s in ranks for rank in s.ranks)])
