@@ -56,6 +56,8 @@ REQUESTS = [
          id="common ancestor"),
     case(lambda c: list(c.domains(under=RACK, tier=0)), "ListDomains", {"under": RACK, "tier": 0},
          id="tier 0 is a filter"),
+    case(lambda c: list(c.nodes(under=RACK, names=["n"])), "ListNodes",
+         {"under": RACK, "names": ["n"]}, id="nodes by name"),
     case(lambda c: list(c.workloads(queue="q")), "ListWorkloads", {"queue": "q"}, id="workloads"),
     case(lambda c: list(c.queues()), "ListQueues", {}, id="queues"),
     case(lambda c: list(c.problems()), "ListProblems", {}, id="problems"),
@@ -83,6 +85,7 @@ def test_request(serve, connect, call, method, expected):
         case(lambda c: c.plan_many([GANG, "a/w"]), "names first", id="order would change"),
         case(lambda c: c.plan(GANG, bind_within=0), "bind_within", id="no time to bind"),
         case(lambda c: c.repair("a/w", "node"), "several names", id="a name for a list"),
+        case(lambda c: list(c.nodes(names="node")), "several names", id="a node for a list"),
         case(lambda c: c.status(timeout=-1), "timeout", id="negative timeout"),
     ],
 )
@@ -91,6 +94,17 @@ def test_bad_argument_sends_nothing(serve, connect, call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call(connect(replica))
     assert not replica.requests
+
+
+def test_a_dry_repair_sees_the_clients_writes(serve, connect):
+    written = header(7)
+    replica = serve(
+        Apply=[api.ApplyResponse(header=written)], Repair=[api.RepairResponse(header=written)]
+    )
+    client = connect(replica)
+    client.apply(NODE)
+    client.repair("a/w", ["n"])
+    assert replica.requests["Repair"][0].min_revision == 7
 
 
 def test_release_of_nothing_releases_nothing(serve, connect):
