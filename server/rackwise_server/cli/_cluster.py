@@ -8,7 +8,7 @@ import click
 from rackwise import Client, DomainRef, Event, Object
 from rackwise.v1 import scheduler_pb2 as api
 from rackwise_server.cli import _files
-from rackwise_server.cli._options import Server, files_option, server_options, was_typed
+from rackwise_server.cli._options import Callback, Server, files_option, server_options, was_typed
 
 if TYPE_CHECKING:
     from rackwise_server.service.offline import Offline
@@ -75,7 +75,7 @@ def _paged(call: Callable[[Any], Any], request: Any, items: str) -> Iterator[Any
 Cluster = Client | FileCluster
 
 
-def cluster_options(callback: Callable[..., None]) -> Any:
+def cluster_options(callback: Callback) -> Callback:
     """The flags for `open_cluster`."""
     return files_option("Ask about this cluster, not a server's.")(server_options()(callback))
 

@@ -18,6 +18,7 @@ from rackwise_server.cli._words import enum_word
 DEFAULT_SERVER = "127.0.0.1:7070"
 
 Callback = Callable[..., None]
+Decorator = Callable[[Callback], Callback]
 _STRATEGIES = {enum_word(name, "STRATEGY_"): number for name, number in Strategy.items() if number}
 _READABLE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -67,11 +68,13 @@ class Server:
         return click.get_current_context().with_resource(client)
 
 
-def server_options(help: str = f"The service's replicas.  [default: {DEFAULT_SERVER}]") -> Any:
+def server_options(
+    help: str = f"The service's replicas.  [default: {DEFAULT_SERVER}]", envvar: str | None = None
+) -> Decorator:
     """Adds the flags of a connection, and passes them as one argument, `server`."""
 
     def decorate(callback: Callback) -> Callback:
-        @click.option("--server", metavar="HOST:PORT,...", help=help)
+        @click.option("--server", metavar="HOST:PORT,...", envvar=envvar, help=help)
         @click.option(
             "--token-file", type=_READABLE, help="Holds the bearer token. Or set RACKWISE_TOKEN."
         )
@@ -92,7 +95,7 @@ def server_options(help: str = f"The service's replicas.  [default: {DEFAULT_SER
     return decorate
 
 
-def files_option(help: str, *, required: bool = False) -> Any:
+def files_option(help: str, *, required: bool = False) -> Decorator:
     return click.option(
         "-f",
         "--file",
@@ -104,7 +107,7 @@ def files_option(help: str, *, required: bool = False) -> Any:
     )
 
 
-output_option = click.option(
+output_option: Decorator = click.option(
     "-o",
     "--output",
     "as_json",
@@ -115,7 +118,7 @@ output_option = click.option(
     help="The form of the result.",
 )
 
-strategy_option = click.option(
+strategy_option: Decorator = click.option(
     "--strategy",
     type=click.Choice(list(_STRATEGIES)),
     callback=lambda _context, _option, name: _STRATEGIES.get(name, 0),
