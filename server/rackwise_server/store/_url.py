@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from rackwise_server.store.journal import StoreError
 
-DEFAULT_LEASE = 2
+DEFAULT_LEASE = 3
 MAX_LEASE = 600
 _OPTIONS = ("ca", "cert", "key", "lease", "compact")
 _ENDPOINT = re.compile(r"(?:[A-Za-z0-9_][A-Za-z0-9_.-]*|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
