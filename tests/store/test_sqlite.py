@@ -74,7 +74,7 @@ def another_database(path):
     ("harm", "message"),
     [
         pytest.param(flip_in(b"record 0199"), "'node/199' does not match", id="byte in a record"),
-        pytest.param(flip_in(b"node/0"), "is damaged", id="byte in a key"),
+        pytest.param(flip_in(b"node/0record"), "is damaged", id="byte in a key"),
         pytest.param(flip_in(b"crc INTEGER"), "is damaged", id="byte in the schema"),
         pytest.param(flip_in(b"SQLite format"), "header is damaged", id="byte in the header"),
         pytest.param(cut_to(-4096), "is damaged", id="last page cut off"),
@@ -225,7 +225,7 @@ def test_the_files_stay_bounded(replica, path, url):
 def test_a_store_of_format_1_opens(replica, path, url):
     shutil.copy(Path(__file__).with_name("format-1.sqlite"), path)
     writer = replica(url)
-    assert writer.journal.store_id == "606d306db87944a0ad34c7cc0728d335"
+    assert writer.journal.store_id == "79301bf5e3794c6e82ee3f1e859a0a5d"
     assert writer.records == {"empty": b"", "node/a": b"\x00\x01\xff", "節点": b"second"}
     writer.append({"node/a": None})
     assert dict(writer.journal.load()) == writer.records

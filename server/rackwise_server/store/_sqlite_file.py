@@ -13,9 +13,9 @@ from rackwise_server.store._sqlite_lock import Lock
 from rackwise_server.store.journal import FORMAT, StoreError, StoreFullError
 
 _APPLICATION_ID = int.from_bytes(b"RkWs")
+# Not WITHOUT ROWID: that spends a whole page on each record of over a kilobyte.
 _SCHEMA = (
-    "CREATE TABLE records (key BLOB PRIMARY KEY, record BLOB NOT NULL, crc INTEGER NOT NULL)"
-    " WITHOUT ROWID",
+    "CREATE TABLE records (key BLOB PRIMARY KEY, record BLOB NOT NULL, crc INTEGER NOT NULL)",
     "CREATE TABLE store (id BLOB NOT NULL, crc INTEGER NOT NULL, sequence INTEGER NOT NULL)",
 )
 # SQLite calls only ENOSPC "full". A quota or a limit on file size is a failed write.
@@ -73,7 +73,11 @@ def put(connection: sqlite3.Connection, records: Iterable[tuple[str, bytes]]) ->
             key = name.encode()
             yield key, record, crc32(record, crc32(key))
 
-    connection.executemany("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", rows())
+    connection.executemany(
+        "INSERT INTO records VALUES (?, ?, ?)"
+        " ON CONFLICT (key) DO UPDATE SET record = excluded.record, crc = excluded.crc",
+        rows(),
+    )
 
 
 def records_of(connection: sqlite3.Connection, path: Path) -> Iterator[tuple[str, bytes]]:
