@@ -1,1 +1,14 @@
-"""The Kubernetes bridge. Internal: run it as `rackwise bridge`."""
+"""The Kubernetes bridge, behind `rackwise bridge`. The command is public; this package is not.
+
+    API server ─► reflectors ─► Cluster ─► Mirror ─► Rackwise
+        ▲                          │                    │ decisions
+        └── Binder, Evictor, Reporter ◄── Enforcer ◄────┘
+
+It keeps nothing that it cannot read back from those two, so it may be killed at any moment.
+"""
+
+from rackwise_kube._bridge import run
+from rackwise_kube._report import Comparison, compare
+from rackwise_kube._settings import Settings, SettingsError
+
+__all__ = ["Comparison", "Settings", "SettingsError", "compare", "run"]

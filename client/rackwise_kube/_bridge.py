@@ -1,0 +1,94 @@
+"""Puts the parts together, and runs them until one fails or the caller cancels."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import structlog
+from aiohttp import web
+
+from rackwise import AsyncClient
+from rackwise_kube._api import Api, ApiError
+from rackwise_kube._cluster import Cluster
+from rackwise_kube._enforcer import Enforcer
+from rackwise_kube._mirror import Mirror
+from rackwise_kube._reflector import Reflector
+from rackwise_kube._resources import BUDGETS, MIRRORED
+from rackwise_kube._settings import Settings
+
+log = structlog.get_logger()
+
+_PROBE_SECONDS = 2
+
+
+class _Upstream:
+    """The API server, as the reflectors and a probe find it."""
+
+    def __init__(self, api: Api, reflectors: list[Reflector]) -> None:
+        self.reflectors = reflectors
+        self._api = api
+        self._answers = True
+
+    def is_current(self) -> bool:
+        return self._answers and all(reflector.current for reflector in self.reflectors)
+
+    async def probe(self) -> None:
+        """A server that hangs, or has lost its etcd, leaves watches open and quiet."""
+        while True:
+            try:
+                await self._api.check_ready()
+                self._answers = True
+            except ApiError as error:
+                if self._answers:
+                    log.warning("the API server is not ready", cause=str(error))
+                self._answers = False
+            await asyncio.sleep(_PROBE_SECONDS)
+
+
+async def run(client: AsyncClient, settings: Settings) -> None:
+    """Outages of either side are waited out. It raises what a retry cannot mend."""
+    cluster = Cluster(settings)
+    resources = (*MIRRORED, BUDGETS) if settings.enforce else MIRRORED
+    async with Api(settings) as api:
+        upstream = _Upstream(api, [Reflector(api, kind, cluster.take) for kind in resources])
+        mirror = Mirror(client, cluster, settings, upstream.is_current)
+        async with _serving_health(settings.health, lambda: mirror.ready):
+            log.info("started", mode="enforce" if settings.enforce else "shadow")
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    for reflector in upstream.reflectors:
+                        tasks.create_task(reflector.run())
+                    tasks.create_task(upstream.probe())
+                    tasks.create_task(mirror.run())
+                    if settings.enforce:
+                        tasks.create_task(Enforcer(api, client, cluster, mirror, settings).run())
+            except ExceptionGroup as failures:
+                raise _first(failures) from None
+
+
+def _first(failure: Exception) -> Exception:
+    return _first(failure.exceptions[0]) if isinstance(failure, ExceptionGroup) else failure
+
+
+@asynccontextmanager
+async def _serving_health(
+    address: tuple[str, int] | None, is_ready: Callable[[], bool]
+) -> AsyncIterator[None]:
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(_: web.Request) -> web.Response:
+        if is_ready():
+            return web.Response(text="ok\n")
+        return web.Response(status=503, text="the cluster is not mirrored; see the log\n")
+
+    application = web.Application()
+    application.add_routes([web.get("/healthz", alive), web.get("/readyz", ready)])
+    runner = web.AppRunner(application, access_log=None)
+    await runner.setup()
+    try:
+        if address:
+            await web.TCPSite(runner, *address).start()
+        yield
+    finally:
+        await runner.cleanup()

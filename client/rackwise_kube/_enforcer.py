@@ -1,0 +1,236 @@
+"""Brings each gang of ours into line with its standing.
+
+A decision or a change in the cluster only says which gang to look at. The gang's standing is then
+read afresh and compared with its pods, so a restart, a missed decision and the ordinary course of
+things all take the same path. At most one task works on a gang.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from rackwise import (
+    AsyncClient,
+    DecisionKind,
+    NotFound,
+    Ranks,
+    Reason,
+    Standing,
+    Unavailable,
+    WatchExpired,
+)
+from rackwise_kube._api import Api
+from rackwise_kube._binder import Binder, Seat, seats_of
+from rackwise_kube._cluster import Cluster
+from rackwise_kube._evictor import Evictor
+from rackwise_kube._gangs import Gang
+from rackwise_kube._members import Member
+from rackwise_kube._mirror import Mirror
+from rackwise_kube._reporter import Reporter
+from rackwise_kube._settings import Settings
+
+log = structlog.get_logger()
+
+_GATHER_SECONDS = 0.05
+_RETRY_SECONDS = 1.0
+_REFUSED_SECONDS = 5.0
+_READS_AT_ONCE = 8
+_SHORT = "short of its minimum"
+
+
+@dataclass
+class _Watch:
+    """A gang that is being looked after."""
+
+    stirred: asyncio.Event = field(default_factory=asyncio.Event)
+    outdated: bool = False
+    """A decision has come since its standing was read."""
+    since: dict[Hashable, float] = field(default_factory=dict)
+    """When each vacant seat, or the gang's being short, was first seen."""
+
+
+class Enforcer:
+    def __init__(
+        self, api: Api, client: AsyncClient, cluster: Cluster, mirror: Mirror, settings: Settings
+    ) -> None:
+        self._client = client
+        self._cluster = cluster
+        self._mirror = mirror
+        self._timeout = settings.gang_timeout
+        self._binder = Binder(api, cluster)
+        self._evictor = Evictor(api, client, cluster, mirror, settings)
+        self._reporter = Reporter(api, client, cluster, mirror)
+        self._reads = asyncio.Semaphore(_READS_AT_ONCE)
+        self._watches: dict[str, _Watch] = {}
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        while not self._mirror.ready:
+            await asyncio.sleep(_GATHER_SECONDS)
+        async with self._tasks:
+            self._tasks.create_task(self._evictor.run())
+            self._tasks.create_task(self._reporter.run())
+            self._cluster.on_gang_change = self._stir
+            try:
+                while True:
+                    await self._follow_decisions()
+            finally:
+                self._cluster.on_gang_change = lambda _name: None
+
+    async def _follow_decisions(self) -> None:
+        try:
+            header = (await self._client.status()).header
+            self._evictor.wake()
+            for name in self._cluster.gangs:
+                self._stir(name, decided=True)
+            async for decision in self._client.watch(header):
+                self._stir(decision.workload, decided=True)
+                if decision.kind == DecisionKind.DECISION_KIND_EVICTING:
+                    self._evictor.wake()
+        except (WatchExpired, Unavailable) as error:
+            log.warning("looking at every gang again", cause=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def _stir(self, name: str, decided: bool = False) -> None:
+        if name not in self._watches:
+            gang = self._cluster.gangs.get(name)
+            if gang is None or not gang.ours:
+                return
+            self._watches[name] = _Watch()
+            self._tasks.create_task(self._look_after(name, self._watches[name]))
+        self._watches[name].stirred.set()
+        self._watches[name].outdated |= decided
+        self._reporter.review(name)
+
+    async def _look_after(self, name: str, watch: _Watch) -> None:
+        while True:
+            watch.stirred.clear()
+            try:
+                pause = await self._reconcile(name, watch) if self._mirror.ready else None
+            except (Unavailable, NotFound):
+                pause = None
+            if pause is None:
+                # Time in which nothing could be done is not held against the gang.
+                watch.since.clear()
+                pause = _RETRY_SECONDS
+            await asyncio.sleep(_GATHER_SECONDS)
+            if pause == math.inf and not watch.stirred.is_set():
+                del self._watches[name]
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(watch.stirred.wait(), min(pause, self._timeout))
+
+    async def _reconcile(self, name: str, watch: _Watch) -> float | None:
+        """Seconds until the gang needs another look, even if nothing happens; None if stalled."""
+        if name in self._evictor.rolling_back:
+            return None
+        if self._gang(name) is None:
+            return math.inf
+        async with self._reads:
+            watch.outdated = False
+            try:
+                status = (await self._client.workload(name)).workload
+            except NotFound:
+                # It has not been sent yet, or was refused. An admission would come as a decision.
+                return math.inf
+        gang, standing = self._gang(name), status.standing
+        if (
+            gang is None
+            or gang.shape.workload is None
+            or status.spec.uid != gang.shape.workload.uid
+        ):
+            return _RETRY_SECONDS
+        if standing.eviction.id:
+            self._evictor.wake()
+            if standing.eviction.whole:
+                return math.inf
+        minimum = gang.shape.workload.min_count
+        seats = list(seats_of(standing.admission))
+        work = [
+            (seat, member)
+            for seat in seats
+            if (member := gang.members.get(seat.pod))
+            and not member.pod.node
+            and member.waits
+            and seat.rank not in _leaving_ranks(standing, seat)
+        ]
+        pause = math.inf
+        if work and len(work) + len(gang.staying) >= minimum:
+            after_binding = await self._bind(gang, standing, work, watch)
+            if after_binding is None:
+                return None
+            pause = after_binding
+        return min(pause, await self._tidy(gang, standing, seats, minimum, watch))
+
+    def _gang(self, name: str) -> Gang | None:
+        gang = self._cluster.gangs.get(name)
+        return gang if gang and gang.ours and gang.shape.workload is not None else None
+
+    async def _bind(
+        self, gang: Gang, standing: Standing, work: list[tuple[Seat, Member]], watch: _Watch
+    ) -> float | None:
+        outcome = await self._binder.bind(work, lambda: self._mirror.ready and not watch.outdated)
+        if outcome.bound:
+            log.info("bound", gang=gang.name, pods=outcome.bound, of=len(work))
+        if outcome.failure:
+            log.warning("cannot bind", gang=gang.name, cause=str(outcome.failure))
+            if outcome.failure.passing:
+                return None
+            if outcome.failure.status in (404, 409):
+                return _RETRY_SECONDS
+            obstacle = Reason(code="BIND_REFUSED", message=str(outcome.failure))
+            self._reporter.obstacles[gang.name] = obstacle
+            return _REFUSED_SECONDS
+        self._reporter.obstacles.pop(gang.name, None)
+        if outcome.spoiled:
+            log.warning("giving seats back", gang=gang.name, cause=min(outcome.spoiled.values()))
+            # Until something is bound, the whole gang is free to go elsewhere.
+            await self._give_back(standing, pods=list(outcome.spoiled) if gang.staying else None)
+            # If Rackwise were to give the same seats again, this would otherwise spin.
+            await asyncio.sleep(_RETRY_SECONDS)
+        return math.inf if outcome.bound == len(work) else _RETRY_SECONDS
+
+    async def _tidy(
+        self, gang: Gang, standing: Standing, seats: list[Seat], minimum: int, watch: _Watch
+    ) -> float:
+        """Frees what the gang will not use, and says how soon more may be due."""
+        if done := [s.pod for s in seats if (m := gang.members.get(s.pod)) and m.succeeded]:
+            await self._give_back(standing, pods=done)
+        troubles: list[Hashable] = [
+            (seat.assignment.pod_set, seat.rank) for seat in seats if seat.pod not in gang.members
+        ]
+        staying = len(gang.staying)
+        awaits_victims = standing.hold.id and not standing.hold.gathering
+        if gang.waiting and staying < minimum and (staying or seats) and not awaits_victims:
+            troubles.append(_SHORT)
+        now = time.monotonic()
+        watch.since = {trouble: watch.since.get(trouble, now) for trouble in troubles}
+        overdue = [t for t, since in watch.since.items() if now - since >= self._timeout]
+        if _SHORT in overdue:
+            why = f"only {staying} of {minimum} pods could be bound in {self._timeout:g} s"
+            log.warning("rolling back", gang=gang.name, cause=why)
+            self._evictor.roll_back(gang.name, why)
+        elif overdue:
+            ranks = [Ranks(pod_set=t[0], ranks=[t[1]]) for t in overdue if isinstance(t, tuple)]
+            await self._give_back(standing, ranks=ranks)
+        for trouble in overdue:
+            watch.since[trouble] = now
+        return min(watch.since.values(), default=math.inf) + self._timeout - now
+
+    async def _give_back(
+        self, standing: Standing, pods: list[str] | None = None, ranks: list[Ranks] | None = None
+    ) -> None:
+        # Rackwise must first see what the bridge has seen, or it would decide the same again.
+        await self._mirror.settled()
+        name, admission = standing.workload, standing.admission.id
+        await self._client.release(name, admission, pods=pods, ranks=ranks, requeue=True)
+
+
+def _leaving_ranks(standing: Standing, seat: Seat) -> list[int]:
+    groups = standing.eviction.ranks
+    return [rank for g in groups if g.pod_set == seat.assignment.pod_set for rank in g.ranks]

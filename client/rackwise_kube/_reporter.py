@@ -1,0 +1,134 @@
+"""Tells each waiting pod why it waits, at a pace that leaves the API server free for binds."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+import structlog
+
+from rackwise import AsyncClient, Kind, NotFound, Reason, Unavailable
+from rackwise_kube import _notices
+from rackwise_kube._api import Api, ApiError
+from rackwise_kube._cluster import Cluster, Key
+from rackwise_kube._gangs import Gang
+from rackwise_kube._members import Member
+from rackwise_kube._mirror import Mirror
+
+log = structlog.get_logger()
+
+_TICK_SECONDS = 0.25
+_QUIET_SECONDS = 1.0
+_LONGEST_PAUSE_SECONDS = 15.0
+_PODS_PER_SECOND = 50
+_PODS_PER_TURN = 100
+# A message holds figures that move all the time. A new code is told at once.
+_REWORD_SECONDS = 60
+# Events are kept for an hour.
+_REPEAT_SECONDS = 1800
+
+
+@dataclass
+class _Told:
+    reason: Reason
+    at: float
+
+    def is_stale(self, reason: Reason) -> bool:
+        lasts = _REPEAT_SECONDS if reason == self.reason else _REWORD_SECONDS
+        return reason.code != self.reason.code or time.monotonic() - self.at > lasts
+
+
+@dataclass
+class _Wait:
+    due: float
+    pause: float = _QUIET_SECONDS
+    told: dict[str, _Told] = field(default_factory=dict)
+    """By pod uid."""
+
+
+class Reporter:
+    def __init__(self, api: Api, client: AsyncClient, cluster: Cluster, mirror: Mirror) -> None:
+        self.obstacles: dict[str, Reason] = {}
+        """By gang, what stops the bridge from binding pods that Rackwise has admitted."""
+        self._api = api
+        self._client = client
+        self._cluster = cluster
+        self._mirror = mirror
+        self._waits: dict[str, _Wait] = {}
+
+    def review(self, name: str) -> None:
+        """Something has happened to this gang, so its reason may be new."""
+        soon = time.monotonic() + _QUIET_SECONDS
+        wait = self._waits.setdefault(name, _Wait(soon))
+        wait.due, wait.pause = min(wait.due, soon), _QUIET_SECONDS
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            now = time.monotonic()
+            for name in [name for name, wait in self._waits.items() if wait.due <= now]:
+                if self._mirror.ready:
+                    await self._visit(name, self._waits[name])
+
+    async def _visit(self, name: str, wait: _Wait) -> None:
+        gang, now = self._cluster.gangs.get(name), time.monotonic()
+        if gang is None or not gang.waiting:
+            del self._waits[name]
+            self.obstacles.pop(name, None)
+            return
+        # A gang whose pods are still being made is about to be admitted, more likely than not.
+        if now - gang.changed_at < _QUIET_SECONDS and now - wait.due < _LONGEST_PAUSE_SECONDS:
+            return
+        wait.due, wait.pause = now + wait.pause, min(2 * wait.pause, _LONGEST_PAUSE_SECONDS)
+        try:
+            await self._tell(gang, wait)
+        except (ApiError, Unavailable, NotFound) as error:
+            log.warning("cannot say why a gang waits", gang=name, cause=str(error))
+
+    async def _tell(self, gang: Gang, wait: _Wait) -> None:
+        shared, seated = await self._reason(gang)
+        waiting = gang.waiting
+        wait.told = {m.pod.uid: wait.told[m.pod.uid] for m in waiting if m.pod.uid in wait.told}
+        written = 0
+        for member in waiting:
+            reason = self._own_reason(member) or shared
+            told = wait.told.get(member.pod.uid)
+            if member.name in seated or not reason.code or (told and not told.is_stale(reason)):
+                continue
+            if written == _PODS_PER_TURN:
+                wait.due = time.monotonic()
+                return
+            written += 1
+            if await self._write(member.name, reason):
+                wait.told[member.pod.uid] = _Told(reason, time.monotonic())
+            await asyncio.sleep(1 / _PODS_PER_SECOND)
+
+    def _own_reason(self, member: Member) -> Reason | None:
+        problem = member.problem or self._mirror.refusals.get(Key(Kind.KIND_POD, member.name))
+        return Reason(code="INVALID", message=problem) if problem else None
+
+    async def _reason(self, gang: Gang) -> tuple[Reason, set[str]]:
+        """Why the gang's pods wait, and those that do not: they are about to be bound."""
+        refusal = self._mirror.refusals.get(Key(Kind.KIND_WORKLOAD, gang.name))
+        if problem := gang.shape.problem or refusal:
+            return Reason(code="INVALID", message=problem), set()
+        if obstacle := self.obstacles.get(gang.name):
+            return obstacle, set()
+        status = (await self._client.workload(gang.name)).workload
+        seated = {pod for seats in status.standing.admission.assignments for pod in seats.pods}
+        if status.reason.code or all(member.name in seated for member in gang.waiting):
+            return status.reason, seated
+        return (await self._client.explain(gang.name)).reason, seated
+
+    async def _write(self, name: str, reason: Reason) -> bool:
+        member = self._cluster.members.get(name)
+        if member is None or not member.waits:
+            return False
+        message = f"{reason.code}: {reason.message} (workload {member.gang})"
+        try:
+            await _notices.mark_waiting(self._api, member, reason.code, message)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            return False
+        await _notices.record(self._api, member, "FailedScheduling", message)
+        return True

@@ -1,0 +1,42 @@
+"""The kinds that the bridge lists and watches. The shipped RBAC roles grant just these."""
+
+from typing import NamedTuple
+
+
+class Resource(NamedTuple):
+    group: str
+    plural: str
+    kind: str
+    custom: bool = False
+    """Its CRD may be absent, or come and go, and its version is discovered."""
+
+    def __str__(self) -> str:
+        return f"{self.plural}.{self.group}".rstrip(".")
+
+
+_KUEUE = "kueue.x-k8s.io"
+
+PODS = Resource("", "pods", "Pod")
+JOBS = Resource("batch", "jobs", "Job")
+JOB_SETS = Resource("jobset.x-k8s.io", "jobsets", "JobSet", custom=True)
+KUEUE_WORKLOADS = Resource(_KUEUE, "workloads", "Workload", custom=True)
+POD_GROUPS = Resource("scheduling.volcano.sh", "podgroups", "PodGroup", custom=True)
+BUDGETS = Resource("policy", "poddisruptionbudgets", "PodDisruptionBudget")
+
+DEFINE_GANGS = (JOBS, JOB_SETS, KUEUE_WORKLOADS, POD_GROUPS)
+
+MIRRORED = (
+    Resource("", "nodes", "Node"),
+    Resource("", "namespaces", "Namespace"),
+    Resource("scheduling.k8s.io", "priorityclasses", "PriorityClass"),
+    Resource(_KUEUE, "topologies", "Topology", custom=True),
+    Resource(_KUEUE, "resourceflavors", "ResourceFlavor", custom=True),
+    Resource(_KUEUE, "clusterqueues", "ClusterQueue", custom=True),
+    Resource(_KUEUE, "cohorts", "Cohort", custom=True),
+    Resource(_KUEUE, "localqueues", "LocalQueue", custom=True),
+    Resource(_KUEUE, "workloadpriorityclasses", "WorkloadPriorityClass", custom=True),
+    Resource("topology.volcano.sh", "hypernodes", "HyperNode", custom=True),
+    Resource(POD_GROUPS.group, "queues", "Queue", custom=True),
+    PODS,
+    *DEFINE_GANGS,
+)

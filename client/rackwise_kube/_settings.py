@@ -1,0 +1,28 @@
+"""What the command's flags decide."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rackwise import Object
+
+
+class SettingsError(ValueError):
+    """The bridge cannot start as it was asked to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    kubeconfig: Path | None
+    """None: the service account of the pod that the bridge runs in."""
+    context: str | None
+    source: str
+    objects: Sequence[Object]
+    """From files: topology, queues and policy that the cluster has no objects for."""
+    health: tuple[str, int] | None
+    max_silence: float
+    enforce: bool
+    scheduler_name: str
+    evictions: bool
+    evictions_per_minute: int
+    gang_timeout: float

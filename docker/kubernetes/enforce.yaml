@@ -1,0 +1,113 @@
+# The bridge as the scheduler of pods that say `schedulerName: rackwise`. Needs rackwise.yaml.
+# It takes the place of shadow.yaml's Deployment.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: rackwise-enforce
+  namespace: rackwise
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rackwise-schedule
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [pods/binding, events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # Not needed with --no-evictions.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rackwise-enforce-read
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackwise-read}
+subjects:
+  - {kind: ServiceAccount, name: rackwise-enforce, namespace: rackwise}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rackwise-enforce-schedule
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackwise-schedule}
+subjects:
+  - {kind: ServiceAccount, name: rackwise-enforce, namespace: rackwise}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: rackwise-bridge
+  namespace: rackwise
+spec:
+  # One at a time: a newer bridge fences the older one.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rackwise-bridge
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: rackwise-bridge
+    spec:
+      serviceAccountName: rackwise-enforce
+      # Service links are RACKWISE_ variables, which would be read as flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: bridge
+          image: rackwise:latest
+          imagePullPolicy: IfNotPresent
+          command: [rackwise, bridge]
+          args:
+            - --enforce
+            - --in-cluster
+            - --server=rackwise:7070
+            - --token-file=/secrets/token
+            - --file=/files
+            - --health=0.0.0.0:7090
+          ports:
+            - {name: health, containerPort: 7090}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 500m, memory: 512Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: secrets, mountPath: /secrets, readOnly: true}
+            - {name: files, mountPath: /files, readOnly: true}
+      volumes:
+        - name: secrets
+          secret:
+            secretName: rackwise
+            items: [{key: token, path: token}]
+        - name: files
+          configMap: {name: rackwise-files, optional: true}

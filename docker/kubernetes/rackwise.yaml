@@ -1,0 +1,150 @@
+# The service, and the read rights that both modes of the bridge share.
+# Apply this, then shadow.yaml or enforce.yaml. docs/kubernetes.md has the steps.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: rackwise
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rackwise-read
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources:
+      - clusterqueues
+      - cohorts
+      - localqueues
+      - resourceflavors
+      - topologies
+      - workloadpriorityclasses
+      - workloads
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh]
+    resources: [podgroups, queues]
+    verbs: [list, watch]
+  - apiGroups: [topology.volcano.sh]
+    resources: [hypernodes]
+    verbs: [list, watch]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: rackwise
+  namespace: rackwise
+spec:
+  selector:
+    app.kubernetes.io/name: rackwise
+  ports:
+    - {name: grpc, port: 7070, appProtocol: kubernetes.io/h2c}
+    - {name: admin, port: 7080, appProtocol: http}
+---
+# Whoever can write to the service can have pods bound and evicted. Only the bridge may reach it;
+# `kubectl port-forward` still works.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: rackwise
+  namespace: rackwise
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: rackwise
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels:
+              app.kubernetes.io/name: rackwise-bridge
+      ports:
+        - port: 7070
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: rackwise
+  namespace: rackwise
+spec:
+  serviceName: rackwise
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: rackwise
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: rackwise
+    spec:
+      automountServiceAccountToken: false
+      # Service links are RACKWISE_ variables, which would be read as flags.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: rackwise
+          image: rackwise:latest
+          imagePullPolicy: IfNotPresent
+          command: [rackwise, serve]
+          args:
+            - --grpc=0.0.0.0:7070
+            - --admin=0.0.0.0:7080
+            - --store=sqlite:/data/rackwise.db
+            - --token-file=/secrets/tokens
+          ports:
+            - {name: grpc, containerPort: 7070}
+            - {name: admin, containerPort: 7080}
+          startupProbe:
+            httpGet: {path: /healthz, port: admin}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: secrets, mountPath: /secrets, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: secrets
+          secret:
+            secretName: rackwise
+            items: [{key: tokens, path: tokens}]
+        - name: tmp
+          emptyDir: {}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 5Gi}

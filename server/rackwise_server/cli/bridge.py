@@ -1,0 +1,183 @@
+"""`rackwise bridge`."""
+
+import asyncio
+import dataclasses
+import importlib.util
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from rackwise import AsyncClient, Tls
+from rackwise_server.cli import _files
+from rackwise_server.cli._failures import BadInputError, FailedError
+from rackwise_server.cli._options import (
+    DEFAULT_SERVER,
+    Seconds,
+    Server,
+    files_option,
+    output_option,
+    server_options,
+)
+from rackwise_server.cli._output import note, show_json, show_table
+
+if TYPE_CHECKING:
+    from rackwise_kube import Comparison, Settings
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, _colon, port = text.rpartition(":")
+    if not (host and port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
+        raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 0.0.0.0:7090.")
+    return host.strip("[]"), int(port)
+
+
+@click.command("bridge")
+@click.option(
+    "--kubeconfig",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The cluster and the credentials. No default is looked for.",
+)
+@click.option("--context", help="A context of the kubeconfig, in place of its current one.")
+@click.option("--in-cluster", is_flag=True, help="Use this pod's service account instead.")
+@files_option("Topology, queues and policy that the cluster has no objects for.")
+@click.option("--enforce", is_flag=True, help="Bind and evict pods. Without it nothing is written.")
+@click.option(
+    "--scheduler-name", default="rackwise", show_default=True, help="The pods to schedule."
+)
+@click.option(
+    "--evictions/--no-evictions",
+    default=True,
+    envvar="RACKWISE_EVICTIONS",
+    help="Whether any pod may be evicted.  [default: evictions]",
+)
+@click.option(
+    "--evictions-per-minute",
+    type=click.IntRange(1, 1_000_000),
+    default=600,
+    show_default=True,
+    help="The most pods to evict.",
+)
+@click.option(
+    "--gang-timeout",
+    type=Seconds(),
+    default=300,
+    show_default=True,
+    help="How long a gang may stay half bound, or a seat wait for a replacement pod.",
+)
+@click.option("--source", default="kubernetes", show_default=True, help="This cluster's name.")
+@click.option(
+    "--max-silence",
+    type=Seconds(),
+    default=30,
+    show_default=True,
+    help="After this long without word of the cluster, the service issues no eviction.",
+)
+@click.option("--health", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz.")
+@click.option(
+    "--report",
+    is_flag=True,
+    help="Compare others' placements with Rackwise's, and exit. Needs only --server.",
+)
+@output_option
+@server_options()
+def command(
+    in_cluster: bool,
+    files: Sequence[str],
+    report: bool,
+    as_json: bool,
+    server: Server,
+    **flags: Any,
+) -> None:
+    """Mirror a Kubernetes cluster into the service and, with --enforce, schedule its pods.
+
+    \b
+      rackwise bridge --kubeconfig ~/.kube/config -f topology.yaml
+      rackwise bridge --report
+    """
+    if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
+        raise FailedError("the bridge needs the kube extra: pip install 'rackwise[kube]'")
+    from rackwise_kube import Settings, SettingsError
+
+    if report:
+        _show(asyncio.run(_compare(server)), as_json)
+        return
+    if in_cluster == bool(flags["kubeconfig"]):
+        raise BadInputError("name one cluster: give either --kubeconfig FILE or --in-cluster")
+    if in_cluster and flags["context"]:
+        raise BadInputError("--context picks from a kubeconfig; leave it out with --in-cluster")
+    settings = Settings(objects=_files.read(files).objects, **flags)
+    try:
+        asyncio.run(_run(server, settings))
+    except SettingsError as error:
+        raise BadInputError(str(error)) from None
+
+
+def _connect(server: Server) -> AsyncClient:
+    try:
+        token = os.environ.get("RACKWISE_TOKEN") or None
+        if server.token_file:
+            token = server.token_file.read_text(encoding="utf-8-sig", errors="replace")
+            if not token.strip():
+                raise ValueError(f"{server.token_file} is empty; put the token in it")
+        tls = None
+        if server.tls_ca or server.tls_cert or server.tls_key:
+            tls = Tls(ca=server.tls_ca, cert=server.tls_cert, key=server.tls_key)
+        addresses = server.addresses or DEFAULT_SERVER
+        return AsyncClient(addresses, token=token, tls=tls, timeout=server.timeout)
+    except (ValueError, OSError) as error:
+        raise BadInputError(str(error)) from None
+
+
+async def _run(server: Server, settings: "Settings") -> None:
+    import structlog
+
+    from rackwise_kube import run
+
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.dev.ConsoleRenderer()
+            if sys.stderr.isatty()
+            else structlog.processors.JSONRenderer(),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+    async with _connect(server) as client:
+        bridge = asyncio.create_task(run(client, settings))
+        for stop in (signal.SIGTERM, signal.SIGINT):
+            with suppress(NotImplementedError):
+                asyncio.get_running_loop().add_signal_handler(stop, bridge.cancel)
+        with suppress(asyncio.CancelledError):
+            await bridge
+
+
+async def _compare(server: Server) -> "list[Comparison]":
+    from rackwise_kube import compare
+
+    async with _connect(server) as client:
+        return await compare(client)
+
+
+def _show(comparisons: "list[Comparison]", as_json: bool) -> None:
+    def spread(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count} {level.rpartition('/')[2]}" for level, count in counts.items())
+
+    if as_json:
+        show_json([dataclasses.asdict(comparison) for comparison in comparisons])
+    elif not comparisons:
+        note("The service knows no running gang that another scheduler placed.")
+    else:
+        rows = [
+            (c.workload, str(c.pods), spread(c.actual), spread(c.planned) or c.reason, c.verdict)
+            for c in comparisons
+        ]
+        show_table(("WORKLOAD", "PODS", "SPANS", "RACKWISE WOULD SPAN", "VERDICT"), rows)
