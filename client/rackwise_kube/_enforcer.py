@@ -176,6 +176,7 @@ class Enforcer:
     ) -> float | None:
         outcome = await self._binder.bind(work, lambda: self._mirror.ready and not watch.outdated)
         if outcome.bound:
+            watch.since.pop(_SHORT, None)
             log.info("bound", gang=gang.name, pods=outcome.bound, of=len(work))
         if outcome.failure:
             log.warning("cannot bind", gang=gang.name, cause=str(outcome.failure))

@@ -104,8 +104,7 @@ class Gang:
             return by_kind[KUEUE_WORKLOADS]
         if not pods:
             return Definition(self.name, None)
-        # The oldest speaks for the rest, so that the gang's age does not depend on their order.
-        first = min(pods, key=lambda m: (m.implied.create_time.seconds if m.implied else 0, m.name))
+        first = min(pods, key=_seniority)
         if first.definer is None:
             return Definition(self.name, first.implied, first.problem)
         missing = f"{first.definer.kind} {self.name} does not exist or has finished"
@@ -136,3 +135,9 @@ class Gang:
         workload.min_count = max(1, minimum - max(succeeded, done.total()))
         for pod_set, count in list(workload.pod_set_minimums.items()):
             workload.pod_set_minimums[pod_set] = max(0, count - done[pod_set])
+
+
+def _seniority(member: Member) -> tuple[bool, int, str]:
+    """The oldest pod that can be read speaks for the rest, whichever arrived first."""
+    created = member.implied.create_time.seconds if member.implied else 0
+    return bool(member.problem), created, member.name

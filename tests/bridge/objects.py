@@ -1,0 +1,121 @@
+"""Manifests for tests. Every node has 8 GPUs, and a pod takes them all unless it says otherwise."""
+
+GPU = "nvidia.com/gpu"
+RACK = "example.com/rack"
+BLOCK = "example.com/block"
+ONE_RACK = {"kueue.x-k8s.io/podset-required-topology": RACK}
+KUEUE = "kueue.x-k8s.io/v1beta2"
+VOLCANO = "scheduling.volcano.sh/v1beta1"
+
+
+def manifest(api_version, kind, name, namespace=None, *, metadata=(), **fields):
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), **dict(metadata)}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+
+def crd(api_version, kind, plural, scope):
+    group, version = api_version.split("/")
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    spec = {
+        "group": group,
+        "scope": scope,
+        "names": {"kind": kind, "plural": plural},
+        "versions": [
+            {
+                "name": version,
+                "served": True,
+                "storage": True,
+                "schema": {"openAPIV3Schema": schema},
+            }
+        ],
+    }
+    return manifest(
+        "apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{plural}.{group}", spec=spec
+    )
+
+
+def node(name, rack, block="b1"):
+    room = {"cpu": "64", "memory": "512Gi", "pods": "110", GPU: "8"}
+    labels = {BLOCK: block, RACK: rack, "kubernetes.io/hostname": name}
+    ready = [{"type": "Ready", "status": "True"}]
+    status = {"capacity": room, "allocatable": room, "conditions": ready}
+    return manifest("v1", "Node", name, metadata={"labels": labels}, status=status)
+
+
+def racks(**sizes):
+    """`racks(a=2)` is the nodes a0 and a1 in the rack a."""
+    return [node(f"{rack}{i}", rack) for rack, size in sizes.items() for i in range(size)]
+
+
+def topology():
+    levels = [{"nodeLabel": key} for key in (BLOCK, RACK, "kubernetes.io/hostname")]
+    return manifest(KUEUE, "Topology", "network", spec={"levels": levels})
+
+
+def pod_spec(gpus=8, **spec):
+    container = {"name": "main", "image": "trainer", "resources": {"limits": {GPU: str(gpus)}}}
+    return {"schedulerName": "rackwise", "restartPolicy": "Never", "containers": [container]} | spec
+
+
+def pod(namespace, name, *, labels=(), annotations=(), owner=None, **spec):
+    metadata = {"labels": dict(labels), "annotations": dict(annotations)}
+    if owner:
+        identity = {key: owner["metadata"][key] for key in ("name", "uid")}
+        reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **identity}
+        metadata["ownerReferences"] = [reference | {"controller": True}]
+    return manifest("v1", "Pod", name, namespace, metadata=metadata, spec=pod_spec(**spec))
+
+
+def group(namespace, name, size, *, labels=(), annotations=ONE_RACK, **spec):
+    """The pods of a Kueue pod group."""
+    labels = {"kueue.x-k8s.io/pod-group-name": name, **dict(labels)}
+    annotations = {"kueue.x-k8s.io/pod-group-total-count": str(size), **annotations}
+    return [
+        pod(
+            namespace,
+            f"{name}-{index}",
+            labels=labels | {"kueue.x-k8s.io/pod-group-pod-index": str(index)},
+            annotations=annotations,
+            **spec,
+        )
+        for index in range(size)
+    ]
+
+
+def job(namespace, name, size, annotations=ONE_RACK, **spec):
+    template = {"metadata": {"annotations": annotations}, "spec": pod_spec(**spec)}
+    spec = {"parallelism": size, "completions": size, "completionMode": "Indexed"}
+    return manifest("batch/v1", "Job", name, namespace, spec=spec | {"template": template})
+
+
+def job_pod(made_job, index, suffix=""):
+    """What the Job controller would make."""
+    template, metadata = made_job["spec"]["template"], made_job["metadata"]
+    annotations = template["metadata"].get("annotations", {})
+    return pod(
+        metadata["namespace"],
+        f"{metadata['name']}-{index}{suffix}",
+        annotations=annotations | {"batch.kubernetes.io/job-completion-index": str(index)},
+        owner=made_job,
+        **template["spec"],
+    )
+
+
+def budget(namespace, name, *groups):
+    rule = {"key": "kueue.x-k8s.io/pod-group-name", "operator": "In", "values": list(groups)}
+    spec = {"minAvailable": 1, "selector": {"matchExpressions": [rule]}}
+    return manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec)
+
+
+def basics():
+    """What every test's cluster has."""
+    kinds = [
+        (KUEUE, "Topology", "topologies", "Cluster"),
+        (KUEUE, "ResourceFlavor", "resourceflavors", "Cluster"),
+        (KUEUE, "ClusterQueue", "clusterqueues", "Cluster"),
+        (KUEUE, "LocalQueue", "localqueues", "Namespaced"),
+        (KUEUE, "Workload", "workloads", "Namespaced"),
+        (VOLCANO, "PodGroup", "podgroups", "Namespaced"),
+    ]
+    urgent = manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100)
+    return [urgent, *(crd(*kind) for kind in kinds)]
