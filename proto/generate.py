@@ -1,4 +1,4 @@
-"""Generates the Python code for the API: `python proto/generate.py [OUTPUT]`."""
+"""Generates the Python code for the protos: `python proto/generate.py [ROOT]`."""
 
 import os
 import sys
@@ -10,20 +10,22 @@ from grpc_tools import protoc
 PROTO = Path(__file__).resolve().parent
 
 
-def generate(output: Path) -> None:
+def generate(root: Path) -> None:
+    """Writes into `root`/client and `root`/server."""
     # protoc finds the typing plugins on the PATH.
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    api = PROTO / "rackwise" / "v1"
-    common = ["protoc", f"-I{PROTO}", f"-I{resources.files('grpc_tools') / '_proto'}"]
-    messages = [f"--python_out={output}", f"--mypy_out=quiet:{output}"]
-    service = [f"--grpc_python_out={output}", f"--mypy_grpc_out=quiet:{output}"]
-    for arguments in (
-        [*messages, *map(str, sorted(api.glob("*.proto")))],
-        [*service, str(api / "scheduler.proto")],
+    includes = [f"-I{PROTO}", f"-I{resources.files('grpc_tools') / '_proto'}"]
+    for folder, pattern, plugins in (
+        ("client", "rackwise/v1/*.proto", ("python", "mypy")),
+        ("client", "rackwise/v1/scheduler.proto", ("grpc_python", "mypy_grpc")),
+        ("server", "rackwise_server/wire/*.proto", ("python", "mypy")),
     ):
-        if protoc.main([*common, *arguments]):
+        (root / folder).mkdir(exist_ok=True)
+        code, types = plugins
+        outputs = [f"--{code}_out={root / folder}", f"--{types}_out=quiet:{root / folder}"]
+        if protoc.main(["protoc", *includes, *outputs, *map(str, sorted(PROTO.glob(pattern)))]):
             sys.exit("protoc failed")
 
 
 if __name__ == "__main__":
-    generate(Path(sys.argv[1]) if len(sys.argv) > 1 else PROTO.parent / "client")
+    generate(Path(sys.argv[1]) if len(sys.argv) > 1 else PROTO.parent)

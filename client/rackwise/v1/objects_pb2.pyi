@@ -1167,6 +1167,11 @@ class TopologyRequest(_message.Message):
 
     REQUIRED_FIELD_NUMBER: _builtins.int
     PREFERRED_FIELD_NUMBER: _builtins.int
+    UNCONSTRAINED_FIELD_NUMBER: _builtins.int
+    unconstrained: _builtins.bool
+    """Matters where a resource group has flavors both with and without a Topology. A pod set that
+    sets this, or names a level, takes the first kind, and any other takes the second.
+    """
     @_builtins.property
     def required(self) -> Global___Level:
         """The pods must share one domain of this level."""
@@ -1180,10 +1185,11 @@ class TopologyRequest(_message.Message):
         *,
         required: Global___Level | None = ...,
         preferred: Global___Level | None = ...,
+        unconstrained: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["preferred", b"preferred", "required", b"required"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["preferred", b"preferred", "required", b"required"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["preferred", b"preferred", "required", b"required", "unconstrained", b"unconstrained"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1589,7 +1595,7 @@ class Workload(_message.Message):
     never_preempts: _builtins.bool
     """It evicts nobody."""
     preempts_above_minimum: _builtins.bool
-    """When it must evict to start, it evicts for as many pods as it can, not just its minimum."""
+    """It evicts for as many pods as it can get, even if its minimum would fit with no eviction."""
     eviction_cost: _builtins.float
     """Multiplies the harm of evicting it: say, hours since its last checkpoint. Unset: 1."""
     @_builtins.property

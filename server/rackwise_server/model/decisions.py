@@ -1,0 +1,168 @@
+"""Plans, and the records that the service owns. See proto/rackwise/v1/decisions.proto.
+
+pending ◄─► holding ─► admitted ◄─► evicting ─► pending or gone      pending ─► admitted
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import chain, repeat
+
+from .objects import Kind, Workload
+from .reasons import Reason
+from .values import EMPTY, FrozenMap, Labels, Resources
+
+Ranks = FrozenMap[str, frozenset[int]]
+"""Pod set to some of its ranks."""
+
+
+@dataclass(frozen=True, slots=True)
+class DomainRef:
+    tree: str
+    path: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Assignment:
+    """Seats for pods of one shape: in order, `counts[i]` of them on `nodes[i]`."""
+
+    pod_set: str
+    requests: Resources
+    flavors: Labels
+    nodes: tuple[str, ...]
+    counts: tuple[int, ...]
+    ranks: Sequence[int]
+    pods: tuple[str, ...] = ()
+
+    def node_of_each(self) -> Iterator[str]:
+        return chain.from_iterable(map(repeat, self.nodes, self.counts))
+
+
+@dataclass(frozen=True, slots=True)
+class Victim:
+    workload: str
+    uid: str
+    reason: Reason
+    whole: bool = True
+    pods: tuple[str, ...] = ()
+    ranks: Ranks = EMPTY
+    already_leaving: bool = False
+
+
+class Outcome(IntEnum):
+    PLACED = 1
+    PREEMPT = 2
+    PENDING = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    workload: str
+    uid: str
+    outcome: Outcome
+    reason: Reason
+    assignments: tuple[Assignment, ...] = ()
+    victims: tuple[Victim, ...] = ()
+    span: DomainRef | None = None
+    incomplete: bool = False
+    displaced_holds: tuple[str, ...] = ()
+    next_cursor: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    """A plan as it comes back to be committed."""
+
+    plan: Plan
+    spec: Workload | None = None
+    spec_digest: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    id: str
+    queue: str
+    assignments: tuple[Assignment, ...]
+    started: float
+    bind_deadline: float | None = None
+    finished: Ranks = EMPTY
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    id: str
+    queue: str
+    assignments: tuple[Assignment, ...]
+    victims: tuple[str, ...]
+    expires: float
+    gathering: bool = False
+    bind_within: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Eviction:
+    id: str
+    whole: bool
+    pods: Labels
+    """Name to uid."""
+    ranks: Ranks
+    preemptor: str
+    reason: Reason
+    issued: float
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    workload: str
+    uid: str = ""
+    revision: int = 0
+    admission: Admission | None = None
+    hold: Hold | None = None
+    eviction: Eviction | None = None
+    spared_until: float = 0.0
+    finished: bool = False
+    void_report: float | None = None
+    """The start time of a `running` report that counts for nothing any more."""
+
+    def is_blank(self) -> bool:
+        return self == Standing(self.workload, self.uid, self.revision)
+
+
+UNDECIDED = Standing("")
+
+
+class DecisionKind(IntEnum):
+    ADMITTED = 1
+    RELEASED = 2
+    HELD = 3
+    HOLD_ENDED = 4
+    EVICTING = 5
+    EVICTED = 6
+    EVICTION_REFUSED = 7
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    revision: int
+    index: int
+    time: float
+    kind: DecisionKind
+    workload: str
+    uid: str
+    reason: Reason
+    record: Admission | Hold | Eviction
+
+
+class State(IntEnum):
+    PENDING = 1
+    HOLDING = 2
+    RUNNING = 3
+    EVICTING = 4
+    FINISHED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    kind: Kind
+    name: str
+    reason: Reason

@@ -1,0 +1,332 @@
+"""The objects that sources own. proto/rackwise/v1/objects.proto explains each field.
+
+Times are seconds since the epoch, and durations are seconds.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import ClassVar
+
+from .selectors import NodeTerm, Selector, Taint, Toleration
+from .values import EMPTY, FrozenMap, Labels, Pool, Resources
+
+HYPERNODES = "hypernodes"
+"""The name of the tree that the HyperNodes form."""
+
+
+class Kind(IntEnum):
+    NODE = 1
+    TOPOLOGY = 2
+    HYPER_NODE = 3
+    FLAVOR = 4
+    QUEUE = 5
+    LOCAL_QUEUE = 6
+    NAMESPACE = 7
+    PRIORITY_CLASS = 8
+    POLICY = 9
+    WORKLOAD = 10
+    POD = 11
+
+
+class Strategy(IntEnum):
+    UNSPECIFIED = 0
+    BEST_FIT = 1
+    LEAST_FREE = 2
+    SPREAD = 3
+    BALANCED = 4
+
+
+class Mode(IntEnum):
+    OBSERVED = 1
+    CALLER = 2
+    QUEUED = 3
+
+
+class VictimRule(IntEnum):
+    NEVER = 1
+    LOWER_PRIORITY = 2
+    LOWER_OR_NEWER_EQUAL_PRIORITY = 3
+    ANY = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    kind: ClassVar[Kind]
+
+    name: str
+    """"namespace/name" for a namespaced kind."""
+    uid: str = field(default="", kw_only=True)
+    generation: int = field(default=0, kw_only=True)
+    source: str = field(default="", kw_only=True)
+    """Who sent it last. A replace deletes only its own source's objects."""
+
+
+def namespace_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class Node(Object):
+    kind: ClassVar[Kind] = Kind.NODE
+
+    labels: Labels = EMPTY
+    allocatable: Resources = EMPTY
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Topology(Object):
+    kind: ClassVar[Kind] = Kind.TOPOLOGY
+
+    levels: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class HyperNode(Object):
+    kind: ClassVar[Kind] = Kind.HYPER_NODE
+
+    tier: int = 1
+    tier_name: str = ""
+    nodes: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    selectors: tuple[Selector, ...] = ()
+    children: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Flavor(Object):
+    kind: ClassVar[Kind] = Kind.FLAVOR
+
+    node_labels: Labels = EMPTY
+    taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    share: int | None = None
+    guarantee: int | None = None
+    ceiling: int | None = None
+    lending_limit: int | None = None
+    borrowing_limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ResourceGroup:
+    resources: tuple[str, ...]
+    flavors: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Queue(Object):
+    kind: ClassVar[Kind] = Kind.QUEUE
+
+    parent: str = ""
+    divided: bool = False
+    """Its quota model: DIVIDED, or else POOLED."""
+    quotas: FrozenMap[Pool, Quota] = EMPTY
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    within_queue: VictimRule = VictimRule.NEVER
+    reclaim: VictimRule = VictimRule.NEVER
+    while_borrowing: bool = False
+    while_borrowing_max_priority: int | None = None
+    avoid_borrowing: bool = False
+    stop_at_preemption: bool = False
+    preempt_before_borrowing: bool = False
+    closed: bool = False
+    namespace_selector: Selector = ()
+    strict_fifo: bool = False
+    weight: float = 1.0
+    priority: int = 0
+    unreclaimable: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LocalQueue(Object):
+    kind: ClassVar[Kind] = Kind.LOCAL_QUEUE
+
+    queue: str = ""
+    closed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace(Object):
+    kind: ClassVar[Kind] = Kind.NAMESPACE
+
+    labels: Labels = EMPTY
+
+
+@dataclass(frozen=True, slots=True)
+class PriorityClass(Object):
+    kind: ClassVar[Kind] = Kind.PRIORITY_CLASS
+
+    value: int = 0
+    never_preempts: bool = False
+
+
+POLICY_NAME = "policy"
+
+
+@dataclass(frozen=True, slots=True)
+class Policy(Object):
+    kind: ClassVar[Kind] = Kind.POLICY
+
+    name: str = POLICY_NAME
+    fair_sharing: bool = False
+    ancestor_reclaim_level: int = 0
+    strategy: Strategy = Strategy.UNSPECIFIED
+    sample_percent: int = 0
+    zone_label: str = "topology.kubernetes.io/zone"
+    hold_timeout: float = 600.0
+    gather_after: float = 1800.0
+    refusal_backoff: float = 300.0
+    search_steps: int = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """Exactly one field is set."""
+
+    label: str = ""
+    tier: int | None = None
+    tier_name: str = ""
+
+    def __str__(self) -> str:
+        return self.label or self.tier_name or f"tier {self.tier}"
+
+
+@dataclass(frozen=True, slots=True)
+class TopologyRequest:
+    required: Level | None = None
+    preferred: Level | None = None
+    unconstrained: bool = False
+
+
+ANYWHERE = TopologyRequest()
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    size: int
+    topology: TopologyRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Filters:
+    """Which nodes a pod will take."""
+
+    node_selector: Labels = EMPTY
+    affinity: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+
+NO_FILTERS = Filters()
+MAIN = "main"
+
+
+@dataclass(frozen=True, slots=True)
+class PodSet:
+    name: str = MAIN
+    count: int = 1
+    requests: Resources = EMPTY
+    min_count: int | None = None
+    filters: Filters = NO_FILTERS
+    topology: TopologyRequest = ANYWHERE
+    slices: tuple[Slice, ...] = ()
+    group: str = ""
+    group_topology: TopologyRequest = ANYWHERE
+    unsupported: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class SubGroupPolicy:
+    name: str
+    selector: Selector = ()
+    label_keys: tuple[str, ...] = ()
+    size: int = 1
+    min_count: int = 0
+    topology: TopologyRequest = ANYWHERE
+
+
+@dataclass(frozen=True, slots=True)
+class ReportedSeats:
+    pod_set: str
+    count: int
+    node: str = ""
+    labels: Labels = EMPTY
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    queue: str = ""
+    charges: FrozenMap[Pool, int] = EMPTY
+    seats: tuple[ReportedSeats, ...] = ()
+    started: float = 0.0
+    leaving: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Workload(Object):
+    kind: ClassVar[Kind] = Kind.WORKLOAD
+
+    pod_sets: tuple[PodSet, ...] = ()
+    aliases: tuple[str, ...] = ()
+    """As "namespace/name"."""
+    created: float | None = None
+    mode: Mode = Mode.OBSERVED
+    priority: int | None = None
+    priority_class: str = ""
+    queue: str = ""
+    local_queue: str = ""
+    """As "namespace/name"."""
+    paused: bool = False
+    min_count: int | None = None
+    pod_set_minimums: FrozenMap[str, int] = EMPTY
+    topology: TopologyRequest = ANYWHERE
+    sub_groups: tuple[SubGroupPolicy, ...] = ()
+    strategy: Strategy = Strategy.UNSPECIFIED
+    elastic: bool = False
+    protected: bool = False
+    never_preempts: bool = False
+    preempts_above_minimum: bool = False
+    eviction_cost: float = 1.0
+    min_runtime: float = 0.0
+    running: Running | None = None
+
+    def wish(self) -> tuple[object, ...]:
+        """What it asks for. A plan or a hold stands only while this stays the same."""
+        return (
+            self.pod_sets,
+            self.priority,
+            self.priority_class,
+            self.queue,
+            self.local_queue,
+            self.paused,
+            self.min_count,
+            self.pod_set_minimums,
+            self.topology,
+            self.sub_groups,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Pod(Object):
+    kind: ClassVar[Kind] = Kind.POD
+
+    requests: Resources = EMPTY
+    node: str = ""
+    workload: str = ""
+    """As "namespace/name"."""
+    pod_set: str = ""
+    terminating: bool = False
+    priority: int = 0
+    started: float = 0.0
+    rank: int | None = None
+    labels: Labels = EMPTY
+    template: PodSet | None = None
+    protected: bool = False
+    never_preempts: bool = False
+    evicts_whole: bool = False

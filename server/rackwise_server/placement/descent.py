@@ -1,0 +1,94 @@
+"""Hands pods down from a cell that can hold them to its nodes, as the strategy says."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..model.objects import Strategy
+from ..model.values import Ints
+from .floor import Effort, Floor
+from .layout import Slicing
+
+Shares = list[tuple[int, int]]
+"""Cells, ascending, each with its number of pods."""
+
+
+def descend(
+    floor: Floor,
+    capacities: Sequence[Ints],
+    slices: Slicing,
+    layer: int,
+    shares: Shares,
+    effort: Effort,
+) -> Shares:
+    """From shares of the layer's cells to shares of the nodes."""
+    by_layer = effort.strategy in (Strategy.BEST_FIT, Strategy.BALANCED)
+    while layer:
+        # The other strategies care for no domain but those that hold slices.
+        lower = layer - 1 if by_layer else max([0, *(at for at, _ in slices if at < layer)])
+        handed: Shares = []
+        for cell, count in shares:
+            first, last = floor.below(layer, cell, lower)
+            room = capacities[lower][first:last]
+            if by_layer:
+                split = fewest(room.tolist(), count)
+            elif effort.strategy is Strategy.LEAST_FREE:
+                split = _fullest_first(room, count)
+            else:
+                assert effort.turns is not None
+                turns = effort.turns[floor.slots[floor.layers[lower].edges[first:last]]]
+                split = _in_turn(room, count, step_at(slices, lower), turns)
+            handed += [(first + child, pods) for child, pods in split]
+        layer, shares = lower, handed
+    return shares
+
+
+def step_at(slices: Slicing, layer: int) -> int:
+    """A cell of the layer takes pods in multiples of this."""
+    return max([1, *(size for at, size in slices if at <= layer)])
+
+
+def fewest(room: list[int], count: int) -> Shares:
+    """The roomiest first; but the rest goes to the tightest that holds it, to keep gaps large."""
+    order = sorted(range(len(room)), key=room.__getitem__, reverse=True)
+    shares = []
+    for taken, child in enumerate(order):
+        if room[child] >= count:
+            holding = bisect_left(order, True, taken, key=lambda other: room[other] < count)
+            tightest = room[order[holding - 1]]
+            first = bisect_left(order, True, taken, key=lambda other: room[other] <= tightest)
+            shares.append((order[first], count))
+            break
+        shares.append((child, room[child]))
+        count -= room[child]
+    return sorted(shares)
+
+
+def _fullest_first(room: Ints, count: int) -> Shares:
+    order = np.argsort(room, kind="stable")
+    pods = np.zeros(len(room), np.int64)
+    pods[order] = np.diff(np.minimum(room[order].cumsum(), count), prepend=0)
+    return _shares(pods)
+
+
+def _in_turn(room: Ints, count: int, step: int, turns: Ints) -> Shares:
+    """As evenly as it goes. What is over goes to the emptiest, then to those whose turn is next."""
+    if count == step:
+        emptiest = np.flatnonzero(room == room.max())
+        return [(int(emptiest[turns[emptiest].argmin()]), count)]
+    return _shares(level_out(room // step, count // step, np.lexsort((turns, -room))) * step)
+
+
+def level_out(room: Ints, count: int, order: Ints) -> Ints:
+    """Shares as equal as the room allows; the odd ones go to the first in `order`."""
+    levels = range(min(count, int(room.max())) + 1)
+    level = bisect_left(levels, count, key=lambda level: int(np.minimum(room, level).sum())) - 1
+    pods = np.minimum(room, level)
+    pods[order[room[order] > level][: count - int(pods.sum())]] += 1
+    return pods
+
+
+def _shares(pods: Ints) -> Shares:
+    used = np.flatnonzero(pods)
+    return list(zip(used.tolist(), pods[used].tolist()))

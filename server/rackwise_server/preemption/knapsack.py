@@ -1,0 +1,260 @@
+"""The least harmful ways to seat so many pods on some nodes.
+
+Each node has a menu: so many more seats for these victims. One choice from each menu is a
+multiple-choice knapsack over seats. A state also remembers the units already paid for that lie on
+nodes still to come, so that a gang on several nodes is paid for once.
+
+When the law binds, states that take different amounts from each queue are kept apart too, and those
+that the law forbids are dropped. Only a beam of states is kept for each number of seats.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..placement.floor import Effort
+from ..state.tenancy import Tenancy
+from .covers import Item, covers
+from .harm import Scale
+from .quarry import Seam
+
+_WIDEST = 48
+_NARROWEST = 2
+_MENU_STEPS = 120
+_MOST_OFFERS = 10
+_MOST_RESULTS = 8
+_GRAIN = 64
+"""Amounts taken from a queue are told apart to this part of what is asked."""
+_TAG_BITS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """What the law says of a partial set of units."""
+
+    permits: Callable[[list[int]], bool]
+    owed: Callable[[list[int]], int]
+    """About how much size must still go for quota."""
+
+
+@dataclass(slots=True)
+class _Offer:
+    seats: int
+    cost: int
+    """Of the units that lie on this node alone."""
+    tag: int
+    shared: int
+    """The bits of the others."""
+
+
+Step = tuple[int, list[int], int]
+"""Add so many seats; choose from these nodes' menus; round down to a multiple of this."""
+
+
+class Knapsack:
+    def __init__(
+        self, seam: Seam, count: int, table: Tenancy, scale: Scale, effort: Effort
+    ) -> None:
+        self.count, self.effort = count, effort
+        owners = np.unique(seam.units)
+        self.units: list[int] = owners[np.argsort(scale.ties[owners])].tolist()
+        self.bits = (1 << len(self.units)) - 1
+        self.costs, self.shift = scale.costs(self.units)
+
+        buckets: dict[object, int] = defaultdict(lambda: _TAG_BITS * len(buckets))
+        self.tags: list[int] = []
+        traits: dict[int, tuple[int, object, tuple[object, bool] | None]] = {}
+        for index, number in enumerate(self.units):
+            unit, size = table.units[number], self.costs[index] >> self.shift
+            tag = min(1 + size * _GRAIN // scale.one, 1 << 20) << buckets[unit.gang.queue]
+            self.tags.append(tag if unit.whole else tag + (1 << buckets[unit.gang]))
+            overlap = (unit.gang, unit.whole) if unit.alternative else None
+            traits[number] = index, (size, self.tags[-1], overlap), overlap
+
+        self.spans = [0] * len(self.units)
+        """On how many of the nodes each unit lies."""
+        for number in seam.units.tolist():
+            self.spans[traits[number][0]] += 1
+        self.items: list[list[Item]] = [[] for _ in seam.positions]
+        for node, number, amounts in zip(
+            seam.nodes.tolist(), seam.units.tolist(), seam.amounts.T.tolist()
+        ):
+            index, likeness, overlap = traits[number]
+            kind = index if self.spans[index] > 1 else (likeness, *amounts)
+            self.items[node].append(Item(index, amounts, self.costs[index], kind, overlap))
+        self.need: list[int] = seam.need[:, 0].tolist()
+        self.free: list[list[int]] = seam.free.T.tolist()
+        self.have: list[int] = seam.seats(seam.free).tolist()
+        self.most: list[int] = seam.seats(seam.after(seam.counted)).tolist()
+        self._sums: dict[int, tuple[int, int]] = {0: (0, 0)}
+        effort.spend(len(seam.units))
+
+    def members(self, cost: int) -> list[int]:
+        return [self.units[index] for index in _indexes(cost & self.bits)]
+
+    def sum_of(self, bits: int) -> tuple[int, int]:
+        if bits not in self._sums:
+            indexes = list(_indexes(bits))
+            self._sums[bits] = (
+                sum(self.costs[i] for i in indexes),
+                sum(self.tags[i] for i in indexes),
+            )
+        return self._sums[bits]
+
+    def _menu(self, node: int, wanted: int, bound: bool) -> tuple[list[_Offer], int]:
+        """Its offers, and the least that a seat costs with each unit charged in equal parts."""
+        items, offers, rate = self.items[node], [], -1
+        plain = not bound and all(self.spans[item.unit] == 1 for item in items)
+        for more in range(1, min(self.most[node] - self.have[node], wanted) + 1):
+            seats = self.have[node] + more
+            lacking = [seats * need - free for need, free in zip(self.need, self.free[node])]
+            steps = _MENU_STEPS if self.effort.steps > 0 else 0
+            best: dict[tuple[int, int], tuple[int, int]] = {}
+            for cover in covers(lacking, items, self.effort, steps, cheapest_only=plain):
+                cost = tag = shared = part = 0
+                for item in cover:
+                    part += item.cost // self.spans[item.unit]
+                    if self.spans[item.unit] > 1:
+                        shared |= 1 << item.unit
+                    else:
+                        cost, tag = cost + item.cost, tag + self.tags[item.unit] * bound
+                best[shared, tag] = min((part, cost), best.get((shared, tag), (part, cost)))
+            ranked = sorted(best.items(), key=lambda entry: entry[1])
+            self.effort.incomplete |= len(ranked) > _MOST_OFFERS
+            for (shared, tag), (part, cost) in ranked[:_MOST_OFFERS]:
+                offers.append(_Offer(more, cost, tag, shared))
+                rate = part // more if rate < 0 else min(rate, part // more)
+        return offers, rate
+
+    def solve(
+        self, steps: Sequence[Step], at_most: int | None, binding: Binding | None
+    ) -> list[list[int]]:
+        """Sets of units no larger than `at_most`, the best first. With no binding there is one."""
+        count, given = self.count, sum(step[0] for step in steps)
+        sliced = any(step[2] > 1 for step in steps)
+        order = [node for _, nodes, _ in steps for node in nodes]
+        menus = {n: self._menu(n, count if sliced else count - given, bool(binding)) for n in order}
+        # What is still to come after each node: its seats, and the least that one of them costs.
+        outlook, gain, rate = {}, 0, -1
+        for node in reversed(order):
+            outlook[node] = gain, max(rate, 0)
+            offers, own_rate = menus[node]
+            if offers:
+                gain += offers[-1].seats
+                rate = own_rate if rate < 0 else min(rate, own_rate)
+        run = _Run(self, binding, None if at_most is None else (at_most + 1) << self.shift)
+        done = 0
+        for seats, nodes, multiple in steps:
+            given -= seats
+            run.regroup(seats, 1)
+            for node in nodes:
+                gain, rate = outlook[node]
+                run.visit(node, menus[node][0], count - given, gain, rate, len(order) - done)
+                done += 1
+            run.regroup(0, multiple)
+        return [self.members(cost) for cost in run.results()]
+
+
+class _Run:
+    """One pass over the nodes."""
+
+    def __init__(self, sack: Knapsack, binding: Binding | None, limit: int | None) -> None:
+        self.sack, self.binding, self.limit = sack, binding, limit
+        self.states: dict[tuple[int, int, int], int] = {(0, 0, 0): 0}
+        """(seats, open units, tag) to cost."""
+        self.left = list(sack.spans)
+        self.open = sack.bits
+        self.verdicts: dict[int, bool] = {0: True}
+        self.owing: dict[int, int] = {}
+
+    def regroup(self, more: int, multiple: int) -> None:
+        states: dict[tuple[int, int, int], int] = {}
+        for (seats, paid, tag), cost in self.states.items():
+            key = min(self.sack.count, seats + more) // multiple * multiple, paid, tag
+            states[key] = min(cost, states.get(key, cost))
+        self.states = states
+
+    def visit(
+        self, node: int, offers: list[_Offer], goal: int, gain: int, rate: int, nodes_left: int
+    ) -> None:
+        """After this node, `gain` more seats are on offer, at `rate` or more, toward `goal`."""
+        sack, count, tagged = self.sack, self.sack.count, bool(self.binding)
+        for item in sack.items[node]:
+            self.left[item.unit] -= 1
+            if not self.left[item.unit]:
+                self.open &= ~(1 << item.unit)
+        still, sum_of, states = self.open, sack.sum_of, dict[tuple[int, int, int], int]()
+        for (seats, paid, tag), cost in self.states.items():
+            moves = [((seats, paid & still, tag), cost)]
+            for offer in offers if seats < count else ():
+                more_cost, more_tag = sum_of(offer.shared & ~paid)
+                key = (
+                    min(count, seats + offer.seats),
+                    (paid | offer.shared) & still,
+                    tag + offer.tag + more_tag if tagged else 0,
+                )
+                moves.append((key, cost + offer.cost + more_cost))
+            for key, total in moves:
+                if key[0] + gain >= goal and total < states.get(key, total + 1):
+                    states[key] = total
+        sack.effort.spend(1 + len(self.states) * (1 + len(offers)) // 3)
+        rows = len({key[0] for key in states}) or 1
+        affordable = sack.effort.steps // (nodes_left * rows * (1 + len(offers)))
+        self._thin(states, goal, rate, max(_NARROWEST, min(_WIDEST, affordable)))
+
+    def _thin(
+        self, states: dict[tuple[int, int, int], int], goal: int, rate: int, width: int
+    ) -> None:
+        sack, limit = self.sack, self.limit
+        credits = {0: 0}
+        rows = defaultdict(list)
+        for key, cost in states.items():
+            seats, paid, tag = key
+            if paid not in credits:
+                # The part of a unit's cost that the nodes to come may yet earn back.
+                credits[paid] = sum(
+                    sack.costs[i] * self.left[i] // sack.spans[i] + 1 for i in _indexes(paid)
+                )
+            settled = cost - credits[paid]
+            if limit is None or max(cost, settled + max(0, goal - seats) * rate) < limit:
+                rows[seats].append((settled + self._owed(tag, cost), cost, key))
+        self.states = {}
+        for seats, row in rows.items():
+            kept = 0
+            for _, cost, key in sorted(row):
+                if kept == width:
+                    sack.effort.incomplete = True
+                    break
+                if self._permitted(cost):
+                    self.states[key] = cost
+                    kept += 1
+                    if seats == sack.count and not self.binding:
+                        self.limit = cost + 1 if self.limit is None else min(self.limit, cost + 1)
+
+    def _owed(self, tag: int, cost: int) -> int:
+        if not self.binding:
+            return 0
+        if tag not in self.owing:
+            self.owing[tag] = self.binding.owed(self.sack.members(cost)) << self.sack.shift
+        return self.owing[tag]
+
+    def _permitted(self, cost: int) -> bool:
+        if self.binding and cost not in self.verdicts:
+            self.verdicts[cost] = self.binding.permits(self.sack.members(cost))
+        return not self.binding or self.verdicts[cost]
+
+    def results(self) -> list[int]:
+        whole = [(tag, cost) for (n, _, tag), cost in self.states.items() if n == self.sack.count]
+        whole.sort(key=lambda state: state[1] + self._owed(*state))
+        return [cost for _, cost in whole[: _MOST_RESULTS if self.binding else 1]]
+
+
+def _indexes(bits: int) -> Iterator[int]:
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest

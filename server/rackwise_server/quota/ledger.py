@@ -1,0 +1,176 @@
+"""What each queue uses, and what that leaves room for.
+
+One test serves both quota models. A queue's load is its use plus what its descendants' floors
+keep idle, and no load on the way to the root may pass its ceiling.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from ..model.values import EMPTY, PODS, Charges, Pool, add_into
+from .accounts import Account
+
+Tally = Mapping[str, Charges]
+"""Account to what its subtree uses."""
+
+Share = tuple[bool, float]
+"""A weighted dominant share. Borrowing with a weight of 0 is above every other."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shortage:
+    account: Account
+    """The one whose limit binds."""
+    pool: Pool
+    missing: int
+
+
+def tallied(tally: Tally, entries: Iterable[tuple[Account, Charges, int]]) -> Tally:
+    """The tally with each entry's charges added so many times."""
+    touched: dict[str, dict[Pool, int]] = {}
+    for account, charges, times in entries:
+        for above in account.lineage:
+            if (total := touched.get(above.name)) is None:
+                total = touched[above.name] = dict(tally.get(above.name, EMPTY))
+            add_into(total, charges, times)
+    if not touched:
+        return tally
+    result = {**tally, **touched}
+    for name, total in touched.items():
+        if not all(total.values()):
+            result[name] = {pool: amount for pool, amount in total.items() if amount}
+            if not result[name]:
+                del result[name]
+    return result
+
+
+class Ledger:
+    """The sum of some tallies. To try a change, lay another over them."""
+
+    __slots__ = ("_hardware", "_tallies")
+
+    def __init__(self, hardware: Mapping[str, int], *tallies: Tally) -> None:
+        self._hardware = hardware
+        self._tallies = tallies
+
+    def plus(self, entries: Iterable[tuple[Account, Charges, int]]) -> Ledger:
+        return Ledger(self._hardware, *self._tallies, tallied({}, entries))
+
+    def merged(self) -> Ledger:
+        """The same, with the last two tallies made one, so a long run of trials stays quick."""
+        if len(self._tallies) < 4:
+            return self
+        *rest, below, above = self._tallies
+        joined = dict(below)
+        for name, charges in above.items():
+            total = joined[name] = dict(below.get(name, EMPTY))
+            add_into(total, charges)
+        return Ledger(self._hardware, *rest, joined)
+
+    def emptied(self) -> Ledger:
+        return Ledger(self._hardware)
+
+    def used(self, account: Account, pool: Pool) -> int:
+        name, total = account.queue.name, 0
+        for tally in self._tallies:
+            if charges := tally.get(name):
+                total += charges.get(pool, 0)
+        return total
+
+    def pools_used(self, account: Account) -> set[Pool]:
+        return {pool for tally in self._tallies for pool in tally.get(account.name, EMPTY)}
+
+    def load(self, account: Account, pool: Pool) -> int:
+        load = self.used(account, pool)
+        for child in account.reserving.get(pool, ()):
+            load += max(self.load(child, pool), child.floor.get(pool, 0)) - self.used(child, pool)
+        return load
+
+    def borrows(self, account: Account, pools: Iterable[Pool]) -> bool:
+        return any(self.load(account, pool) > account.share.get(pool, 0) for pool in pools)
+
+    def borrows_with(self, account: Account, charges: Charges) -> bool:
+        """Whether the charges would take it past its share, in a pool where it has one to pass."""
+        return any(
+            self.load(account, pool) + amount > account.share.get(pool, 0)
+            for pool, amount in charges.items()
+            if pool in account.share or not account.queue.divided
+        )
+
+    def ceiling(self, account: Account, pool: Pool) -> int | None:
+        ceiling = account.ceiling.get(pool)
+        if len(account.lineage) > 1:
+            return ceiling
+        if not account.queue.divided:
+            return ceiling or 0
+        if pool[1] == PODS:
+            return ceiling
+        hardware = self._hardware.get(pool[1], 0)
+        return hardware if ceiling is None else min(ceiling, hardware)
+
+    def _room(self, account: Account, pool: Pool) -> Iterator[tuple[Account, int]]:
+        """How much more each ceiling on the way up lets the account use."""
+        idle = 0  # Its own unused floors are in the loads above it, and are its to take.
+        for above in account.lineage:
+            ceiling, floor = self.ceiling(above, pool), above.floor.get(pool)
+            if ceiling is not None or floor:
+                load = self.load(above, pool)
+                if ceiling is not None:
+                    yield above, ceiling - load + idle
+                idle += max(0, (floor or 0) - load)
+
+    def headroom(self, account: Account, pool: Pool) -> int | None:
+        """How much more the account may use; None if there is no limit."""
+        return min((room for _, room in self._room(account, pool)), default=None)
+
+    def shortages(self, account: Account, charges: Charges) -> list[Shortage]:
+        """Each limit that the charges would pass."""
+        return [
+            Shortage(above, pool, amount - room)
+            for pool, amount in charges.items()
+            for above, room in self._room(account, pool)
+            if amount > room
+        ]
+
+    def borrowing_level(self, account: Account, charges: Charges) -> int:
+        """How far up the tree the charges reach: 0 if they fit the account's own share."""
+        if account.queue.divided:
+            charges = {pool: n for pool, n in charges.items() if pool in account.share}
+        after = self.plus([(account, charges, 1)])
+        for level, above in enumerate(account.lineage):
+            if not after.borrows(above, charges):
+                return level
+        return len(account.lineage) - 1
+
+    def dominant_share(self, account: Account) -> Share:
+        """The largest part that it borrows of what its parent can lend, over its weight."""
+        if len(account.lineage) == 1:
+            return False, 0.0
+        pools = account.share or {p for p in self.pools_used(account) if p[1] != PODS}
+        borrowed: dict[str, int] = {}
+        for pool in pools:
+            if (excess := self.load(account, pool) - account.share.get(pool, 0)) > 0:
+                borrowed[pool[1]] = borrowed.get(pool[1], 0) + excess
+        idle, ratio = self.emptied(), 0.0
+        known = pools if account.queue.divided else account.root.share
+        for resource, excess in borrowed.items():
+            lendable = sum(
+                idle.headroom(account.lineage[1], pool) or 0
+                for pool in known
+                if pool[1] == resource
+            )
+            if lendable > 0:
+                ratio = max(ratio, excess / lendable)
+        weight = account.queue.weight
+        return (False, ratio / weight) if weight else (ratio > 0, ratio)
+
+
+def metered(account: Account, charges: Charges) -> Charges:
+    """The charges without the implied pod slots, unless a queue on the way up counts those."""
+    return {
+        pool: amount
+        for pool, amount in charges.items()
+        if pool[1] != PODS or any(pool in above.queue.quotas for above in account.lineage)
+    }

@@ -1,0 +1,199 @@
+"""The gRPC server: checks the caller, translates, and measures."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import grpc
+import structlog
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from rackwise.v1 import scheduler_pb2 as pb
+
+from ..model.reasons import RefusedError
+from ..service import writes
+from ..service.access import Access, Role
+from ..service.batch import Batch
+from ..service.reader import Reader
+from ..service.service import Service
+from ..wire import limits
+from .errors import Context, refuse
+from .streams import Streams
+
+log = structlog.get_logger()
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Scheduler"]
+
+_OPTIONS = (
+    ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
+    ("grpc.max_send_message_length", limits.MESSAGE_BYTES),
+    ("grpc.max_concurrent_streams", 2048),
+    ("grpc.so_reuseport", 0),  # Or a second server on the port would take half the calls.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000),
+    ("grpc.http2.max_ping_strikes", 0),
+)
+
+_Unary = Callable[[Any, Context], Awaitable[Any]]
+_Stream = Callable[[Any, Context], AsyncGenerator[Any, None]]
+
+
+class Front:
+    def __init__(self, service: Service, access: Access) -> None:
+        self._service, self._access = service, access
+        self._health = health.aio.HealthServicer()
+        self.server = grpc.aio.server(options=_OPTIONS)
+        self.server.add_generic_rpc_handlers([self._handlers()])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
+        names = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        mirror = reflection.aio.ReflectionServicer(names)
+        mirror.ServerReflectionInfo = self._stream(
+            "Reflection", Role.READ, mirror.ServerReflectionInfo
+        )
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(mirror, self.server)
+
+    async def start(self) -> None:
+        await self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
+        await self.server.start()
+
+    async def stop(self, drain: float) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self.server.stop(drain)
+
+    def _handlers(self) -> grpc.GenericRpcHandler:
+        streams = Streams(self._service)
+        calls: dict[str, tuple[Role, Any]] = {
+            "Sync": (Role.WRITE, lambda requests, _: streams.sync(aiter(requests))),
+            "Apply": (Role.WRITE, partial(self._write, writes.apply)),
+            "PlanPlacement": (Role.READ, partial(self._plan, False)),
+            "PlanPreemption": (Role.READ, partial(self._plan, True)),
+            "Commit": (Role.WRITE, partial(self._write, writes.commit_plan)),
+            "Release": (Role.WRITE, partial(self._write, writes.release_pods)),
+            "Repair": (Role.READ, self._repair),
+            "WatchDecisions": (Role.READ, lambda request, _: streams.watch(request)),
+            "Explain": (Role.READ, partial(self._read, Reader.explain, search=True)),
+            "WhatIf": (Role.READ, partial(self._read, Reader.what_if, search=True)),
+            "GetStatus": (Role.READ, self._status),
+            "GetWorkload": (Role.READ, partial(self._read, Reader.get_workload)),
+            "GetCommonAncestor": (Role.READ, partial(self._read, Reader.get_common_ancestor)),
+            "ListDomains": (Role.READ, partial(self._read, Reader.list_domains)),
+            "ListNodes": (Role.READ, partial(self._read, Reader.list_nodes)),
+            "ListQueues": (Role.READ, partial(self._read, Reader.list_queues)),
+            "ListWorkloads": (Role.READ, partial(self._read, Reader.list_workloads)),
+            "ListStandings": (Role.READ, partial(self._read, Reader.list_standings)),
+            "ListProblems": (Role.READ, partial(self._read, Reader.list_problems)),
+            "Dump": (Role.READ, self._dump),
+        }
+        handlers = {}
+        for method in SERVICE.methods:
+            role, call = calls[method.name]
+            guard: Any = self._stream if method.server_streaming else self._unary
+            kinds = (
+                "stream" if s else "unary"
+                for s in (method.client_streaming, method.server_streaming)
+            )
+            handlers[method.name] = getattr(grpc, f"{'_'.join(kinds)}_rpc_method_handler")(
+                guard(method.name, role, call),
+                getattr(pb, method.input_type.name).FromString,
+                getattr(pb, method.output_type.name).SerializeToString,
+            )
+        return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
+
+    def _require(self, context: Context, role: Role) -> None:
+        if not self._access.is_open:
+            self._access.require(_metadata(context, "authorization"), role)
+
+    def _unary(self, name: str, role: Role, call: _Unary) -> _Unary:
+        observe = self._service.metrics.observe_call
+
+        async def guarded(request: Any, context: Context) -> Any:
+            began, outcome = perf_counter(), "CANCELLED"
+            try:
+                self._require(context, role)
+                response = await call(request, context)
+                outcome = "OK"
+                return response
+            except Exception as error:
+                outcome = error.code if isinstance(error, RefusedError) else "INTERNAL"
+                await self._fail(name, context, error)
+            finally:
+                observe(name, outcome, perf_counter() - began)
+
+        return guarded
+
+    def _stream(self, name: str, role: Role, call: _Stream) -> _Stream:
+        async def guarded(request: Any, context: Context) -> AsyncGenerator[Any, None]:
+            try:
+                self._require(context, role)
+                async with aclosing(call(request, context)) as responses:
+                    async for response in responses:
+                        yield response
+            except Exception as error:
+                await self._fail(name, context, error)
+
+        return guarded
+
+    async def _fail(self, name: str, context: Context, error: Exception) -> None:
+        if isinstance(error, RefusedError):
+            await refuse(context, error, self._service.view.writer)
+        log.error("a call failed", method=name, exc_info=error)
+        await context.abort(grpc.StatusCode.INTERNAL, "the server failed; its log has the cause")
+
+    def _min_revision(self, request: Any, context: Context) -> int:
+        """A revision of another store, or of this one before it was restored, may never come."""
+        revision: int = request.min_revision
+        view = self._service.view
+        if revision <= view.snapshot.revision:
+            return 0
+        store = _metadata(context, "rackwise-store-id")
+        return revision if store is None or (store == view.store_id and not view.is_writer) else 0
+
+    async def _status(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusResponse:
+        return Reader(self._service.view, 0).get_status(request)
+
+    async def _read(
+        self,
+        ask: Callable[[Reader, Any], Any],
+        request: Any,
+        context: Context,
+        search: bool = False,
+    ) -> Any:
+        revision = self._min_revision(request, context)
+        return await self._service.read(
+            lambda reader: ask(reader, request), revision, search=search
+        )
+
+    async def _write(self, act: Callable[[Batch, Any], Any], request: Any, context: Context) -> Any:
+        return await self._service.write(lambda batch: act(batch, request), request.ByteSize())
+
+    async def _plan(
+        self, victims: bool, request: pb.PlanRequest, context: Context
+    ) -> pb.PlanResponse:
+        if request.commit:
+            self._require(context, Role.WRITE)
+        revision = self._min_revision(request, context)
+        return await self._service.plan(request, victims=victims, min_revision=revision)
+
+    async def _repair(self, request: pb.RepairRequest, context: Context) -> Any:
+        if not request.commit:
+            return await self._read(Reader.repair, request, context)
+        self._require(context, Role.WRITE)
+        return await self._write(writes.repair_gang, request, context)
+
+    async def _dump(
+        self, request: pb.DumpRequest, context: Context
+    ) -> AsyncIterator[pb.DumpResponse]:
+        replies = await self._read(Reader.dump, request, context)
+        while reply := await self._service.work(partial(next, replies, None)):
+            yield reply
+
+
+def _metadata(context: Context, key: str) -> str | None:
+    entries: Any = context.invocation_metadata() or ()
+    return next((value for name, value in entries if name == key), None)

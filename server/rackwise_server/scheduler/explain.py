@@ -1,0 +1,138 @@
+"""Why a workload is where it is, with the numbers."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..model.decisions import Decision, DecisionKind, Outcome, Plan, State
+from ..model.objects import Mode, Strategy
+from ..model.reasons import Code, Reason
+from ..model.values import Pool, counted
+from ..placement.ask import make_ask
+from ..placement.miss import hardest_shape, removed_by_filters
+from ..placement.sizes import grown
+from ..state.gang import Gang
+from ..state.snapshot import Snapshot
+from .gate import barred
+from .holds import still_leaving
+from .order import place_in_line
+from .planner import Planner, plan_gang, without_hold
+from .waitlist import behind
+from .why import borrowers, most_hopeful, shortages
+
+
+@dataclass(frozen=True, slots=True)
+class Short:
+    queue: str
+    pool: Pool
+    needed: int
+    available: int
+    borrowers: dict[str, int]
+
+
+@dataclass(slots=True)
+class Explanation:
+    state: State
+    reason: Reason
+    shortages: list[Short] = field(default_factory=list)
+    filters: list[tuple[str, int]] = field(default_factory=list)
+    ahead: list[str] = field(default_factory=list)
+    awaited: list[str] = field(default_factory=list)
+    largest_fit: int = 0
+    evicted_by: str = ""
+    plan: Plan | None = None
+
+
+def explain(
+    snapshot: Snapshot,
+    gang: Gang,
+    line: Sequence[Gang],
+    story: Sequence[Decision],
+    now: float,
+    *,
+    trusted: bool,
+) -> Explanation:
+    """`line` is its queue's waiting gangs, in order, and `story` its own recent decisions."""
+    found = Explanation(gang.state, _standing_reason(snapshot, gang))
+    evictions = [d.record for d in story if d.kind is DecisionKind.EVICTING]
+    last = gang.standing.eviction or next(reversed(evictions), None)
+    found.evicted_by = getattr(last, "preemptor", "")
+    if hold := gang.standing.hold:
+        found.awaited = still_leaving(snapshot, hold)
+    if not gang.waiting:
+        return found
+    found.plan = plan = plan_gang(snapshot, gang, now=now, victims=True)
+    ahead = line[: bisect_left(line, place_in_line(gang), key=place_in_line)]
+    found.ahead = [other.name for other in ahead]
+    _add_numbers(found, *without_hold(snapshot, gang), now)
+    if found.state is State.PENDING:
+        found.reason = _pending_reason(snapshot, gang, plan, ahead, trusted)
+    elif found.state is State.RUNNING:
+        more = f"{found.reason.message}; {gang.waiting} more: {plan.reason.message}"
+        found.reason = Reason(Code.RUNNING, more)
+    elif hold and hold.gathering:
+        found.reason = Reason(Code.GATHERING, f"{found.reason.message}: {plan.reason.message}")
+    return found
+
+
+def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
+    standing = gang.standing
+    if standing.eviction:
+        return standing.eviction.reason
+    if standing.hold and standing.hold.gathering:
+        return Reason(Code.GATHERING, "room is kept for it as running work ends")
+    if standing.hold:
+        names = still_leaving(snapshot, standing.hold)
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        return Reason(
+            Code.WAITING_FOR_VICTIMS, f"it waits for {', '.join(names[:3])}{more} to leave"
+        )
+    if gang.state is State.EVICTING:
+        return Reason(Code.ALREADY_LEAVING, "its pods are being stopped, though not by Rackwise")
+    if gang.state is State.RUNNING:
+        pods, nodes = sum(seat.count for seat in gang.seats), {s.node for s in gang.seats if s.node}
+        where = f" with {counted(pods, 'pod')} on {counted(len(nodes), 'node')}" if nodes else ""
+        return Reason(Code.RUNNING, f"it runs{where}")
+    if standing.finished:
+        return Reason(Code.RELEASED, "it was released as done")
+    return Reason(Code.NOTHING_TO_PLACE, "it has no pods; give it a pod set, or send its Pods")
+
+
+def _pending_reason(
+    snapshot: Snapshot, gang: Gang, plan: Plan, ahead: Sequence[Gang], trusted: bool
+) -> Reason:
+    account, mode = snapshot.account(gang), gang.spec.mode
+    rivals = [other for other in ahead if other.spec.mode is mode and not other.spec.paused]
+    if rivals and account and account.queue.strict_fifo and mode is not Mode.CALLER:
+        return behind(rivals[0].name, gang.queue)
+    if plan.outcome is Outcome.PENDING:
+        return plan.reason
+    if not trusted and any(not victim.already_leaving for victim in plan.victims):
+        message = "it needs victims, and nobody is evicted while a source is out of touch"
+        return Reason(Code.SOURCE_STALE, message)
+    who = {
+        Mode.OBSERVED: "it is only observed, so another scheduler must start it",
+        Mode.CALLER: "it waits for its control plane to commit a plan",
+        Mode.QUEUED: "the cycle has yet to reach it",
+    }[mode]
+    return Reason(plan.reason.code, f"{plan.reason.message}; {who}")
+
+
+def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, now: float) -> None:
+    ask = make_ask(gang)
+    if barred(snapshot, ask):
+        return
+    planner = Planner(snapshot, ask, Strategy.BEST_FIT, now)
+    counts, account = planner.least(), planner.menu.account
+    _, request, charges = most_hopeful(planner.requests(counts), planner.menu, counts)
+    for short in shortages(snapshot, account, charges):
+        assert account
+        needed, others = charges[short.pool], borrowers(snapshot, account, short)
+        available = max(0, needed - short.missing)
+        found.shortages.append(Short(short.account.name, short.pool, needed, available, others))
+    if request and snapshot.fleet.names:
+        found.filters = removed_by_filters(request, hardest_shape(request), snapshot.fleet.by_name)
+    idle = [0] * len(ask.dials)
+    found.largest_fit, _ = grown(ask, idle, None, planner.fit)

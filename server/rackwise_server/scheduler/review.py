@@ -1,0 +1,135 @@
+"""Draws the consequences of what changed, and of the time, for the decisions that stand."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ..model.changes import Delete
+from ..model.decisions import DecisionKind
+from ..model.objects import Kind, Mode, Pod
+from ..model.reasons import Code, Reason
+from ..state.gang import Gang
+from ..state.snapshot import Snapshot
+from .commit import end_hold, evict
+from .holds import review_hold
+from .release import end_admission, finish_eviction, forget, is_spent
+from .transaction import Transaction
+
+
+def review(txn: Transaction) -> None:
+    base, snapshot = txn.base, txn.snapshot
+    reshaped = not snapshot.fleet.same_traits(base.fleet)
+    reshaped |= snapshot.epochs.reshaped != base.epochs.reshaped
+    if txn.trusted:
+        for gang in list(snapshot.among(snapshot.unbound)):
+            _review_deadline(txn, gang.name)
+    while True:
+        changed = set(txn.unreviewed)
+        while txn.unreviewed:
+            batch, txn.unreviewed = txn.unreviewed, {}
+            for name in sorted(batch):
+                _review_gang(txn, name, batch[name])
+        holders = sorted(txn.snapshot.among(txn.snapshot.holders), key=lambda g: -g.priority)
+        for name in [holder.name for holder in holders]:
+            if (gang := txn.snapshot.gangs[name]).standing.hold:
+                review_hold(txn, gang, recheck=reshaped or name in changed)
+        if not txn.unreviewed:
+            return
+        reshaped = False
+
+
+def next_deadline(snapshot: Snapshot) -> float | None:
+    """When a review will next have something to do, if nothing changes."""
+    standings = [snapshot.gangs[name].standing for name in (*snapshot.holders, *snapshot.unbound)]
+    times = [s.hold.expires for s in standings if s.hold and not s.hold.gathering]
+    times += [t for s in standings if s.admission and (t := s.admission.bind_deadline) is not None]
+    return min(times, default=None)
+
+
+def _review_gang(txn: Transaction, name: str, before: Gang | None) -> None:
+    gang, standing = txn.snapshot.gangs.get(name), txn.snapshot.standings.get(name)
+    if standing and (gang is None or gang.spec.uid != standing.uid):
+        forget(txn, standing)
+    elif gang and is_spent(gang):
+        txn.apply([Delete(Kind.WORKLOAD, name)])
+    elif gang and standing:
+        spec = gang.spec
+        changed = before and (before.spec.wish(), before.spec.mode) != (spec.wish(), spec.mode)
+        if standing.hold and (changed or not gang.waiting):
+            end_hold(txn, name, Reason(Code.SPEC_CHANGED, "the workload changed"))
+        if standing.eviction and _has_left(gang):
+            finish_eviction(txn, name)
+        elif standing.admission and gang.unseated:
+            _seat_replacements(txn, gang)
+        if standing.void_report is not None and (not spec.running or gang.report):
+            txn.amend(name, void_report=None)
+        if standing.finished and spec.mode is not Mode.QUEUED:
+            txn.amend(name, finished=False)
+
+
+def _has_left(gang: Gang) -> bool:
+    """With no Pods to watch, only a release, or the end of its report, can tell."""
+    eviction = gang.standing.eviction
+    assert eviction
+    if not eviction.pods:
+        return not gang.is_leaving
+    pods = [seat.pod for seat in gang.seats if seat.pod and seat.leaving]
+    return not any(eviction.whole or pod.name in eviction.pods for pod in pods)
+
+
+def _seat_replacements(txn: Transaction, gang: Gang) -> None:
+    """Gives each new pod a seat that a like pod has left, if there is one."""
+    admission, present = gang.standing.admission, {pod.name for pod in gang.pods}
+    assert admission
+    vacant: dict[object, dict[int, None]] = defaultdict(dict)
+    for seat in gang.seats:
+        if seat.ranks and not seat.leaving and not seat.pod and seat.meant_for not in present:
+            vacant[seat.pod_set, seat.requests][seat.ranks[0]] = None
+    newcomers: dict[tuple[str, int], Pod] = {}
+    for own_rank in (True, False):
+        seated = {pod.name for pod in newcomers.values()}
+        for pod in gang.unseated:
+            ranks = vacant[gang.set_of(pod), pod.requests]
+            # A pod of a sub-group may sit only where its own rank sat.
+            any_rank = not own_rank and not gang.spec.sub_groups and pod.name not in seated
+            rank = next(iter(ranks), None) if any_rank else pod.rank if own_rank else None
+            if rank in ranks and not (pod.template and pod.template.unsupported):
+                del ranks[rank]
+                newcomers[gang.set_of(pod), rank] = pod
+    if not newcomers:
+        return
+    assignments = tuple(
+        replace(
+            a,
+            pods=tuple(
+                newcomers[a.pod_set, rank].name if (a.pod_set, rank) in newcomers else name
+                for rank, name in zip(a.ranks, a.pods)
+            ),
+        )
+        for a in admission.assignments
+    )
+    admission = replace(admission, assignments=assignments)
+    reason = Reason(Code.POD_REPLACED, "new pods take the seats that others left")
+    txn.announce(
+        DecisionKind.ADMITTED, txn.amend(gang.name, admission=admission), reason, admission
+    )
+
+
+def _review_deadline(txn: Transaction, name: str) -> None:
+    gang = txn.snapshot.gangs[name]
+    admission = gang.standing.admission
+    assert admission and admission.bind_deadline is not None
+    if txn.now < admission.bind_deadline and name not in txn.unreviewed:
+        return
+    bound = sum(1 for seat in gang.seats if seat.pod) + sum(map(len, admission.finished.values()))
+    enough = bound >= max(1, gang.minimum())
+    if not enough and txn.now < admission.bind_deadline:
+        return
+    txn.amend(name, admission=replace(admission, bind_deadline=None))
+    if not enough and not gang.standing.eviction:
+        reason = Reason(Code.NOT_BOUND, f"only {bound} of its pods were bound in time")
+        if bound:
+            evict(txn, name, None, reason)
+        else:
+            end_admission(txn, name, reason, done=False)

@@ -1,0 +1,108 @@
+"""The one reason that binds a gang that found no place."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+from ..model.objects import Strategy
+from ..model.reasons import Code, Reason
+from ..model.values import Charges, Pool, show_amount
+from ..placement.ask import Counts
+from ..placement.floor import Effort
+from ..placement.miss import why_not
+from ..placement.place import Request, seat
+from ..quota.accounts import Account
+from ..quota.ledger import Shortage
+from ..state.snapshot import Snapshot
+from .flavors import Menu
+
+_MOST_TRIED = 16
+
+PASSING = (Code.FRAGMENTED, Code.NO_ROOM, Code.QUOTA_SHORT)
+"""The reasons that end when running work does, the most hopeful first."""
+
+
+def why_waiting(
+    requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu, counts: Counts, victims: bool
+) -> Reason:
+    reason, _, _ = most_hopeful(requests, menu, counts)
+    if victims and reason.code in PASSING:
+        return Reason(reason.code, f"{reason.message}; no work that it may evict would make room")
+    return reason
+
+
+def most_hopeful(
+    requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu, counts: Counts
+) -> tuple[Reason, Request | None, Charges]:
+    """Of the choices of flavors, the one that is nearest to starting, and what stops it."""
+    found = [
+        (request, None, charges)
+        if isinstance(request, Reason)
+        else (_obstacle(request, charges, menu.account), request, charges)
+        for request, charges in islice(requests, _MOST_TRIED)
+    ]
+    if not found:
+        no_tree = Reason(Code.UNKNOWN_LEVEL, "none of its flavors has a Topology with its levels")
+        return menu.refusal(counts) or no_tree, None, {}
+    order = (*PASSING, Code.NEVER_FITS)
+    return min(found, key=lambda f: order.index(f[0].code) if f[0].code in order else len(order))
+
+
+def _obstacle(request: Request, charges: Charges, account: Account | None) -> Reason:
+    snapshot = request.snapshot
+    effort = Effort(snapshot.policy.search_steps // 4, Strategy.BEST_FIT)
+    short = shortages(snapshot, account, charges)
+    miss = (
+        None if short and seat(request.layout(), snapshot.room.free, effort) else why_not(request)
+    )
+    # A divided tree's root is bounded by the hardware. That is a lack of room, not of quota.
+    if miss and account and account.queue.divided:
+        short = [s for s in short if s.pool in s.account.ceiling]
+    if miss and (not short or miss.code is Code.NEVER_FITS):
+        return miss
+    assert account
+    if never := snapshot.ledger().emptied().shortages(account, charges):
+        pool, asked = never[0].pool, charges[never[0].pool]
+        message = (
+            f"it asks for {_amount(pool, asked)}, but queue {account.name} can never have more "
+            f"than {show_amount(pool[1], max(0, asked - never[0].missing))}; raise the quota, "
+            "or ask for less"
+        )
+        return Reason(Code.EXCEEDS_QUOTA, message)
+    worst, asked = short[0], charges[short[0].pool]
+    left = show_amount(worst.pool[1], max(0, asked - worst.missing))
+    limit = "" if worst.account is account else f" under {worst.account.name}"
+    message = (
+        f"it needs {_amount(worst.pool, asked)}, but queue {account.name} has {left} left{limit}"
+    )
+    others = sorted(borrowers(snapshot, account, worst).items(), key=lambda entry: -entry[1])
+    for name, amount in others[:3]:
+        message += f"; {name} borrows {show_amount(worst.pool[1], amount)}"
+    if held := snapshot.charged_held.get(worst.account.name, {}).get(worst.pool):
+        message += f"; {show_amount(worst.pool[1], held)} is held for other gangs"
+    return Reason(Code.QUOTA_SHORT, message)
+
+
+def shortages(snapshot: Snapshot, account: Account | None, charges: Charges) -> list[Shortage]:
+    """The worst for each pool, and the worst of those first."""
+    worst: dict[Pool, Shortage] = {}
+    for ledger in snapshot.ledgers():
+        for found in ledger.shortages(account, charges) if account else ():
+            if found.pool not in worst or found.missing > worst[found.pool].missing:
+                worst[found.pool] = found
+    return sorted(
+        worst.values(), key=lambda s: (-s.missing / charges[s.pool], "/" not in s.pool[1])
+    )
+
+
+def borrowers(snapshot: Snapshot, account: Account, shortage: Shortage) -> dict[str, int]:
+    """The other queues under the binding limit that are above their share, and by how much."""
+    ledger, pool = snapshot.ledger_now(), shortage.pool
+    return {
+        leaf.name: excess
+        for leaf in shortage.account.leaves()
+        if leaf is not account and (excess := ledger.used(leaf, pool) - leaf.share.get(pool, 0)) > 0
+    }
+
+
+def _amount(pool: Pool, amount: int) -> str:
+    return show_amount(pool[1], amount) + (f" of flavor {pool[0]}" if pool[0] else "")

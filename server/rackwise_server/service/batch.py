@@ -1,0 +1,104 @@
+"""One entry of the journal in the making: a transaction, and the records that go with it."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from rackwise.v1.scheduler_pb2 import Header
+
+from ..model.changes import Cursor, Delete
+from ..model.objects import Kind, Object
+from ..scheduler.review import review
+from ..scheduler.transaction import Transaction
+from ..wire import fields, records
+from ..wire.events import Events
+from ..wire.records_pb2 import Receipt, Source
+from .sources import Presence
+from .view import View
+
+R = TypeVar("R", bound=Message)
+
+
+@dataclass(slots=True)
+class Batch:
+    txn: Transaction
+    view: View
+    presence: Presence
+    known_sources: Mapping[str, Source]
+    known_receipts: Mapping[str, Receipt]
+    sources: dict[str, Source] = field(default_factory=dict)
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+    events: list[Events] = field(default_factory=list)
+
+    def fork(self) -> Batch:
+        return replace(
+            self,
+            txn=self.txn.fork(),
+            sources=dict(self.sources),
+            receipts=dict(self.receipts),
+            events=list(self.events),
+        )
+
+    def header(self) -> Header:
+        header = self.view.header()
+        header.revision = self.txn.snapshot.revision
+        return header
+
+    def source(self, name: str) -> Source | None:
+        return self.sources.get(name, self.known_sources.get(name))
+
+    def ingest(self, events: Events, deletes: list[Delete] | None = None) -> None:
+        self.events.append(events)
+        run: list[Object | Delete] = list(deletes or ())
+        deleted: set[str] = set()
+        for change in events.within_limits(self.txn.snapshot, deletes or ()):
+            if change.kind is Kind.WORKLOAD:
+                if isinstance(change, Delete):
+                    deleted.add(change.name)
+                elif change.name in deleted:  # What was decided about the old one must end first.
+                    self.txn.apply(run)
+                    review(self.txn)
+                    run, deleted = [], set()
+            run.append(change)
+        self.txn.apply(run)
+
+    def once(self, request_id: str, request: Message, kind: type[R], act: Callable[[], R]) -> R:
+        """Acts, unless a request with this id has: then it gets that answer again."""
+        if not request_id:
+            return act()
+        fields.reference("request_id", request_id)
+        content = request.DESCRIPTOR.name.encode() + request.SerializeToString(deterministic=True)
+        digest = hashlib.blake2b(content, digest_size=16).digest()
+        if receipt := self.receipts.get(request_id) or self.known_receipts.get(request_id):
+            if receipt.request_digest != digest:
+                raise fields.invalid("request_id", "another request had this id; use a new one")
+            return kind.FromString(receipt.response)
+        before = len(self.txn.facts)
+        response = act()
+        if len(self.txn.facts) > before:
+            self.receipts[request_id] = Receipt(
+                revision=self.txn.revision,
+                request_digest=digest,
+                response=response.SerializeToString(),
+            )
+        return response
+
+    def records(self) -> Iterable[tuple[str, bytes | None]]:
+        ready: dict[int, bytes] = {}
+        for events in self.events:
+            ready |= events.records
+        for fact in self.txn.facts:
+            if not isinstance(fact, Cursor):
+                yield records.fact_record(fact, ready.get(id(fact)))
+        if self.txn.decisions:
+            key = records.decisions_key(self.txn.revision)
+            yield key, records.decisions_record(self.txn.decisions)
+        for name, source in self.sources.items():
+            yield records.SOURCE + name, source.SerializeToString()
+        for name, receipt in self.receipts.items():
+            yield records.RECEIPT + name, receipt.SerializeToString()

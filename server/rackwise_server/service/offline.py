@@ -1,0 +1,47 @@
+"""A cluster from files, answered by the service's own path but with no socket and no store."""
+
+import time as clock
+from collections.abc import Iterable
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from rackwise.v1.decisions_pb2 import Standing
+from rackwise.v1.objects_pb2 import Object
+from rackwise.v1.scheduler_pb2 import PlanResponse
+
+from ..model.changes import Cursor
+from ..model.objects import Strategy
+from ..scheduler.in_turn import plan_waiting
+from ..scheduler.transaction import Transaction
+from ..state.snapshot import Snapshot
+from ..wire import fields
+from ..wire.decisions import read_standing, write_plan
+from ..wire.events import Events
+from .reader import Reader
+from .view import View
+
+
+class Offline:
+    def __init__(
+        self,
+        objects: Iterable[Object],
+        *,
+        standings: Iterable[Standing] = (),
+        cursor: int = 0,
+        time: Timestamp | None = None,
+    ) -> None:
+        now = clock.time() if time is None else fields.moment("time", time)
+        txn, events = Transaction(Snapshot(), now), Events("").add_objects(objects)
+        txn.apply(
+            [*events.within_limits(txn.snapshot), *map(read_standing, standings), Cursor(cursor)]
+        )
+        self.errors = events.errors
+        self.reader = Reader(View(txn.snapshot), now)
+
+    def plan_waiting(self, strategy: int = 0) -> PlanResponse:
+        """Every workload with pods to place, in order, each seeing the plans before it."""
+        response = PlanResponse(header=self.reader.view.header())
+        txn = Transaction(self.reader.snapshot, self.reader.now)
+        for plan in plan_waiting(txn, fields.member("strategy", strategy, Strategy)):
+            write_plan(plan, response.plans.add())
+        return response

@@ -1,0 +1,120 @@
+"""This server's copy of what the journal holds. Only the writer's thread touches it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from ..state.advance import advance
+from ..state.snapshot import Snapshot
+from ..store.journal import FellBehindError, Journal, StoreError
+from ..wire import records
+from ..wire.records_pb2 import Head, Receipt, Source
+from .batch import Batch
+from .history import History
+
+MOST_RECEIPTS = 20_000
+MOST_RECEIPT_BYTES = 128 << 20
+
+
+@contextmanager
+def bulk() -> Iterator[None]:
+    """For making many objects that stay. Collecting meanwhile would scan them again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+class Replica:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._load()
+
+    def _load(self) -> None:
+        self.snapshot = Snapshot()
+        self.history = History()
+        self.stale_sources: tuple[str, ...] = ()
+        self.sources: dict[str, Source] = {}
+        self.receipts: dict[str, Receipt] = {}
+        """The oldest first."""
+        self._receipt_bytes = 0
+        with bulk():
+            self._absorb(self.journal.load())
+
+    def follow(self) -> None:
+        """Takes in what another writer has appended."""
+        try:
+            entries = self.journal.poll()
+        except FellBehindError:
+            self._load()
+            return
+        for entry in entries:
+            self._absorb(entry.items())
+
+    def _absorb(self, entry: Iterable[tuple[str, bytes | None]]) -> None:
+        try:
+            contents = records.read_records(entry)
+        except records.UnreadableRecordError as error:
+            raise StoreError(f"the store is damaged: {error}; restore it from a backup") from error
+        head = contents.head or Head(revision=self.snapshot.revision)
+        snapshot = advance(self.snapshot, contents.changes, head.revision).snapshot
+        if snapshot.revision != head.revision:  # The entry's facts came to nothing in the end.
+            snapshot = snapshot.successor(head.revision)
+        self.history.record(contents.decisions, head.horizon)
+        by_age = sorted(contents.receipts.items(), key=lambda e: e[1].revision if e[1] else 0)
+        self._adopt(snapshot, head, contents.sources, by_age)
+
+    def _adopt(
+        self,
+        snapshot: Snapshot,
+        head: Head,
+        sources: dict[str, Source],
+        receipts: Iterable[tuple[str, Receipt | None]],
+    ) -> None:
+        self.snapshot, self.stale_sources = snapshot, tuple(head.stale_sources)
+        self.sources |= sources
+        for name, receipt in receipts:
+            if old := self.receipts.pop(name, None):
+                self._receipt_bytes -= len(old.response)
+            if receipt:
+                self.receipts[name] = receipt
+                self._receipt_bytes += len(receipt.response)
+
+    def append(self, batch: Batch, stale: tuple[str, ...]) -> None:
+        """Makes the batch durable, and only then takes it in."""
+        entry, snapshot = dict(batch.records()), batch.txn.snapshot
+        if not entry and snapshot is self.snapshot and stale == self.stale_sources:
+            return
+        overdue, expired = self.history.overdue(), self._expired_receipts()
+        entry |= dict.fromkeys(map(records.decisions_key, overdue))
+        entry |= dict.fromkeys(records.RECEIPT + name for name in expired)
+        horizon = max([self.history.horizon, *overdue])
+        head = Head(
+            revision=snapshot.revision, cursor=snapshot.cursor, horizon=horizon, stale_sources=stale
+        )
+        entry[records.HEAD] = head.SerializeToString()
+        self.journal.append(entry)
+        self.history.record(batch.txn.decisions, horizon)
+        self._adopt(
+            snapshot,
+            head,
+            batch.sources,
+            [*dict.fromkeys(expired).items(), *batch.receipts.items()],
+        )
+
+    def _expired_receipts(self) -> list[str]:
+        count, size = len(self.receipts), self._receipt_bytes
+        if count <= MOST_RECEIPTS and size <= MOST_RECEIPT_BYTES:
+            return []
+        expired = []
+        for name, receipt in self.receipts.items():
+            if count <= 0.99 * MOST_RECEIPTS and size <= 0.99 * MOST_RECEIPT_BYTES:
+                break
+            expired.append(name)
+            count, size = count - 1, size - len(receipt.response)
+        return expired

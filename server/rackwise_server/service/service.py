@@ -1,0 +1,155 @@
+"""The running service, as the fronts see it from the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+import structlog
+
+from rackwise.v1 import scheduler_pb2 as pb
+
+from ..model.decisions import DecisionKind
+from ..model.reasons import Code, RefusedError
+from ..store.journal import Journal
+from ..wire import limits
+from . import writes
+from .batch import Batch
+from .metrics import Metrics
+from .plans import Question
+from .reader import Reader
+from .view import View
+from .writer import Writer, not_writer, overloaded
+
+T = TypeVar("T")
+
+log = structlog.get_logger()
+
+_SEARCH_THREADS = 2
+_READ_THREADS = 4
+
+
+class Service:
+    def __init__(self, journal: Journal, *, grace: float = 60.0) -> None:
+        """Loads the journal. After a restart, the sources have `grace` seconds to come back."""
+        self.writer = Writer(journal, grace=grace)
+        self.metrics = Metrics()
+        self.writer.observers += [self.metrics.observe_batch, _log_decisions]
+        self.closing = False
+        # Apart, so that long searches can queue up and the reads still be answered.
+        self._searches = ThreadPoolExecutor(_SEARCH_THREADS, "search")
+        self._reads = ThreadPoolExecutor(_READ_THREADS, "read")
+        self._in_flight = {self._searches: 0, self._reads: 0}
+        self._waiters: set[asyncio.Future[None]] = set()
+
+    def start(self) -> None:
+        loop = asyncio.get_running_loop()
+
+        def published() -> None:
+            if self._waiters:
+                loop.call_soon_threadsafe(self._wake_waiters)
+
+        self.writer.on_publish(published)
+        self.writer.start()
+
+    def begin_closing(self) -> None:
+        """Ends the streams, which would otherwise outlast any drain."""
+        self.closing = True
+        self._wake_waiters()
+
+    def close(self) -> None:
+        self.writer.stop()
+        for pool in self._in_flight:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def view(self) -> View:
+        return self.writer.view
+
+    def _wake_waiters(self) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def until(self, ready: Callable[[View], object]) -> View:
+        """The first view, from the present one on, that is ready."""
+        while True:
+            self._waiters.add(waiter := asyncio.get_running_loop().create_future())
+            try:
+                if self.closing or self.writer.failure:
+                    raise RefusedError(Code.SHUTTING_DOWN, "the server is stopping; try again")
+                if ready(view := self.view):
+                    return view
+                await waiter
+            finally:
+                self._waiters.discard(waiter)
+
+    async def at_least(self, revision: int) -> View:
+        if (view := self.view).snapshot.revision >= revision:
+            return view
+        return await self.until(lambda view: view.snapshot.revision >= revision)
+
+    async def work(self, job: Callable[[], T], *, search: bool = False) -> T:
+        """Runs it off the event loop. If the caller gives up before it begins, it is dropped."""
+        pool = self._searches if search else self._reads
+        if self._in_flight[pool] >= limits.PLANS_IN_FLIGHT:
+            raise overloaded(
+                f"{limits.PLANS_IN_FLIGHT} {'searches' if search else 'plans and reads'}"
+            )
+        self._in_flight[pool] += 1
+        try:
+            return await asyncio.wrap_future(pool.submit(job))
+        finally:
+            self._in_flight[pool] -= 1
+
+    async def read(
+        self, ask: Callable[[Reader], T], min_revision: int = 0, *, search: bool = False
+    ) -> T:
+        await self.at_least(min_revision)
+        return await self.work(lambda: ask(Reader(self.view, self.writer.clock())), search=search)
+
+    async def write(self, act: Callable[[Batch], T], size: int = 0) -> T:
+        return await asyncio.wrap_future(self.writer.submit(act, size))
+
+    async def plan(
+        self, request: pb.PlanRequest, *, victims: bool, min_revision: int = 0
+    ) -> pb.PlanResponse:
+        question, clock = Question(request, victims=victims), self.writer.clock
+        if request.commit and not self.view.is_writer:
+            raise not_writer()
+        view = self.view
+        if view.snapshot.revision < min_revision:
+            view = await self.at_least(min_revision)
+        if request.commit:
+            return await self._plan_and_commit(question, view)
+        if question.is_quick(view.snapshot):
+            return question.respond(view, clock())
+        return await self.work(lambda: question.respond(self.view, clock()), search=victims)
+
+    async def _plan_and_commit(self, question: Question, view: View) -> pb.PlanResponse:
+        plans = None
+        # A refusal here may be of a retry that has a receipt, so the writer has the last word.
+        try:
+            if not question.is_quick(view.snapshot):
+                job = partial(question.plan, view.snapshot, self.writer.clock())
+                _, plans = await self.work(job, search=question.victims)
+        except RefusedError as error:
+            if error.code is Code.OVERLOADED:
+                raise
+        size = question.request.ByteSize()
+        return await self.write(lambda batch: writes.plan_and_commit(batch, question, plans), size)
+
+
+def _log_decisions(batch: Batch) -> None:
+    for decision in batch.txn.decisions:
+        routine = decision.kind in (DecisionKind.ADMITTED, DecisionKind.RELEASED)
+        (log.debug if routine else log.info)(
+            decision.kind.name.lower(),
+            workload=decision.workload,
+            revision=decision.revision,
+            code=str(decision.reason.code),
+            why=decision.reason.message,
+        )

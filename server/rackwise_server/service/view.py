@@ -1,0 +1,31 @@
+"""What readers see: one published snapshot, and what goes with it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rackwise.v1.scheduler_pb2 import Header
+
+from ..model.reasons import Reason
+from ..state.snapshot import Snapshot
+from .history import History
+
+
+def _no_reason(snapshot: Snapshot, workload: str) -> None:
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    snapshot: Snapshot
+    store_id: str = ""
+    history: History = field(default_factory=History)
+    stale_sources: tuple[str, ...] = ()
+    trusted: bool = True
+    """False while a source is stale, or not yet back after a restart."""
+    is_writer: bool = False
+    writer: str = ""
+    waiting_reason: Callable[[Snapshot, str], Reason | None] = _no_reason
+
+    def header(self) -> Header:
+        revision, stale = self.snapshot.revision, self.stale_sources
+        return Header(store_id=self.store_id, revision=revision, stale_sources=stale)

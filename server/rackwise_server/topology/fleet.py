@@ -1,0 +1,197 @@
+"""The nodes as columns, so that a filter is a vector operation.
+
+Each node name has a slot, which is its index in every column, for as long as the node exists or
+anything is seated on it. Slots depend on the order of arrival, so no tie may be broken by them.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..model.objects import Node
+from ..model.selectors import Requirement, Selector
+from ..model.values import Ints, Mask
+
+T = TypeVar("T")
+
+_MOST_CACHED = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    """One trait of every node, as small integers. Code 0 is None, which an empty slot has too."""
+
+    read: Callable[[Node], Hashable]
+    codes: Ints
+    values: dict[Any, int]
+    """Only ever grows, so a column can share it with its successors."""
+
+    @classmethod
+    def build(cls, read: Callable[[Node], Hashable], nodes: Sequence[Node | None]) -> Column:
+        return cls(read, np.zeros(0, np.int64), {None: 0}).patched(nodes, range(len(nodes)))
+
+    def patched(self, nodes: Sequence[Node | None], slots: Sequence[int]) -> Column:
+        codes, values, read = resized(self.codes, len(nodes)), self.values, self.read
+        codes[slots] = [
+            values.setdefault(read(node), len(values)) if (node := nodes[slot]) else 0
+            for slot in slots
+        ]
+        return Column(read, codes, values)
+
+    def where(self, accepts: Callable[[Any], bool]) -> Mask:
+        return np.array([accepts(value) for value in list(self.values)], np.bool_)[self.codes]
+
+    def among(self, values: Iterable[Hashable]) -> Mask:
+        table = np.zeros(int(self.codes.max(initial=0)) + 1, np.bool_)
+        table[[c for v in values if (c := self.values.get(v, len(table))) < len(table)]] = True
+        return table[self.codes]
+
+
+def resized(column: Ints, size: int, fill: int = 0) -> Ints:
+    """A writable copy with `size` entries."""
+    if len(column) == size:
+        return column.copy()
+    return np.concatenate([column, np.full(size - len(column), fill, np.int64)])
+
+
+class Fleet:
+    """The nodes by slot, and what is derived from all but their capacity."""
+
+    __slots__ = ("_columns", "_derived", "by_name", "names", "nodes")
+
+    def __init__(self) -> None:
+        self.nodes: list[Node | None] = []
+        self.names: list[str] = []
+        """Of the nodes that exist, sorted."""
+        self.by_name: Ints = np.zeros(0, np.int64)
+        """The slot of each of `names`."""
+        self._columns: dict[Hashable, Column] = {}
+        self._derived: dict[Hashable, Any] = {}
+
+    def updated(self, changed: Mapping[int, Node | None], size: int) -> Fleet:
+        """The fleet with these slots changed, and `size` slots in all."""
+        new = Fleet.__new__(Fleet)
+        new.nodes = self.nodes + [None] * (size - len(self.nodes))
+        new.names, new.by_name = self.names, self.by_name
+        new._columns, new._derived = self._columns, self._derived
+        altered, added, removed = [], {}, []
+        for slot, node in changed.items():
+            old, new.nodes[slot] = new.nodes[slot], node
+            if _traits(old) != _traits(node):
+                altered.append(slot)
+                if old and (node is None or node.name != old.name):
+                    removed.append(old.name)
+                if node and (old is None or node.name != old.name):
+                    added[node.name] = slot
+        if altered or size != len(self.nodes):
+            new._derived = {}
+            new._columns = {
+                key: column.patched(new.nodes, altered)
+                for key, column in list(self._columns.items())
+                if len(column.values) <= 2 * size + 64  # Sheds the values of nodes long gone.
+            }
+            new._resort(added, removed)
+        return new
+
+    def _resort(self, added: Mapping[str, int], removed: Sequence[str]) -> None:
+        if removed:
+            gone = set(removed)
+            self.by_name = np.delete(self.by_name, [bisect_left(self.names, n) for n in removed])
+            self.names = [name for name in self.names if name not in gone]
+        if added:
+            names = sorted(added)
+            places = [bisect_left(self.names, name) for name in names]
+            self.by_name = np.insert(self.by_name, places, [added[name] for name in names])
+            self.names = sorted(self.names + names)
+
+    def same_traits(self, other: Fleet) -> bool:
+        """Whether the two differ in capacity at most."""
+        return self._derived is other._derived
+
+    def column(self, key: Hashable, read: Callable[[Node], Hashable]) -> Column:
+        if (column := self._columns.get(key)) is None:
+            if len(self._columns) >= _MOST_CACHED:
+                self._columns.clear()
+            column = self._columns[key] = Column.build(read, self.nodes)
+        return column
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        """A value that is kept until a node is added, removed or changed in more than capacity."""
+        value: T | None = self._derived.get(key)
+        if value is None:
+            if len(self._derived) >= _MOST_CACHED:
+                self._derived.clear()
+            value = self._derived[key] = build()
+        return value
+
+    def label(self, key: str) -> Column:
+        return self.column(("label", key), lambda node: node.labels.get(key))
+
+    def taints(self) -> Column:
+        return self.column("taints", lambda node: node.taints)
+
+    def health(self) -> Column:
+        """ "ready", "not ready" or "cordoned"."""
+        return self.column("health", _health)
+
+    def usable(self) -> Mask:
+        return self.derived("usable", lambda: self.health().among(["ready"]))
+
+    def present(self) -> Mask:
+        return self.derived("present", lambda: ~self.health().among([None]))
+
+    def selected(self, selector: Selector) -> Mask:
+        mask = self.present().copy()
+        for requirement in selector:
+            mask &= _meeting(self.label(requirement.key), requirement)
+        return mask
+
+    def labelled(self, labels: Mapping[str, str]) -> Mask:
+        return self.selected(tuple(Requirement(k, "In", (v,)) for k, v in labels.items()))
+
+    def named(self, requirement: Requirement) -> Mask:
+        return _meeting(self.column("name", lambda node: node.name), requirement)
+
+    def interleaved(self, zone_label: str) -> Ints:
+        """Slots in the order that takes one node from each zone in turn."""
+
+        def build() -> Ints:
+            column = self.label(zone_label)
+            zones = ranks_of(column, key=lambda zone: zone or "")[self.by_name]
+            grouped = np.argsort(zones, kind="stable")
+            turn = np.arange(len(zones)) - np.searchsorted(zones[grouped], zones[grouped])
+            return self.by_name[grouped[np.argsort(turn, kind="stable")]]
+
+        return self.derived(("interleaved", zone_label), build)
+
+
+def ranks_of(column: Column, key: Callable[[Any], Any]) -> Ints:
+    """For each slot, the place of its value among the sorted values."""
+    values = list(column.values)
+    ranks = np.empty(len(values), np.int64)
+    order = sorted(range(len(values)), key=lambda code: (key(values[code]), code))
+    ranks[order] = np.arange(len(values))
+    return ranks[column.codes]
+
+
+def _traits(node: Node | None) -> object:
+    return node and (node.name, node.labels, node.taints, node.ready, node.cordoned)
+
+
+def _health(node: Node) -> str:
+    return "not ready" if not node.ready else "cordoned" if node.cordoned else "ready"
+
+
+def _meeting(column: Column, requirement: Requirement) -> Mask:
+    # A label such as the hostname has as many values as there are nodes, so avoid testing each.
+    match requirement.operator:
+        case "In":
+            return column.among(requirement.values)
+        case "NotIn":
+            return ~column.among(requirement.values)
+    return column.where(requirement.accepts)

@@ -1,0 +1,250 @@
+"""Plans, standings and decisions, both ways."""
+
+from collections.abc import Sequence
+from sys import intern
+from typing import Any
+
+from rackwise.v1 import decisions_pb2 as pb
+
+from ..model.decisions import (
+    Admission,
+    Assignment,
+    Decision,
+    DecisionKind,
+    DomainRef,
+    Eviction,
+    Hold,
+    Outcome,
+    Plan,
+    Proposal,
+    Ranks,
+    Standing,
+    Victim,
+)
+from ..model.objects import MAIN, Mode
+from ..model.reasons import Code, Reason
+from ..model.values import FrozenMap
+from . import fields as f
+from . import limits
+from .read_workloads import workload
+
+_LONGEST_MESSAGE = 2000
+
+
+def write_reason(reason: Reason) -> pb.Reason:
+    return pb.Reason(code=reason.code, message=reason.message)
+
+
+def write_domain_ref(ref: DomainRef) -> pb.DomainRef:
+    return pb.DomainRef(tree=ref.tree, path=ref.path)
+
+
+def _write_assignments(into: Any, assignments: Sequence[Assignment], *, requests: bool) -> None:
+    for a in assignments:
+        m = into.add(pod_set=a.pod_set, nodes=a.nodes, counts=a.counts)
+        if a.flavors:
+            m.flavors.update(a.flavors)
+        if a.ranks != range(len(a.ranks)) and list(a.ranks) != list(range(len(a.ranks))):
+            m.ranks.extend(a.ranks)
+        if a.pods:
+            m.pods.extend(a.pods)
+        if requests:
+            m.requests.update(a.requests)
+
+
+def _write_ranks(ranks: Ranks) -> list[pb.Ranks]:
+    return [pb.Ranks(pod_set=name, ranks=sorted(some)) for name, some in ranks.items()]
+
+
+def write_plan(plan: Plan, m: pb.Plan) -> None:
+    """Fills `m` in place, since copying a large plan into its reply would cost as much again."""
+    m.workload, m.uid, m.outcome = plan.workload, plan.uid, pb.Outcome.ValueType(plan.outcome)
+    m.reason.code, m.reason.message = plan.reason.code, plan.reason.message
+    _write_assignments(m.assignments, plan.assignments, requests=False)
+    for v in plan.victims:
+        m.victims.add(
+            workload=v.workload,
+            uid=v.uid,
+            whole=v.whole,
+            pods=v.pods,
+            ranks=_write_ranks(v.ranks),
+            reason=write_reason(v.reason),
+            already_leaving=v.already_leaving,
+        )
+    if plan.span:
+        m.span.tree = plan.span.tree
+        m.span.path.extend(plan.span.path)
+    m.incomplete = plan.incomplete
+    if plan.displaced_holds:
+        m.displaced_holds.extend(plan.displaced_holds)
+    if plan.next_cursor is not None:
+        m.next_cursor = plan.next_cursor
+
+
+def _write_record(record: Admission | Hold | Eviction, into: pb.Standing | pb.Decision) -> None:
+    if isinstance(record, Eviction):
+        into.eviction.CopyFrom(
+            pb.Eviction(
+                id=record.id,
+                whole=record.whole,
+                pods=record.pods,
+                ranks=_write_ranks(record.ranks),
+                preemptor=record.preemptor,
+                reason=write_reason(record.reason),
+                issue_time=f.timestamp(record.issued),
+            )
+        )
+        return
+    m = into.hold if isinstance(record, Hold) else into.admission
+    m.id, m.queue = record.id, record.queue
+    _write_assignments(m.assignments, record.assignments, requests=True)
+    if isinstance(record, Hold):
+        into.hold.victims.extend(record.victims)
+        into.hold.gathering = record.gathering
+        into.hold.expire_time.CopyFrom(f.timestamp(record.expires))
+        if record.bind_within is not None:
+            into.hold.bind_within.CopyFrom(f.duration(record.bind_within))
+    else:
+        into.admission.start_time.CopyFrom(f.timestamp(record.started))
+        into.admission.finished.extend(_write_ranks(record.finished))
+        if record.bind_deadline is not None:
+            into.admission.bind_deadline.CopyFrom(f.timestamp(record.bind_deadline))
+
+
+def write_standing(s: Standing) -> pb.Standing:
+    m = pb.Standing(
+        workload=s.workload,
+        uid=s.uid,
+        revision=s.revision,
+        spared_until=f.timestamp(s.spared_until) if s.spared_until else None,
+        finished=s.finished,
+        report_void=s.void_report is not None,
+        void_start_time=f.timestamp(s.void_report) if s.void_report else None,
+    )
+    for record in (s.admission, s.hold, s.eviction):
+        if record:
+            _write_record(record, m)
+    return m
+
+
+def write_decision(d: Decision) -> pb.Decision:
+    m = pb.Decision(
+        position=pb.Position(revision=d.revision, index=d.index),
+        time=f.timestamp(d.time),
+        kind=pb.DecisionKind.ValueType(d.kind),
+        workload=d.workload,
+        uid=d.uid,
+        reason=write_reason(d.reason),
+    )
+    _write_record(d.record, m)
+    return m
+
+
+def _read_reason(m: pb.Reason, usual: Code) -> Reason:
+    return Reason(Code.__members__.get(m.code, usual), m.message[:_LONGEST_MESSAGE])
+
+
+def _read_assignment(m: pb.Assignment) -> Assignment:
+    f.at_most("nodes", m.nodes, limits.PODS_IN_A_GANG)
+    counts = tuple(m.counts)
+    if len(counts) != len(m.nodes) or min(counts, default=1) < 1:
+        raise f.invalid("counts", "give one count, of 1 or more, for each node")
+    if (total := sum(counts)) > limits.PODS_IN_A_GANG:
+        raise f.over_limit("counts", total, limits.PODS_IN_A_GANG, "pods in a gang")
+    for field, values in (("ranks", m.ranks), ("pods", m.pods)):
+        if len(values) not in (0, total):
+            raise f.invalid(
+                field, f"there are {len(values)}; give none, or one for each of {total} pods"
+            )
+    return Assignment(
+        m.pod_set or MAIN,
+        f.resources("requests", m.requests),
+        f.shared(f.labels("flavors", m.flavors)),
+        tuple(map(intern, m.nodes)),
+        counts,
+        tuple(m.ranks) or range(total),
+        tuple(map(intern, m.pods)),
+    )
+
+
+def _read_assignments(messages: Sequence[pb.Assignment]) -> tuple[Assignment, ...]:
+    return f.each("assignments", _read_assignment, messages, limits.PODS_IN_A_GANG)
+
+
+def read_ranks(messages: Sequence[pb.Ranks]) -> Ranks:
+    ranks: dict[str, set[int]] = {}
+    for m in messages:
+        ranks.setdefault(m.pod_set or MAIN, set()).update(m.ranks)
+    return FrozenMap({name: frozenset(some) for name, some in sorted(ranks.items()) if some})
+
+
+def _read_victim(m: pb.Victim) -> Victim:
+    reason = _read_reason(m.reason, Code.PRIORITY)
+    name, ranks = f.full_name("workload", m.workload), read_ranks(m.ranks)
+    return Victim(name, m.uid, reason, m.whole, tuple(m.pods), ranks, m.already_leaving)
+
+
+def read_proposal(m: pb.Plan) -> Proposal:
+    name, spec = f.full_name("workload", m.workload), None
+    if m.HasField("spec"):
+        spec = f.within("spec", lambda given: workload(given, "", Mode.CALLER), m.spec)
+        if spec.name != name:
+            raise f.invalid("spec.name", f"the plan is for {name}, but its spec is of {spec.name}")
+    plan = Plan(
+        name,
+        m.uid,
+        f.member("outcome", m.outcome, Outcome),
+        _read_reason(m.reason, Code.FITS),
+        _read_assignments(m.assignments),
+        f.each("victims", _read_victim, m.victims, limits.MEMBERS),
+        displaced_holds=tuple(m.displaced_holds),
+        next_cursor=f.not_negative("next_cursor", m.next_cursor)
+        if m.HasField("next_cursor")
+        else None,
+    )
+    if plan.victims and plan.outcome is not Outcome.PREEMPT:
+        raise f.invalid("victims", "only a plan with the outcome PREEMPT has victims")
+    return Proposal(plan, spec, m.spec_digest)
+
+
+def _read_admission(m: pb.Admission) -> Admission:
+    deadline = f.moment("bind_deadline", m.bind_deadline) if m.HasField("bind_deadline") else None
+    started, finished = f.moment("start_time", m.start_time), read_ranks(m.finished)
+    return Admission(m.id, m.queue, _read_assignments(m.assignments), started, deadline, finished)
+
+
+def _read_hold(m: pb.Hold) -> Hold:
+    within = f.seconds("bind_within", m.bind_within) if m.HasField("bind_within") else None
+    seats, expires = _read_assignments(m.assignments), f.moment("expire_time", m.expire_time)
+    return Hold(m.id, m.queue, seats, tuple(m.victims), expires, m.gathering, within)
+
+
+def _read_eviction(m: pb.Eviction) -> Eviction:
+    pods, reason = FrozenMap(sorted(m.pods.items())), _read_reason(m.reason, Code.PRIORITY)
+    issued = f.moment("issue_time", m.issue_time)
+    return Eviction(m.id, m.whole, pods, read_ranks(m.ranks), m.preemptor, reason, issued)
+
+
+def read_standing(m: pb.Standing) -> Standing:
+    return Standing(
+        f.full_name("workload", m.workload),
+        m.uid,
+        m.revision,
+        f.within("admission", _read_admission, m.admission) if m.HasField("admission") else None,
+        f.within("hold", _read_hold, m.hold) if m.HasField("hold") else None,
+        f.within("eviction", _read_eviction, m.eviction) if m.HasField("eviction") else None,
+        f.moment("spared_until", m.spared_until),
+        m.finished,
+        f.moment("void_start_time", m.void_start_time) if m.report_void else None,
+    )
+
+
+def read_decision(m: pb.Decision) -> Decision:
+    record: Admission | Hold | Eviction
+    if m.HasField("admission"):
+        record = _read_admission(m.admission)
+    else:
+        record = _read_hold(m.hold) if m.HasField("hold") else _read_eviction(m.eviction)
+    place, time, reason = m.position, f.moment("time", m.time), _read_reason(m.reason, Code.FITS)
+    kind = DecisionKind(m.kind)
+    return Decision(place.revision, place.index, time, kind, m.workload, m.uid, reason, record)

@@ -1,0 +1,166 @@
+"""Reads single fields of untrusted messages. A refusal names the field's whole path."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from math import isfinite
+from sys import intern
+from typing import TypeVar
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from ..model.reasons import Code, RefusedError
+from ..model.values import EMPTY, PODS, FrozenMap, Labels, Resources
+from . import limits
+
+M = TypeVar("M")
+T = TypeVar("T")
+
+_MOST_SHARED = 8192
+_shared: dict[object, object] = {}
+_LAST_SECOND = 253402300799
+"""The end of the year 9999, as for a protobuf Timestamp."""
+_LONGEST = 100 * 365 * 86400
+
+
+def invalid(field: str, message: str) -> RefusedError:
+    return RefusedError(Code.INVALID, message, field)
+
+
+def over_limit(field: str, size: int, limit: int, what: str) -> RefusedError:
+    return RefusedError(Code.LIMIT_EXCEEDED, f"{size} {what} is past the limit of {limit}", field)
+
+
+def at_most(field: str, items: Sized, limit: int, what: str = "entries") -> None:
+    if len(items) > limit:
+        raise over_limit(field, len(items), limit, what)
+
+
+def shared(value: T) -> T:
+    """An equal value seen lately, if there is one. A million pods have few distinct requests."""
+    if len(_shared) >= _MOST_SHARED:
+        _shared.clear()
+    return _shared.setdefault(value, value)  # type: ignore[return-value]
+
+
+def within(field: str, read: Callable[[M], T], message: M) -> T:
+    try:
+        return read(message)
+    except RefusedError as error:
+        error.field = f"{field}.{error.field}" if error.field else field
+        raise
+
+
+def each(
+    field: str, read: Callable[[M], T], messages: Sequence[M], limit: int = limits.LIST_LENGTH
+) -> tuple[T, ...]:
+    if not messages:
+        return ()
+    at_most(field, messages, limit)
+    return tuple([within(f"{field}[{i}]", read, message) for i, message in enumerate(messages)])
+
+
+def text(field: str, value: str) -> str:
+    if len(value) > limits.TEXT_LENGTH:
+        raise over_limit(field, len(value), limits.TEXT_LENGTH, "characters")
+    return intern(value)
+
+
+def name(field: str, value: str) -> str:
+    if not value:
+        raise invalid(field, "it is empty; give a name")
+    return reference(field, value)
+
+
+def reference(field: str, value: str) -> str:
+    """A name that may be left out."""
+    if not value.isprintable():
+        raise invalid(field, f"{value[:60]!r} has a control character; remove it")
+    return text(field, value)
+
+
+def names(field: str, values: Sequence[str], limit: int = limits.LIST_LENGTH) -> tuple[str, ...]:
+    return each(field, lambda value: name("", value), values, limit)
+
+
+def namespaced(namespace: str, field: str, value: str) -> str:
+    for part_field, part in (("namespace", namespace), (field, value)):
+        if "/" in part:
+            raise invalid(part_field, f"{part[:60]!r} has a slash; give namespace and name apart")
+    return intern(f"{reference('namespace', namespace) or 'default'}/{name(field, value)}")
+
+
+def full_name(field: str, value: str) -> str:
+    """ "namespace/name", from that or from a name in the default namespace."""
+    namespace, _, own = value.rpartition("/")
+    return namespaced(namespace, field, own)
+
+
+def labels(field: str, given: Mapping[str, str]) -> Labels:
+    if not given:
+        return EMPTY
+    at_most(field, given, limits.LABELS, "labels")
+    return FrozenMap([(text(field, key), text(field, given[key])) for key in sorted(given)])
+
+
+def resources(field: str, given: Mapping[str, int]) -> Resources:
+    at_most(field, given, limits.RESOURCES_IN_AN_OBJECT, "resources")
+    amounts = FrozenMap([(key, given[key]) for key in sorted(given)])
+    if (known := _shared.get((field, amounts))) is not None:
+        return known  # type: ignore[return-value]
+    for resource, amount in amounts.items():
+        name(field, resource)
+        not_negative(f"{field}[{resource}]", amount)
+    kept = amounts.items()
+    if field == "requests":
+        kept = {r: n for r, n in kept if n and r != PODS}.items()
+    _shared[field, amounts] = result = shared(FrozenMap([(intern(r), n) for r, n in kept]))
+    return result
+
+
+def not_negative(field: str, value: int) -> int:
+    if value < 0:
+        raise invalid(field, f"{value} is negative; give 0 or more")
+    return value
+
+
+def between(field: str, value: T, low: float, high: float) -> T:
+    assert isinstance(value, int | float)
+    if not (isfinite(value) and low <= value <= high):
+        raise invalid(field, f"{value} is out of range; give {low:g} to {high:.10g}")
+    return value
+
+
+def one_of(field: str, value: str, options: Iterable[str]) -> str:
+    if value not in options:
+        raise invalid(field, f"{value[:60]!r} is unknown; use one of {', '.join(options)}")
+    return intern(value)
+
+
+def member(field: str, value: int, enum: Callable[[int], T]) -> T:
+    try:
+        return enum(value)
+    except ValueError:
+        raise invalid(field, f"{value} is not one of its values; set it to one") from None
+
+
+def moment(field: str, stamp: Timestamp) -> float:
+    return between(field, stamp.seconds + stamp.nanos / 1e9, -62135596800, _LAST_SECOND)
+
+
+def seconds(field: str, duration: Duration) -> float:
+    return between(field, duration.seconds + duration.nanos / 1e9, 0, _LONGEST)
+
+
+def timestamp(time: float) -> Timestamp:
+    whole, nanos = _split(min(time, _LAST_SECOND))
+    return Timestamp(seconds=whole, nanos=nanos)
+
+
+def duration(length: float) -> Duration:
+    whole, nanos = _split(length)
+    return Duration(seconds=whole, nanos=nanos)
+
+
+def _split(time: float) -> tuple[int, int]:
+    whole = int(time // 1)
+    return whole, min(round((time - whole) * 1e9), 999_999_999)

@@ -1,0 +1,224 @@
+"""Objects and events, from the API's messages."""
+
+from collections.abc import Callable
+from typing import Any, TypedDict
+
+from rackwise.v1 import objects_pb2 as pb
+
+from ..model.changes import Delete
+from ..model.objects import (
+    HYPERNODES,
+    POLICY_NAME,
+    Flavor,
+    HyperNode,
+    Kind,
+    LocalQueue,
+    Namespace,
+    Node,
+    Object,
+    Policy,
+    PriorityClass,
+    Queue,
+    Quota,
+    ResourceGroup,
+    Strategy,
+    Topology,
+    VictimRule,
+)
+from ..model.values import HOSTNAME, FrozenMap, Pool
+from ..topology.members import pattern_error
+from . import fields as f
+from . import limits
+from .read_workloads import pod, selector, taint, toleration, workload
+
+NAMESPACED = (Kind.LOCAL_QUEUE, Kind.WORKLOAD, Kind.POD)
+QUOTA_FIELDS = ("share", "guarantee", "ceiling", "lending_limit", "borrowing_limit")
+
+
+class _Identity(TypedDict):
+    uid: str
+    generation: int
+    source: str
+
+
+def _identity(m: Any, source: str) -> _Identity:
+    return {"uid": f.text("uid", m.uid), "generation": m.generation, "source": source}
+
+
+def _node(m: pb.Node, source: str) -> Node:
+    return Node(
+        f.name("name", m.name),
+        f.labels("labels", m.labels),
+        f.resources("allocatable", m.allocatable),
+        f.shared(f.each("taints", taint, m.taints)),
+        not m.not_ready,
+        m.cordoned,
+        **_identity(m, source),
+    )
+
+
+def _topology(m: pb.Topology, source: str) -> Topology:
+    if m.name == HYPERNODES:
+        raise f.invalid("name", f"{HYPERNODES!r} names the tree of the HyperNodes; use another")
+    levels = f.names("levels", m.levels, limits.TOPOLOGY_LEVELS)
+    if not levels:
+        raise f.invalid("levels", "there are none; list the label keys from the top down")
+    if len(set(levels)) < len(levels) or HOSTNAME in levels[:-1]:
+        raise f.invalid("levels", f"list each label once, and {HOSTNAME} only last")
+    return Topology(f.name("name", m.name), levels, **_identity(m, source))
+
+
+def _pattern(pattern: str) -> str:
+    f.at_most("", pattern, limits.PATTERN_LENGTH, "characters in a pattern")
+    if error := pattern_error(pattern):
+        raise f.invalid("", f"it is no RE2 pattern ({error[:120]}); correct it")
+    return pattern
+
+
+def _hyper_node(m: pb.HyperNode, source: str) -> HyperNode:
+    return HyperNode(
+        f.name("name", m.name),
+        f.between("tier", m.tier, 0, limits.HIGHEST_TIER),
+        f.reference("tier_name", m.tier_name),
+        f.names("nodes", m.nodes, limits.MEMBERS),
+        f.each("node_patterns", _pattern, m.node_patterns),
+        f.each("node_selectors", selector, m.node_selectors),
+        f.names("children", m.children, limits.MEMBERS),
+        **_identity(m, source),
+    )
+
+
+def _flavor(m: pb.Flavor, source: str) -> Flavor:
+    return Flavor(
+        f.name("name", m.name),
+        f.labels("node_labels", m.node_labels),
+        f.each("taints", taint, m.taints),
+        f.each("tolerations", toleration, m.tolerations),
+        f.reference("topology", m.topology),
+        **_identity(m, source),
+    )
+
+
+def _quota(m: Any) -> tuple[Pool, Quota]:
+    amounts = [f.not_negative(n, getattr(m, n)) if m.HasField(n) else None for n in QUOTA_FIELDS]
+    return (f.reference("flavor", m.flavor), f.name("resource", m.resource)), Quota(*amounts)
+
+
+def _resource_group(m: pb.ResourceGroup) -> ResourceGroup:
+    flavors = f.each("flavors", lambda flavor: f.reference("", flavor), m.flavors)
+    if not flavors or not m.resources:
+        raise f.invalid("", "a resource group needs resources and flavors; list both")
+    return ResourceGroup(f.names("resources", m.resources), tuple(dict.fromkeys(flavors)))
+
+
+def _queue(m: pb.Queue, source: str) -> Queue:
+    quotas = f.each("quotas", _quota, m.quotas, limits.QUOTAS_IN_A_QUEUE)
+    if len(dict(quotas)) < len(quotas):
+        raise f.invalid("quotas", "a flavor and resource are listed twice; merge the two")
+    groups = f.each("resource_groups", _resource_group, m.resource_groups, 64)
+    covered = [resource for group in groups for resource in group.resources]
+    if len(set(covered)) < len(covered):
+        raise f.invalid("resource_groups", "a resource is listed twice; keep it in one group")
+    rules, search = m.preemption, m.flavor_search
+    within = f.member("preemption.within_queue", rules.within_queue or 1, VictimRule)
+    reclaim = f.member("preemption.reclaim", rules.reclaim or 1, VictimRule)
+    if within is VictimRule.ANY:
+        raise f.invalid("preemption.within_queue", "ANY would never settle; use LOWER_PRIORITY")
+    limited = rules.HasField("while_borrowing_max_priority")
+    return Queue(
+        f.name("name", m.name),
+        parent=f.reference("parent", m.parent),
+        divided=f.between("model", m.model, 0, 2) == pb.QUOTA_MODEL_DIVIDED,
+        quotas=FrozenMap(quotas),
+        resource_groups=groups,
+        within_queue=within,
+        reclaim=reclaim,
+        while_borrowing=rules.while_borrowing,
+        while_borrowing_max_priority=rules.while_borrowing_max_priority if limited else None,
+        avoid_borrowing=search.avoid_borrowing,
+        stop_at_preemption=search.stop_at_preemption,
+        preempt_before_borrowing=search.preempt_before_borrowing,
+        closed=m.closed,
+        namespace_selector=f.within("namespace_selector", selector, m.namespace_selector),
+        strict_fifo=m.strict_fifo,
+        weight=round(f.between("weight", m.weight, 0, 1e12), 12) if m.HasField("weight") else 1.0,
+        priority=m.priority,
+        unreclaimable=m.unreclaimable,
+        **_identity(m, source),
+    )
+
+
+def _local_queue(m: pb.LocalQueue, source: str) -> LocalQueue:
+    name = f.namespaced(m.namespace, "name", m.name)
+    return LocalQueue(name, f.name("queue", m.queue), m.closed, **_identity(m, source))
+
+
+def _namespace(m: pb.Namespace, source: str) -> Namespace:
+    return Namespace(f.name("name", m.name), f.labels("labels", m.labels), **_identity(m, source))
+
+
+def _priority_class(m: pb.PriorityClass, source: str) -> PriorityClass:
+    return PriorityClass(f.name("name", m.name), m.value, m.never_preempts, **_identity(m, source))
+
+
+def _policy(m: pb.Policy, source: str) -> Policy:
+    usual = Policy()
+
+    def seconds(field: Any) -> float:
+        given = m.HasField(field)
+        return f.seconds(field, getattr(m, field)) if given else float(getattr(usual, field))
+
+    return Policy(
+        fair_sharing=m.fair_sharing,
+        ancestor_reclaim_level=f.not_negative("ancestor_reclaim_level", m.ancestor_reclaim_level),
+        strategy=f.member("strategy", m.strategy, Strategy),
+        sample_percent=f.between("sample_percent", m.sample_percent, 0, 100),
+        zone_label=f.reference("zone_label", m.zone_label) or usual.zone_label,
+        hold_timeout=f.between("hold_timeout", seconds("hold_timeout"), 0.1, 1e10),
+        gather_after=seconds("gather_after"),
+        refusal_backoff=f.between("refusal_backoff", seconds("refusal_backoff"), 0.1, 1e10),
+        search_steps=f.between("search_steps", m.search_steps, 0, limits.SEARCH_STEPS)
+        or usual.search_steps,
+        **_identity(m, source),
+    )
+
+
+_READERS: dict[str, Callable[[Any, str], Object]] = {
+    "node": _node,
+    "topology": _topology,
+    "hyper_node": _hyper_node,
+    "flavor": _flavor,
+    "queue": _queue,
+    "local_queue": _local_queue,
+    "namespace": _namespace,
+    "priority_class": _priority_class,
+    "policy": _policy,
+    "workload": workload,
+    "pod": pod,
+}
+
+
+def read_object(m: pb.Object, source: str) -> Object:
+    if (which := m.WhichOneof("kind")) is None:
+        raise f.invalid("", "the object is empty, or of a kind that this server does not know")
+    return _READERS[which](getattr(m, which), source)
+
+
+def read_delete(m: pb.ObjectRef) -> Delete:
+    kind = f.member("kind", m.kind, Kind)
+    if kind is Kind.POLICY:
+        return Delete(kind, POLICY_NAME, m.uid)
+    return Delete(kind, (f.full_name if kind in NAMESPACED else f.name)("name", m.name), m.uid)
+
+
+def ref_of(m: pb.Object) -> pb.ObjectRef:
+    """What an object is called, even one that is refused."""
+    if (which := m.WhichOneof("kind")) is None:
+        return pb.ObjectRef()
+    inner, kind = getattr(m, which), Kind[which.upper()]
+    name = POLICY_NAME if kind is Kind.POLICY else inner.name[: limits.TEXT_LENGTH]
+    if kind in NAMESPACED:
+        name = f"{inner.namespace[: limits.TEXT_LENGTH] or 'default'}/{name}"
+    return pb.ObjectRef(
+        kind=pb.Kind.ValueType(kind), name=name, uid=inner.uid[: limits.TEXT_LENGTH]
+    )

@@ -1,0 +1,273 @@
+"""Workloads and pods, from the API's messages."""
+
+from functools import lru_cache
+from itertools import pairwise
+
+from rackwise.v1 import objects_pb2 as pb
+
+from ..model.objects import (
+    ANYWHERE,
+    MAIN,
+    Filters,
+    Level,
+    Mode,
+    Pod,
+    PodSet,
+    ReportedSeats,
+    Running,
+    Slice,
+    Strategy,
+    SubGroupPolicy,
+    TopologyRequest,
+    Workload,
+)
+from ..model.selectors import (
+    EFFECTS,
+    OPERATORS,
+    TOLERATION_OPERATORS,
+    NodeTerm,
+    Requirement,
+    Selector,
+    Taint,
+    Toleration,
+)
+from ..model.values import EMPTY, INT64_MAX, FrozenMap, Pool, add_into
+from . import fields as f
+from . import limits
+
+_LARGEST_REMEMBERED = 4096
+
+
+def _requirement(m: pb.Requirement) -> Requirement:
+    operator = f.one_of("operator", m.operator, OPERATORS)
+    values = f.each("values", lambda value: f.text("", value), m.values, limits.MEMBERS)
+    if operator in ("Gt", "Lt") and not (len(values) == 1 and values[0].lstrip("+-").isdecimal()):
+        raise f.invalid("values", f"{operator} compares with one whole number; give just that")
+    return Requirement(f.name("key", m.key), operator, values)
+
+
+def selector(m: pb.LabelSelector) -> Selector:
+    exact = f.labels("match_labels", m.match_labels)
+    return (
+        *(Requirement(key, "In", (value,)) for key, value in exact.items()),
+        *f.each("match_expressions", _requirement, m.match_expressions),
+    )
+
+
+def taint(m: pb.Taint) -> Taint:
+    effect = f.one_of("effect", m.effect, EFFECTS)
+    return Taint(f.name("key", m.key), f.text("value", m.value), effect)
+
+
+def toleration(m: pb.Toleration) -> Toleration:
+    operator = f.one_of("operator", m.operator or "Equal", TOLERATION_OPERATORS)
+    effect = m.effect and f.one_of("effect", m.effect, EFFECTS)
+    return Toleration(f.text("key", m.key), operator, f.text("value", m.value), effect)
+
+
+def _term(m: pb.NodeSelectorTerm) -> NodeTerm:
+    by_name = f.each("match_fields", _requirement, m.match_fields)
+    for index, requirement in enumerate(by_name):
+        f.one_of(f"match_fields[{index}].key", requirement.key, ("metadata.name",))
+    return NodeTerm(f.each("match_expressions", _requirement, m.match_expressions), by_name)
+
+
+def _level(m: pb.Level) -> Level:
+    match m.WhichOneof("level"):
+        case "label":
+            return Level(label=f.name("label", m.label))
+        case "tier":
+            return Level(tier=f.not_negative("tier", m.tier))
+        case "tier_name":
+            return Level(tier_name=f.name("tier_name", m.tier_name))
+    raise f.invalid("", "the level is empty; give a label, a tier or a tier name")
+
+
+def _topology(m: pb.TopologyRequest) -> TopologyRequest:
+    required = f.within("required", _level, m.required) if m.HasField("required") else None
+    preferred = f.within("preferred", _level, m.preferred) if m.HasField("preferred") else None
+    return f.shared(TopologyRequest(required, preferred, m.unconstrained))
+
+
+def _slice(m: pb.Slice) -> Slice:
+    size = f.between("size", m.size, 1, limits.PODS_IN_A_GANG)
+    return Slice(size, f.within("topology", _topology, m.topology))
+
+
+def _pod_count(field: str, count: int) -> int:
+    if count > limits.PODS_IN_A_GANG:
+        raise f.over_limit(field, count, limits.PODS_IN_A_GANG, "pods in a gang")
+    return f.not_negative(field, count)
+
+
+def _read_pod_set(m: pb.PodSet) -> PodSet:
+    count = _pod_count("count", m.count)
+    slices = f.each("slices", _slice, m.slices, limits.SLICE_LAYERS)
+    for index, (outer, inner) in enumerate(pairwise(slices), 1):
+        if outer.size % inner.size:
+            message = f"{inner.size} does not divide the size before it, {outer.size}; change one"
+            raise f.invalid(f"slices[{index}].size", message)
+    grouped = m.HasField("group")
+    return PodSet(
+        name=f.reference("name", m.name) or MAIN,
+        count=count,
+        requests=f.resources("requests", m.requests),
+        min_count=f.between("min_count", m.min_count, 0, count)
+        if m.HasField("min_count")
+        else None,
+        filters=f.shared(
+            Filters(
+                f.labels("node_selector", m.node_selector),
+                f.each("node_affinity", _term, m.node_affinity),
+                f.each("tolerations", toleration, m.tolerations),
+            )
+        ),
+        topology=f.within("topology", _topology, m.topology),
+        slices=slices,
+        group=f.name("group.name", m.group.name) if grouped else "",
+        group_topology=f.within("group.topology", _topology, m.group.topology),
+        unsupported=f.names("unsupported", m.unsupported),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _remembered_pod_set(data: bytes) -> PodSet:
+    return _read_pod_set(pb.PodSet.FromString(data))
+
+
+def _pod_set(m: pb.PodSet) -> PodSet:
+    """The pods of a gang all have the same template, which is read once and shared."""
+    data = m.SerializeToString(deterministic=True)
+    return _remembered_pod_set(data) if len(data) <= _LARGEST_REMEMBERED else _read_pod_set(m)
+
+
+def _sub_groups(m: pb.SubGroupPolicy) -> SubGroupPolicy:
+    return SubGroupPolicy(
+        f.name("name", m.name),
+        f.within("selector", selector, m.selector),
+        f.names("label_keys", m.label_keys),
+        _pod_count("size", m.size) or 1,
+        _pod_count("min_count", m.min_count),
+        f.within("topology", _topology, m.topology),
+    )
+
+
+def _seats(m: pb.ReportedSeats) -> ReportedSeats:
+    if not m.node and not m.labels:
+        raise f.invalid("node", "the seats are nowhere; give a node or labels")
+    count = f.between("count", m.count, 1, limits.PODS_IN_A_GANG)
+    pod_set, node = f.reference("pod_set", m.pod_set) or MAIN, f.reference("node", m.node)
+    return ReportedSeats(pod_set, count, node, f.labels("labels", m.labels))
+
+
+def _charge(m: pb.Charge) -> tuple[Pool, int]:
+    pool = f.reference("flavor", m.flavor), f.name("resource", m.resource)
+    return pool, f.not_negative("amount", m.amount)
+
+
+def _running(m: pb.Running) -> Running:
+    charges: dict[Pool, int] = {}
+    for pool, amount in f.each("charges", _charge, m.charges, limits.QUOTAS_IN_A_QUEUE):
+        charges[pool] = f.between("charges", charges.get(pool, 0) + amount, 0, INT64_MAX)
+    seats = f.each("seats", _seats, m.seats, limits.MEMBERS)
+    _pod_count("seats", sum(seat.count for seat in seats))
+    kept = f.shared(FrozenMap(sorted(item for item in charges.items() if item[1])))
+    started = f.moment("start_time", m.start_time)
+    return Running(f.reference("queue", m.queue), kept, seats, started, m.leaving)
+
+
+def _distinct(field: str, names: list[str]) -> None:
+    if len(set(names)) < len(names):
+        index = next(index for index, name in enumerate(names) if name in names[:index])
+        raise f.invalid(f"{field}[{index}].name", f"{names[index]!r} is used twice; rename one")
+
+
+def _check_totals(pod_sets: tuple[PodSet, ...]) -> None:
+    _distinct("pod_sets", [pod_set.name for pod_set in pod_sets])
+    _pod_count("pod_sets", sum([pod_set.count for pod_set in pod_sets]))
+    totals: dict[str, int] = {}
+    for index, pod_set in enumerate(pod_sets):
+        add_into(totals, pod_set.requests, pod_set.count)
+        if totals and totals[resource := max(totals, key=totals.__getitem__)] > INT64_MAX:
+            message = f"the gang's total of {resource} passes int64; ask for less"
+            raise f.invalid(f"pod_sets[{index}].requests[{resource}]", message)
+
+
+def workload(m: pb.Workload, source: str, default_mode: Mode = Mode.OBSERVED) -> Workload:
+    namespace = m.namespace
+    pod_sets = f.each("pod_sets", _pod_set, m.pod_sets, limits.POD_SETS)
+    _check_totals(pod_sets)
+    given = {field.name for field, _ in m.ListFields()}
+    sub_groups = f.each("sub_groups", _sub_groups, m.sub_groups) if "sub_groups" in given else ()
+    if sub_groups:
+        _distinct("sub_groups", [policy.name for policy in sub_groups])
+        if pod_sets:
+            raise f.invalid("sub_groups", "they sort Pods; with pod sets, use slices instead")
+    running = f.within("running", _running, m.running) if "running" in given else None
+    for index, seats in enumerate(running.seats if running else ()):
+        if all(seats.pod_set != pod_set.name for pod_set in pod_sets):
+            message = f"it has no pod set named {seats.pod_set!r}; add one, or send the Pods"
+            raise f.invalid(f"running.seats[{index}].pod_set", message)
+    minimums: FrozenMap[str, int] = EMPTY
+    if "pod_set_minimums" in given:
+        f.at_most("pod_set_minimums", m.pod_set_minimums, limits.POD_SETS)
+        listed = sorted(m.pod_set_minimums.items())
+        minimums = FrozenMap(
+            {f.name("pod_set_minimums", k): _pod_count("pod_set_minimums", n) for k, n in listed}
+        )
+    return Workload(
+        f.namespaced(namespace, "name", m.name),
+        pod_sets,
+        uid=f.text("uid", m.uid),
+        generation=m.generation,
+        source=source,
+        aliases=tuple(
+            dict.fromkeys(f.each("aliases", lambda a: f.namespaced(namespace, "", a), m.aliases))
+        )
+        if "aliases" in given
+        else (),
+        created=f.moment("create_time", m.create_time) if "create_time" in given else None,
+        mode=f.member("mode", m.mode, Mode) if "mode" in given else default_mode,
+        priority=m.priority if "priority" in given else None,
+        priority_class=f.reference("priority_class", m.priority_class),
+        queue=f.reference("queue", m.queue),
+        local_queue=m.local_queue and f.namespaced(namespace, "local_queue", m.local_queue),
+        paused="paused" in given,
+        min_count=_pod_count("min_count", m.min_count) if "min_count" in given else None,
+        pod_set_minimums=minimums,
+        topology=f.within("topology", _topology, m.topology) if "topology" in given else ANYWHERE,
+        sub_groups=sub_groups,
+        strategy=f.member("strategy", m.strategy, Strategy),
+        elastic="elastic" in given,
+        protected="protected" in given,
+        never_preempts="never_preempts" in given,
+        preempts_above_minimum="preempts_above_minimum" in given,
+        eviction_cost=f.between("eviction_cost", m.eviction_cost, 0, limits.EVICTION_COST)
+        if "eviction_cost" in given
+        else 1.0,
+        min_runtime=f.seconds("min_runtime", m.min_runtime) if "min_runtime" in given else 0.0,
+        running=running,
+    )
+
+
+def pod(m: pb.Pod, source: str) -> Pod:
+    namespace, claim = m.namespace, m.workload
+    return Pod(
+        f.namespaced(namespace, "name", m.name),
+        f.resources("requests", m.requests),
+        f.reference("node", m.node),
+        claim and f.namespaced(namespace, "workload", claim),
+        f.reference("pod_set", m.pod_set),
+        m.terminating,
+        m.priority,
+        f.moment("start_time", m.start_time) if m.HasField("start_time") else 0.0,
+        f.not_negative("rank", m.rank) if m.HasField("rank") else None,
+        f.labels("labels", m.labels),
+        f.within("template", _pod_set, m.template) if m.HasField("template") else None,
+        m.protected,
+        m.never_preempts,
+        m.evicts_whole,
+        uid=f.text("uid", m.uid),
+        generation=m.generation,
+        source=source,
+    )

@@ -1,0 +1,102 @@
+"""Facts as the journal's keys and records. proto/rackwise_server/wire/records.proto is the format.
+
+The journal holds facts, never requests, so a release with a better planner opens the same state.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from sys import intern
+
+from google.protobuf.message import DecodeError
+
+from rackwise.v1 import decisions_pb2, objects_pb2
+
+from ..model.changes import Change, Cursor, Delete
+from ..model.decisions import Decision, Standing
+from ..model.objects import Kind, Object
+from ..model.reasons import RefusedError
+from . import records_pb2 as pb
+from .decisions import read_decision, read_standing, write_decision, write_standing
+from .read_objects import read_object
+from .write_objects import write_object
+
+HEAD = "head"
+SOURCE = "source/"
+RECEIPT = "receipt/"
+_OBJECT = "object/"
+_STANDING = "standing/"
+_DECISIONS = "decisions/"
+
+
+class UnreadableRecordError(Exception):
+    pass
+
+
+def object_record(message: objects_pb2.Object, source: str) -> bytes:
+    return pb.StoredObject(source=source, object=message).SerializeToString()
+
+
+def fact_record(fact: Object | Delete | Standing, ready: bytes | None) -> tuple[str, bytes | None]:
+    """`ready` is the record of an object that is just as it arrived, to save writing it anew."""
+    if isinstance(fact, Standing):
+        record = None if fact.is_blank() else write_standing(fact).SerializeToString()
+        return _STANDING + fact.workload, record
+    key = f"{_OBJECT}{fact.kind.value}/{fact.name}"
+    if isinstance(fact, Delete):
+        return key, None
+    return key, ready or object_record(write_object(fact), fact.source)
+
+
+def decisions_key(revision: int) -> str:
+    return f"{_DECISIONS}{revision}"
+
+
+def decisions_record(decisions: Sequence[Decision]) -> bytes:
+    return pb.Decisions(decisions=map(write_decision, decisions)).SerializeToString()
+
+
+@dataclass(slots=True)
+class Contents:
+    """What some records say. None stands for one that was deleted."""
+
+    head: pb.Head | None = None
+    changes: list[Change] = field(default_factory=list)
+    decisions: list[Decision] = field(default_factory=list)
+    sources: dict[str, pb.Source] = field(default_factory=dict)
+    receipts: dict[str, pb.Receipt | None] = field(default_factory=dict)
+
+
+def read_records(records: Iterable[tuple[str, bytes | None]]) -> Contents:
+    contents = Contents()
+    for key, record in records:
+        try:
+            _read_record(contents, key, record)
+        except (DecodeError, RefusedError, ValueError) as error:
+            raise UnreadableRecordError(f"the record {key!r} cannot be read: {error}") from error
+    contents.decisions.sort(key=lambda decision: (decision.revision, decision.index))
+    return contents
+
+
+def _read_record(into: Contents, key: str, record: bytes | None) -> None:
+    name = key.partition("/")[2]
+    if key.startswith(_OBJECT):
+        if record is None:
+            kind, _, name = name.partition("/")
+            into.changes.append(Delete(Kind(int(kind)), name))
+        else:
+            stored = pb.StoredObject.FromString(record)
+            into.changes.append(read_object(stored.object, intern(stored.source)))
+    elif key.startswith(_STANDING):
+        message = None if record is None else decisions_pb2.Standing.FromString(record)
+        into.changes.append(Standing(name) if message is None else read_standing(message))
+    elif key.startswith(_DECISIONS):
+        into.decisions += map(read_decision, pb.Decisions.FromString(record or b"").decisions)
+    elif key.startswith(RECEIPT):
+        into.receipts[name] = None if record is None else pb.Receipt.FromString(record)
+    elif key.startswith(SOURCE):
+        into.sources[name] = pb.Source.FromString(record or b"")
+    elif key == HEAD:
+        into.head = pb.Head.FromString(record or b"")
+        into.changes.append(Cursor(into.head.cursor))
+    else:
+        raise ValueError("its key is of no known kind")
