@@ -84,5 +84,7 @@ def open_cluster(files: Sequence[str], server: Server) -> Cluster:
     if was_typed("files") and was_typed("server"):
         raise click.UsageError("-f describes a cluster and --server names one; give one of them.")
     if files and not was_typed("server"):
-        return FileCluster(_files.offline(_files.read(files)))
+        found = _files.read(files)
+        _files.note_if_no_nodes(found)
+        return FileCluster(_files.offline(found))
     return server.connect()

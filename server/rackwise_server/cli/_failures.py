@@ -24,7 +24,7 @@ class BadInputError(FailedError):
 
 def as_failure(error: Exception) -> FailedError:
     # Imported late, since --help and most runs need none of them.
-    from rackwise import InvalidRequest, NotFound, RackwiseError
+    from rackwise import InvalidRequest, NotFound, RackwiseError, Unavailable
     from rackwise.manifests import ManifestError
     from rackwise_server.model.reasons import RefusedError
     from rackwise_server.store.journal import StoreError
@@ -39,6 +39,12 @@ def as_failure(error: Exception) -> FailedError:
             return BadInputError(error.message, code=error.code)
         case InvalidRequest() | NotFound():
             return BadInputError(str(error), *notes, code=error.reason)
+        case RackwiseError(reason="UNAUTHENTICATED"):
+            mend = "Give a token with --token-file or RACKWISE_TOKEN."
+            return FailedError(str(error), mend, code=error.reason)
+        case Unavailable(reason="UNAVAILABLE"):
+            mend = "Is `rackwise serve` running there? --server names another address."
+            return FailedError(str(error), *notes, mend, code=error.reason)
         case RackwiseError():
             return FailedError(str(error), *notes, code=error.reason)
         case StoreError() | OSError():

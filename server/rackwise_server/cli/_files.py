@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rackwise_server.service.offline import Offline
 
 _REFUSALS_SHOWN = 20
-_ITEM_FIELD = re.compile(r"(\w+)\[(\d+)\](?:\.upsert\.\w+)?\.?(.*)")
+_ITEM_FIELD = re.compile(r"(\w+)\[(\d+)\]\.?(.*)")
 
 
 def read(paths: Iterable[str]) -> Manifests:
@@ -24,6 +24,11 @@ def read(paths: Iterable[str]) -> Manifests:
     for line in found.notes:
         note(f"note: {line}")
     return found
+
+
+def note_if_no_nodes(found: Manifests) -> None:
+    if not any(item.HasField("node") for item in found.objects):
+        note("note: the files hold no Node, and without --server they are the whole cluster")
 
 
 def offline(found: Manifests) -> "Offline":
@@ -66,7 +71,9 @@ def _located(field: str, message: str, origins: Mapping[str, Sequence[Origin]]) 
     match = _ITEM_FIELD.fullmatch(field)
     if not match or int(match[2]) >= len(origins.get(match[1], ())):
         return ""
-    return _line(origins[match[1]][int(match[2])], match[3], message.removeprefix(f"{field}: "))
+    origin = origins[match[1]][int(match[2])]
+    name = origin.object.partition(" ")[2]
+    return _line(origin, match[3], message.removeprefix(f"{field}: ").removeprefix(f"{name}: "))
 
 
 def _refusals(errors: Sequence[EventError], origins: Sequence[Origin]) -> list[str]:

@@ -9,9 +9,13 @@ from rackwise_server.cli._words import some
 from rackwise_server.model.reasons import Code, RefusedError
 
 
-def find_workload(cluster: Cluster, typed: str) -> GetWorkloadResponse:
+def full_name(typed: str) -> str:
     """A bare name is in "default", never guessed at: the command may go on to release it."""
-    name = typed if "/" in typed else f"default/{typed}"
+    return typed if "/" in typed else f"default/{typed}"
+
+
+def find_workload(cluster: Cluster, typed: str) -> GetWorkloadResponse:
+    name = full_name(typed)
     try:
         return cluster.workload(name)
     except (NotFound, RefusedError):

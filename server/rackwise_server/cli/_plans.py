@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from rackwise import Assignment, DomainRef, NotFound, Outcome, Plan, Ranks, Victim
+from rackwise import Assignment, DomainRef, NotFound, Outcome, Plan, Ranks, Reason, Victim
 from rackwise_server.cli._cluster import Cluster
 from rackwise_server.cli._output import Outline, Span
 from rackwise_server.cli._words import counted, enum_word, some
@@ -57,18 +58,24 @@ def _victim_json(victim: Victim) -> dict[str, Any]:
     return found | {key: part for key, part in parts.items() if part}
 
 
-def paths_of(plan: Plan, cluster: Cluster) -> Paths:
-    """Where the plan's nodes lie. A node that the plan only supposed is left out."""
-    names = sorted({node for assignment in plan.assignments for node in assignment.nodes})
-    if not names:
-        return {}
-    under = DomainRef(tree=plan.span.tree) if plan.span.tree else None
-    try:
-        return {
-            found.node.name: found.domain.path for found in cluster.nodes(under=under, names=names)
-        }
-    except (NotFound, RefusedError):
-        return {}
+def paths_of(plan: Plan, *clusters: Cluster) -> Paths:
+    """Where the plan's nodes lie, each according to the first cluster that has it."""
+    names = {node for assignment in plan.assignments for node in assignment.nodes}
+    paths: dict[str, Sequence[str]] = {}
+    for cluster in clusters:
+        if missing := sorted(names - paths.keys()):
+            # The tree itself may be one that the plan only supposed.
+            with suppress(NotFound, RefusedError):
+                found = cluster.nodes(under=DomainRef(tree=plan.span.tree), names=missing)
+                paths |= {status.node.name: status.domain.path for status in found}
+    return paths
+
+
+def add_reason(outline: Outline, reason: Reason) -> None:
+    """Its code goes on the line itself, and each of its clauses on a branch."""
+    outline.spans = [*outline.spans, (f" [{reason.code}]", "dim")]
+    for clause in reason.message.split("; "):
+        outline.add(clause)
 
 
 def plan_outline(plan: Plan, paths: Paths, remark: str = "") -> Outline:
@@ -83,8 +90,8 @@ def plan_outline(plan: Plan, paths: Paths, remark: str = "") -> Outline:
             head.append((f" (flavor {some(sorted(flavors))})", "dim"))
     outline = Outline([*head, (f" {remark}", "bold")] if remark else head)
     if outcome == "pending":
-        outline.add(plan.reason.message, (f" [{plan.reason.code}]", "dim"))
-    add_seats(outline, plan.assignments, paths)
+        add_reason(outline, plan.reason)
+    _add_seats(outline, plan.assignments, paths)
     if plan.victims:
         _add_victims(outline.add(("once these have left", "yellow")), plan.victims)
     if plan.displaced_holds:
@@ -100,7 +107,7 @@ def seats_summary(assignments: Sequence[Assignment]) -> str:
     return f"{counted(pods, 'pod')} on {counted(len(nodes), 'node')}"
 
 
-def add_seats(outline: Outline, assignments: Iterable[Assignment], paths: Paths) -> None:
+def _add_seats(outline: Outline, assignments: Iterable[Assignment], paths: Paths) -> None:
     seats: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for assignment in assignments:
         for node, count in zip(assignment.nodes, assignment.counts):

@@ -10,7 +10,7 @@ from rackwise_server.cli._decisions import details, kind_word, when
 from rackwise_server.cli._names import find_workload
 from rackwise_server.cli._options import Server, output_option
 from rackwise_server.cli._output import Outline, show, show_json
-from rackwise_server.cli._plans import paths_of, plan_outline
+from rackwise_server.cli._plans import add_reason, paths_of, plan_outline
 from rackwise_server.cli._words import amount, counted, enum_word, some
 
 _STORY_SHOWN = 10
@@ -49,7 +49,7 @@ def _outline(stored: GetWorkloadResponse, answer: ExplainResponse) -> Outline:
     outline = Outline(
         [(status.name, "bold"), f": {state}", (f" ({queue}, priority {status.priority})", "dim")]
     )
-    outline.add((answer.reason.message, "bold"), (f" [{answer.reason.code}]", "dim"))
+    add_reason(outline, answer.reason)
     if status.nodes:
         pods = counted(sum(status.nodes.values()), "pod")
         outline.add(f"has {pods} on {some(sorted(status.nodes))}")

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from rackwise import Client, PlanResponse, Strategy, Workload, manifests
+from rackwise import Client, Object, PlanResponse, Strategy, Workload, manifests
 from rackwise.manifests import Manifests
 from rackwise_server.cli import _files
 from rackwise_server.cli._cluster import Cluster, FileCluster
@@ -67,6 +67,7 @@ def command(
         reply = _plan_on_server(cluster, found, strategy, commit=commit)
     else:
         offline = _files.offline(found)
+        _files.note_if_no_nodes(found)
         cluster, reply = FileCluster(offline), offline.plan_waiting(strategy)
 
     if not reply.plans:
@@ -78,10 +79,14 @@ def command(
         standing.workload: "[held]" if standing.HasField("hold") else "[admitted]"
         for standing in reply.standings
     }
+    # A service knows nothing of the nodes that were only supposed.
+    maps = [cluster]
+    if server.addresses and not commit and any(item.HasField("node") for item in found.objects):
+        maps.append(FileCluster(_files.offline(found)))
     for index, plan in enumerate(reply.plans):
         if index:
             say()
-        show(plan_outline(plan, paths_of(plan, cluster), taken.get(plan.workload, "")))
+        show(plan_outline(plan, paths_of(plan, *maps), taken.get(plan.workload, "")))
 
 
 def _result(reply: PlanResponse) -> dict[str, Any]:
@@ -121,7 +126,10 @@ def _plan_on_server(
         note("note: a dump's standings are not sent; replay it without --server")
     entries = list(zip(found.objects, found.origins))
     gangs = [(item.workload, origin) for item, origin in entries if item.HasField("workload")]
-    others = [(item, origin) for item, origin in entries if not item.HasField("workload")]
+    # A workload that already runs is part of the cluster, whatever else it has to place.
+    bound = (item.pod for item in found.objects if item.pod.node)
+    seated = {(pod.namespace or "default", pod.workload) for pod in bound}
+    others = [(item, origin) for item, origin in entries if _is_fact(item, seated)]
     if len(gangs) > 1:
         classes = _priority_classes(client, found)
         gangs.sort(key=lambda gang: _precedence(gang[0], classes))
@@ -144,6 +152,14 @@ def _plan_on_server(
         )
     plans = [plan for plan in reply.plans if plan.reason.code != Code.NOTHING_TO_PLACE]
     return PlanResponse(header=reply.header, plans=plans, standings=reply.standings)
+
+
+def _is_fact(item: Object, seated: set[tuple[str, str]]) -> bool:
+    if not item.HasField("workload") or item.workload.HasField("running"):
+        return True
+    workload = item.workload
+    names = (workload.name, *workload.aliases)
+    return any((workload.namespace or "default", name) in seated for name in names)
 
 
 def _priority_classes(client: Client, found: Manifests) -> dict[str, int]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import click
 
+from rackwise import Standing
 from rackwise_server.cli._failures import BadInputError
-from rackwise_server.cli._names import find_workload
+from rackwise_server.cli._names import find_workload, full_name
 from rackwise_server.cli._options import Server, output_option, server_options
 from rackwise_server.cli._output import say, show_json
 
@@ -59,10 +60,11 @@ def command(
     if record == "":
         raise BadInputError("--id is empty; give an id, or leave the flag out")
     client = server.connect()
-    status = find_workload(client, workload).workload
-    name = status.name
+    name = full_name(workload)
+    # With an id, a workload that has gone is a harmless repeat. Without, it may be a misspelling.
+    standing = Standing() if record else find_workload(client, name).workload.standing
     if refuse_eviction:
-        record = record or status.standing.eviction.id
+        record = record or standing.eviction.id
         changed = bool(record) and client.refuse_eviction(name, record)
         verdict = "eviction refused" if changed else "no eviction to refuse"
     else:

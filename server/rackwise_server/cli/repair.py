@@ -6,8 +6,9 @@ import click
 
 from rackwise_server.cli._names import find_workload
 from rackwise_server.cli._options import Server, output_option, server_options
-from rackwise_server.cli._output import say, show, show_json
+from rackwise_server.cli._output import note, say, show, show_json
 from rackwise_server.cli._plans import paths_of, plan_json, plan_outline
+from rackwise_server.cli._words import some
 from rackwise_server.model.reasons import Code
 
 
@@ -31,7 +32,10 @@ def command(
     The gang keeps its constraints, and no healthy pod moves. Nothing changes without --commit.
     """
     client = server.connect()
-    name = find_workload(client, workload).workload.name
+    status = find_workload(client, workload).workload
+    name = status.name
+    if unused := [node for node in failed_nodes if node not in status.nodes]:
+        note(f"note: {name} has no pod on {some(unused)}")
     reply = client.repair(name, failed_nodes, commit=commit)
     is_taken = reply.HasField("standing")
     if as_json:
