@@ -104,7 +104,7 @@ class Network:
     ) -> dict[int, frozenset[str]]:
         """The new claims on the nodes that a changed HyperNode claims, or did."""
         old, new = self.outline.hypernodes, outline.hypernodes
-        changed = {name for name in old.keys() | new.keys() if old.get(name) is not new.get(name)}
+        changed = {name for name in {*old, *new} if old.get(name) is not new.get(name)}
         fresh = {
             slot: claimants - changed
             for slot, claimants in self._claims.items()
