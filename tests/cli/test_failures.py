@@ -17,6 +17,16 @@ case = pytest.param
 BAD_COUNT = listed(node("a"), gang("fine"), gang("bad", count=-1))
 
 
+@pytest.fixture
+def unheard(monkeypatch):
+    """An address that refuses connections. As the default, it keeps a slip from a real service."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{bound.getsockname()[1]}"
+        monkeypatch.setattr("rackwise_server.cli._options.DEFAULT_SERVER", address)
+        yield address
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -31,7 +41,9 @@ BAD_COUNT = listed(node("a"), gang("fine"), gang("bad", count=-1))
         case(["get", "nodes", "--tls-cert", CLUSTER], "both cert and key", id="half a pair"),
         case(["get", "nodes", "--tls-ca", CLUSTER], "PEM", id="no certificate"),
         case(["get", "nodes", "--token-file", os.devnull], "is empty", id="empty token"),
-        case(["get", "nodes", "-f", CLUSTER, "--server", "a:1"], "one of them", id="two clusters"),
+        case(
+            ["get", "nodes", "-f", CLUSTER, "--server", "nowhere"], "one of them", id="two clusters"
+        ),
         case(["get", "queues", "-f", CLUSTER, "--depth", "1"], "not apply", id="wrong filter"),
         case(["get", "nodes", "-f", CLUSTER, "--under", "rak-a1"], "mean rack-a1?", id="domain"),
         case(["explain", "ablation", "-f", CLUSTER], "mean research/ablation?", id="namespace"),
@@ -44,7 +56,7 @@ BAD_COUNT = listed(node("a"), gang("fine"), gang("bad", count=-1))
         case(["demo", "--stay", "--grpc", "7070"], "HOST:PORT", id="demo address"),
     ],
 )
-def test_bad_input(rackwise, arguments, words):
+def test_bad_input(rackwise, unheard, arguments, words):
     result = rackwise(*arguments, status=2)
     assert words in result.stderr
     assert result.stdout == ""
@@ -78,13 +90,10 @@ def test_apply_keeps_the_rest(served):
     assert list(served.workloads()) == ["default/fine"]
 
 
-def test_a_service_that_is_down(rackwise):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{unheard.getsockname()[1]}"
-        settings = {"RACKWISE_SERVER": address, "RACKWISE_TIMEOUT": "0.2"}
-        assert address in rackwise("get", "nodes", env=settings, status=1).stderr
-        assert "gpu-a1-1" in rackwise("get", "nodes", "-f", CLUSTER, env=settings).stdout
+def test_a_service_that_is_down(rackwise, unheard):
+    settings = {"RACKWISE_SERVER": unheard, "RACKWISE_TIMEOUT": "0.2"}
+    assert unheard in rackwise("get", "nodes", env=settings, status=1).stderr
+    assert "gpu-a1-1" in rackwise("get", "nodes", "-f", CLUSTER, env=settings).stdout
 
 
 def test_every_flag_has_a_variable_and_every_command_its_help(rackwise):

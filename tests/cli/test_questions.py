@@ -30,7 +30,7 @@ ANSWERS = {
     "explain research/distill": ("[FRAGMENTED]", None),
     "explain research/scaling-study": ("96 needed, 76 available", None),
     "explain production/wide-eval": ("would fit now: 4 of 5 pods", None),
-    "explain research/ablation": ("has 3 pods on gpu-a4-1, gpu-a4-2, gpu-a4-3", "would fit"),
+    "explain research/ablation": ("its nodes: gpu-a4-1, gpu-a4-2, gpu-a4-3", "would fit"),
     "what-if --drain-domain rack-a1": ("chat-serving: placed, 4 pods on 4 nodes in rack-b4", None),
     "check": ("Found no problems.", None),
 }

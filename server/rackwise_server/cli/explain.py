@@ -11,7 +11,7 @@ from rackwise_server.cli._names import find_workload
 from rackwise_server.cli._options import Server, output_option
 from rackwise_server.cli._output import Outline, show, show_json
 from rackwise_server.cli._plans import add_reason, paths_of, plan_outline
-from rackwise_server.cli._words import amount, counted, enum_word, some
+from rackwise_server.cli._words import amount, enum_word, some
 
 _STORY_SHOWN = 10
 
@@ -34,7 +34,7 @@ def command(workload: str, as_json: bool, files: Sequence[str], server: Server) 
     outline = _outline(stored, answer)
     if answer.plan.assignments:
         planned = plan_outline(answer.plan, paths_of(answer.plan, cluster))
-        outline.add("if planned now", *planned.spans[1:]).branches += planned.branches
+        outline.add("its plan", *planned.spans[1:]).branches += planned.branches
     if stored.story:
         story = outline.add("story")
         for decision in stored.story[-_STORY_SHOWN:]:
@@ -51,21 +51,22 @@ def _outline(stored: GetWorkloadResponse, answer: ExplainResponse) -> Outline:
     )
     add_reason(outline, answer.reason)
     if status.nodes:
-        pods = counted(sum(status.nodes.values()), "pod")
-        outline.add(f"has {pods} on {some(sorted(status.nodes))}")
+        outline.add(f"its nodes: {some(sorted(status.nodes))}")
     if answer.evicted_by:
         outline.add(f"last evicted for {answer.evicted_by}")
-    if answer.awaited:
+    if not all(name in answer.reason.message for name in answer.awaited):
         outline.add(f"waits for these to leave: {some(answer.awaited)}")
     if answer.ahead_count:
         outline.add(f"ahead of it: {some(answer.ahead, total=answer.ahead_count)}")
     for shortage in answer.shortages:
         _add_shortage(outline, shortage)
+    if answer.state != State.STATE_PENDING:
+        return outline
     if removals := [step for step in answer.filters if step.removed]:
         filters = outline.add("nodes ruled out")
         for step in removals:
             filters.add(f"{step.name}: {step.removed:,}")
-    if answer.state == State.STATE_PENDING and answer.largest_fit < status.waiting:
+    if answer.largest_fit < status.waiting:
         outline.add(
             f"the most that would fit now: {answer.largest_fit:,} of {status.waiting:,} pods"
         )

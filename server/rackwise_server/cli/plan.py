@@ -71,7 +71,7 @@ def command(
         cluster, reply = FileCluster(offline), offline.plan_waiting(strategy)
 
     if not reply.plans:
-        note("No workload in the files has pods to place.")
+        note("No workload in the files has pods left to place.")
     if as_json:
         show_json(_result(reply))
         return

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import click
 
-from rackwise import Standing
+from rackwise import WorkloadStatus
 from rackwise_server.cli._failures import BadInputError
 from rackwise_server.cli._names import find_workload, full_name
 from rackwise_server.cli._options import Server, output_option, server_options
-from rackwise_server.cli._output import say, show_json
+from rackwise_server.cli._output import note, say, show_json
 
 _RANK = re.compile(r"(.+):([0-9]{1,9})")
 
@@ -62,9 +62,9 @@ def command(
     client = server.connect()
     name = full_name(workload)
     # With an id, a workload that has gone is a harmless repeat. Without, it may be a misspelling.
-    standing = Standing() if record else find_workload(client, name).workload.standing
+    status = WorkloadStatus() if record else find_workload(client, name).workload
     if refuse_eviction:
-        record = record or standing.eviction.id
+        record = record or status.standing.eviction.id
         changed = bool(record) and client.refuse_eviction(name, record)
         verdict = "eviction refused" if changed else "no eviction to refuse"
     else:
@@ -77,6 +77,8 @@ def command(
             requeue=requeue,
         )
         verdict = "released" if changed else "nothing to release"
+        if not changed and status.nodes and not status.standing.HasField("admission"):
+            note(f"note: Rackwise did not admit {name}; its room is free once its source says so")
     if as_json:
         show_json({"workload": name, "changed": changed})
     else:
