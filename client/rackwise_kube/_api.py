@@ -22,7 +22,7 @@ Json = dict[str, Any]
 WATCH_SECONDS = 60
 _CALL = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _WATCH = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 15)
-_LOGIN_PAUSE_SECONDS = 10
+_LOGIN_PAUSE_SECONDS = 3
 
 
 class ApiError(Exception):

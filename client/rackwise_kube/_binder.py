@@ -116,6 +116,9 @@ class Binder:
         node = found.node
         if node.not_ready or node.cordoned:
             return f"node {node.name} is {'not ready' if node.not_ready else 'cordoned'}"
+        for key, value in member.pod.template.node_selector.items():
+            if node.labels.get(key) != value:
+                return f"node {node.name} does not have the label {key}={value}"
         for taint in node.taints:
             if not _tolerated(taint, self._tolerations(seat, member)):
                 return f"node {node.name} has the taint {taint.key}"

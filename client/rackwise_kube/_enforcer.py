@@ -18,6 +18,7 @@ from rackwise import (
     AsyncClient,
     DecisionKind,
     NotFound,
+    RackwiseError,
     Ranks,
     Reason,
     Standing,
@@ -112,7 +113,10 @@ class Enforcer:
             watch.stirred.clear()
             try:
                 pause = await self._reconcile(name, watch) if self._mirror.ready else None
-            except (Unavailable, NotFound):
+            except RackwiseError as error:
+                # One gang's trouble must not stop the rest. An outage is logged by the mirror.
+                if not isinstance(error, Unavailable):
+                    log.warning("cannot look after a gang", gang=name, cause=str(error))
                 pause = None
             if pause is None:
                 # Time in which nothing could be done is not held against the gang.

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from rackwise import AsyncClient, Hold, Standing, Unavailable
+from rackwise import AsyncClient, Hold, RackwiseError, Standing
 from rackwise_kube import _notices
 from rackwise_kube._api import Api, ApiError, pod_path
 from rackwise_kube._budgets import Allowance
@@ -59,7 +59,9 @@ class Evictor:
         """Name to uid, of pods that the watch does not yet show as terminating."""
         self._stuck_since: dict[tuple[str, str], float] = {}
         self._cleared: set[str] = set()
-        self._fallen: set[tuple[str, ...]] = set()
+        """Holds whose victims were all found able to go."""
+        self._fresh_until = 0.0
+        """When the standings that a pass began with are no longer to be trusted."""
 
     def wake(self) -> None:
         self._wanted.set()
@@ -75,7 +77,7 @@ class Evictor:
             finished = False
             try:
                 finished = self._mirror.ready and await self._pass()
-            except (ApiError, Unavailable) as error:
+            except (ApiError, RackwiseError) as error:
                 log.warning("cannot evict for now", cause=str(error))
             if not finished:
                 with suppress(TimeoutError):
@@ -86,7 +88,7 @@ class Evictor:
     async def _pass(self) -> bool:
         """Whether nothing is left that needs another."""
         standings = {s.workload: s for s in (await self._client.standings()).standings}
-        fresh_until = time.monotonic() + _FRESH_SECONDS
+        self._fresh_until = time.monotonic() + _FRESH_SECONDS
         evicting = {name: s for name, s in standings.items() if s.eviction.id}
         holds = [s.hold for s in standings.values() if s.hold.victims]
         self._forget_all_but(evicting, holds)
@@ -100,13 +102,12 @@ class Evictor:
             if not order.pods:
                 await self._release_if_empty(standing)
                 continue
-            if standing.eviction.preemptor and not order.begun:
-                wanting = [h for h in holds if order.gang in h.victims]
-                if not await self._is_worthwhile(order, wanting, evicting):
-                    finished = False
-                    continue
-            finished &= await self._carry_out(order)
-            if time.monotonic() > fresh_until:
+            optional = standing.eviction.preemptor and not order.begun
+            if optional and not await self._is_worthwhile(order, holds, evicting):
+                finished = False
+            else:
+                finished &= await self._carry_out(order)
+            if time.monotonic() > self._fresh_until:
                 self.wake()
                 return False
         return finished
@@ -115,8 +116,7 @@ class Evictor:
         orders = {(name, s.eviction.id) for name, s in evicting.items()}
         orders |= {(name, "") for name in self.rolling_back}
         self._stuck_since = {k: since for k, since in self._stuck_since.items() if k in orders}
-        self._cleared &= {standing.eviction.id for standing in evicting.values()}
-        self._fallen &= set(map(_plan_of, holds))
+        self._cleared &= {hold.id for hold in holds}
         members = self._cluster.members
         self._evicted = {
             name: uid
@@ -154,24 +154,21 @@ class Evictor:
         self, order: _Order, holds: Sequence[Hold], evicting: dict[str, Standing]
     ) -> bool:
         """Whether some plan waits for this victim, and all of that plan's victims can go."""
-        for hold in holds:
-            if order.id not in self._cleared and _plan_of(hold) not in self._fallen:
-                await self._weigh(hold, evicting)
-            if order.id in self._cleared and _plan_of(hold) not in self._fallen:
-                return True
+        if hold := next((hold for hold in holds if order.gang in hold.victims), None):
+            return hold.id in self._cleared or await self._weigh(hold, evicting)
         if self._stuck_for(order) > _REPLAN_SECONDS:
             await self._refuse(order, "the workload that it was to make room for cannot use it")
         return False
 
-    async def _weigh(self, hold: Hold, evicting: dict[str, Standing]) -> None:
+    async def _weigh(self, hold: Hold, evicting: dict[str, Standing]) -> bool:
         allowance = Allowance(self._api, self._cluster)
         orders = [o for name in hold.victims if (o := self._order(evicting.get(name, Standing())))]
         for order in sorted(orders, key=lambda order: not order.begun):
             if (obstacle := await self._obstacle(order, allowance)) and not order.begun:
-                self._fallen.add(_plan_of(hold))
                 await self._refuse(order, obstacle)
-        if _plan_of(hold) not in self._fallen:
-            self._cleared.update(order.id for order in orders)
+                return False
+        self._cleared.add(hold.id)
+        return True
 
     async def _obstacle(self, order: _Order, allowance: Allowance) -> str:
         if order.pods and not self._settings.evictions:
@@ -233,10 +230,12 @@ class Evictor:
         return ""
 
     async def _refuse(self, order: _Order, why: str) -> None:
+        # Rackwise plans again at once, and may not want the other victims any more.
+        self._fresh_until = 0.0
         if order.id and not await self._client.refuse_eviction(order.gang, order.id):
             return
         log.warning("did not evict", gang=order.gang, cause=why)
-        for member in order.pods[:1]:
+        for member in sorted(order.pods, key=lambda member: member.name)[:1]:
             await self._record(member, "EvictionRefused", f"{why} (workload {order.gang})")
 
     async def _record(self, member: Member, reason: str, message: str) -> None:
@@ -248,7 +247,3 @@ class Evictor:
     def _stuck_for(self, order: _Order) -> float:
         now = time.monotonic()
         return now - self._stuck_since.setdefault((order.gang, order.id), now)
-
-
-def _plan_of(hold: Hold) -> tuple[str, ...]:
-    return (hold.id, *hold.victims)

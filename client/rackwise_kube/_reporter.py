@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from rackwise import AsyncClient, Kind, NotFound, Reason, Unavailable
+from rackwise import AsyncClient, Kind, RackwiseError, Reason
 from rackwise_kube import _notices
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster, Key
@@ -81,7 +81,7 @@ class Reporter:
         wait.due, wait.pause = now + wait.pause, min(2 * wait.pause, _LONGEST_PAUSE_SECONDS)
         try:
             await self._tell(gang, wait)
-        except (ApiError, Unavailable, NotFound) as error:
+        except (ApiError, RackwiseError) as error:
             log.warning("cannot say why a gang waits", gang=name, cause=str(error))
 
     async def _tell(self, gang: Gang, wait: _Wait) -> None:

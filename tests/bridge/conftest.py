@@ -1,24 +1,22 @@
 import pytest
 
 from tests.bridge import objects
-from tests.bridge.control_plane import ControlPlane, eventually
+from tests.bridge.control_plane import ControlPlane
 from tests.bridge.site import Site
 from tests.bridge.turnstile import Turnstile
+from tests.servers import Server, eventually
 
 
 @pytest.fixture(scope="session")
 def kube(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane:
-        plane.create(*objects.basics())
-        eventually(lambda: plane.create(objects.topology()))
+        objects.install_basics(plane)
         yield plane
 
 
 @pytest.fixture
 def site(kube, tmp_path):
-    from tests.servers import Server
-
-    with Server(tmp_path) as service:
+    with Server(tmp_path, store=f"sqlite:{tmp_path / 'rackwise.db'}") as service:
         made = Site(kube, service, tmp_path)
         try:
             yield made

@@ -9,7 +9,6 @@ import os
 import secrets
 import ssl
 import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,24 +16,11 @@ import httpx
 
 from tests.etcd_cluster import EtcdCluster
 from tests.programs import free_port, require
+from tests.servers import eventually
 
 MANIFESTS = Path(__file__).resolve().parents[2] / "docker" / "kubernetes"
 MODES = ("shadow", "enforce")
 _PLURALS = {"Topology": "topologies", "PriorityClass": "priorityclasses"}
-
-
-def eventually(check, seconds=30):
-    """The first true result of `check`. A failed assertion in it counts as false until the end."""
-    deadline = time.monotonic() + seconds
-    while True:
-        try:
-            result = check()
-            assert result is None or result, f"still false after {seconds} s"
-            return result
-        except AssertionError:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(0.05)
 
 
 def sealed_environment():
@@ -187,6 +173,13 @@ class ControlPlane:
     def create(self, *manifests):
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(lambda m: self.call("POST", _collection(m), m), manifests))
+
+    def define(self, *crds):
+        """Creates CRDs, and waits until their kinds are served."""
+        for crd in self.create(*crds):
+            spec = crd["spec"]
+            path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
+            eventually(lambda path=path: self.http.get(path).is_success)
 
     def patch(self, manifest, change, subresource=""):
         path = f"{_collection(manifest)}/{manifest['metadata']['name']}/{subresource}"

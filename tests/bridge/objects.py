@@ -107,7 +107,7 @@ def budget(namespace, name, *groups):
     return manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec)
 
 
-def basics():
+def install_basics(kube):
     """What every test's cluster has."""
     kinds = [
         (KUEUE, "Topology", "topologies", "Cluster"),
@@ -118,4 +118,5 @@ def basics():
         (VOLCANO, "PodGroup", "podgroups", "Namespaced"),
     ]
     urgent = manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100)
-    return [urgent, *(crd(*kind) for kind in kinds)]
+    kube.define(*(crd(*kind) for kind in kinds))
+    kube.create(urgent, topology())

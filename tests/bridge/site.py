@@ -2,17 +2,17 @@
 
 import signal
 import subprocess
-import sys
 import uuid
 
 import httpx
 
 from rackwise import Client, NotFound
 from tests.bridge import objects
-from tests.bridge.control_plane import eventually, path_of, sealed_environment
+from tests.bridge.control_plane import path_of, sealed_environment
 from tests.programs import free_port
+from tests.servers import RACKWISE, eventually
 
-COMMAND = [sys.executable, "-m", "rackwise_server.cli", "bridge"]
+COMMAND = [RACKWISE, "bridge"]
 
 
 class Bridge:
@@ -74,6 +74,7 @@ class Site:
         for bridge in self.bridges:
             print(bridge.log())
         self.kube.start()
+        print(self.service.log(), self.bindings(), self.events("FailedScheduling"), sep="\n")
         for version, kind in (
             ("v1", "Pod"),
             ("batch/v1", "Job"),
@@ -115,12 +116,7 @@ class Site:
         return {name: node for name, node in nodes.items() if node}
 
     def await_bound(self, prefix, count):
-        def bound():
-            found = self.bindings(prefix)
-            assert len(found) == count, found
-            return found
-
-        return eventually(bound)
+        return eventually(lambda: len(found := self.bindings(prefix)) == count and found)
 
     def terminating(self, prefix=""):
         pods = self.pods(prefix).items()
@@ -137,10 +133,7 @@ class Site:
         return next((c for c in conditions if c["type"] == "PodScheduled"), {})
 
     def await_reason(self, pod, words):
-        def told():
-            assert words in self.condition(pod).get("message", "")
-
-        eventually(told)
+        eventually(lambda: words in self.condition(pod).get("message", ""))
 
     def events(self, reason):
         """Pod to message."""

@@ -1,9 +1,9 @@
 """Enforce mode: which pods are bound, where, and what the others are told."""
 
 from tests.bridge import objects
-from tests.bridge.control_plane import eventually
 from tests.bridge.objects import KUEUE, VOLCANO, manifest
 from tests.bridge.site import racks_of
+from tests.servers import eventually
 
 
 def test_a_job_is_bound_in_one_rack_in_rank_order_once_all_its_pods_exist(site):

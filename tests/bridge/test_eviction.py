@@ -4,8 +4,8 @@ from datetime import datetime
 
 from rackwise import State
 from tests.bridge import objects
-from tests.bridge.control_plane import eventually
 from tests.bridge.site import racks_of
+from tests.servers import eventually
 
 URGENT = {"priorityClassName": "urgent"}
 
@@ -25,7 +25,7 @@ def allow(site, name, groups, disruptions):
         "desiredHealthy": 1,
         "expectedPods": disruptions + 1,
     }
-    site.kube.patch(budget, {"status": status}, "status")
+    return site.kube.patch(budget, {"status": status}, "status")
 
 
 def test_a_preemptor_waits_for_its_slowest_victim(site):
@@ -78,6 +78,21 @@ def test_no_victim_goes_if_a_budget_keeps_another_that_the_plan_needs(site):
     eventually(lambda: {site.status(n).state for n in ("one", "two")} == {State.STATE_RUNNING})
     assert site.requests("eviction") == []
     assert site.bindings("high") == {}
+
+
+def test_a_begun_eviction_is_finished_when_its_budget_allows_again(site):
+    site.kube.create(*objects.racks(a=2))
+    site.bridge("enforce", "--evictions-per-minute=30")
+    start_in(site, "a", "low", 2)
+    budget = allow(site, "changing", ["low"], 2)
+    site.group("high", 2, **URGENT)
+
+    eventually(site.terminating)
+    site.kube.patch(budget, {"status": {"disruptionsAllowed": 0}}, "status")
+    eventually(lambda: 429 in [r["responseStatus"]["code"] for r in site.requests("eviction")])
+    site.kube.patch(budget, {"status": {"disruptionsAllowed": 1}}, "status")
+    eventually(lambda: site.terminating() == {"low-0", "low-1"})
+    assert site.events("EvictionRefused") == {}
 
 
 def test_nothing_is_evicted_with_the_switch_off_or_from_another_scheduler(site):

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.bridge import objects
-from tests.bridge.control_plane import eventually
 from tests.bridge.site import racks_of
+from tests.servers import eventually
 
 
 def half_bound(site, turnstile, *flags):

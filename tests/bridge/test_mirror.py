@@ -6,9 +6,10 @@ import sys
 
 from rackwise import Mode, State
 from tests.bridge import objects
-from tests.bridge.control_plane import eventually, sealed_environment
+from tests.bridge.control_plane import sealed_environment
 from tests.bridge.objects import GPU, KUEUE, manifest
 from tests.bridge.site import COMMAND
+from tests.servers import eventually
 
 
 def placed_by_another(site, name, nodes):
@@ -90,8 +91,8 @@ def test_files_fill_in_for_a_crd_until_it_comes_and_after_it_goes(site):
     assert members() == [["from-file"]]
 
     kind = ("topology.volcano.sh/v1alpha1", "HyperNode", "hypernodes", "Cluster")
-    (crd,) = site.kube.create(objects.crd(*kind))
-    eventually(lambda: site.kube.create(hyper_node("from-cluster")))
+    site.kube.define(crd := objects.crd(*kind))
+    site.kube.create(hyper_node("from-cluster"))
     eventually(lambda: members() == [["from-cluster"]])
     site.kube.delete(crd)
     eventually(lambda: members() == [["from-file"]])
@@ -139,7 +140,7 @@ def test_a_credential_plugin_is_run_again_when_its_token_is_refused(site):
 
     eventually(lambda: "Unauthorized" in bridge.log())
     token.write_text(site.kube.tokens["shadow"])
-    eventually(bridge.is_ready)
+    eventually(bridge.is_ready, 40)
 
 
 def test_a_newer_bridge_fences_the_older_and_stops_cleanly(site):
