@@ -123,7 +123,7 @@ LAYERS = "podsetSliceRequiredTopologyConstraints"
 @pytest.mark.parametrize(
     ("asked", "expected"),
     [
-        ("unconstrained: true", ""),
+        ("unconstrained: true", "topology { unconstrained: true }"),
         ("preferred: rack", 'topology { preferred { label: "rack" } }'),
         (
             "{required: r, podSetGroupName: g}",

@@ -13,6 +13,7 @@ _LAYERS_ANNOTATION = "kueue.x-k8s.io/podset-slice-required-topology-constraints"
 _ANNOTATIONS = {
     "required": "kueue.x-k8s.io/podset-required-topology",
     "preferred": "kueue.x-k8s.io/podset-preferred-topology",
+    "unconstrained": "kueue.x-k8s.io/podset-unconstrained-topology",
     "podSetGroupName": "kueue.x-k8s.io/podset-group-name",
     "podSetSliceRequiredTopology": "kueue.x-k8s.io/podset-slice-required-topology",
     "podSetSliceSize": "kueue.x-k8s.io/podset-slice-size",
@@ -28,6 +29,8 @@ def add_request(pods: PodSet, request: Fields) -> None:
         topology.required.label = required
     if preferred := request.text("preferred"):
         topology.preferred.label = preferred
+    if request.flag("unconstrained"):
+        topology.unconstrained = True
 
     layers = [
         (layer.required("topology"), layer.integer("size") or 0)

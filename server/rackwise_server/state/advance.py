@@ -264,14 +264,13 @@ def _adds_nothing(change: Object, current: Object) -> bool:
 
 
 def _edited(objects: Map[str, Any], edits: _Edits) -> Map[str, Any]:
-    with objects.mutate() as draft:
-        for name, (_, after) in edits.items():
-            if after is None:
-                draft.pop(name, None)
-            else:
-                draft[name] = after
-        edited = draft.finish()
-    return edited
+    draft = objects.mutate()
+    for name, (_, after) in edits.items():
+        if after is None:
+            draft.pop(name, None)
+        else:
+            draft[name] = after
+    return draft.finish()
 
 
 def _regrouped(
