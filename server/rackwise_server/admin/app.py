@@ -2,18 +2,40 @@
 
 from collections.abc import Collection
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi.security import HTTPBearer
+
+from rackwise._version import __version__
 
 from ..service.access import Access
 from ..service.service import Service
+from . import health, lists, questions
+from .errors import handle_errors
+from .guard import Guard
+from .models import ErrorReply
 
 
 def create_app(service: Service, access: Access, allowed_hosts: Collection[str]) -> FastAPI:
-    app = FastAPI(title="Rackwise")
-
-    @app.get("/healthz")
-    @app.get("/readyz")
-    async def healthz() -> dict[str, int]:
-        return {"revision": service.view.snapshot.revision}
-
+    app = FastAPI(
+        title="Rackwise",
+        summary="Reads and dry runs on the latest snapshot. Nothing here changes anything.",
+        version=__version__,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        responses={"4XX": {"model": ErrorReply, "description": "The request is refused."}},
+    )
+    app.state.service, app.state.access = service, access
+    # Only for the spec. The guard checks the token, before any of the body is read.
+    bearer = [] if access.is_open else [Depends(HTTPBearer(auto_error=False))]
+    for router in (lists.router, questions.router, health.router):
+        app.include_router(
+            router,
+            dependencies=bearer,
+            responses={503: {"model": ErrorReply, "description": "The server is stopping."}},
+        )
+    app.include_router(health.probes)
+    handle_errors(app)
+    app.add_middleware(Guard, access, allowed_hosts, service.metrics)
     return app

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Sequence
+from math import inf
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from google.protobuf.message import Message
-
 from rackwise._version import __version__
 from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.decisions_pb2 import Decision as DecisionMessage
 from rackwise.v1.decisions_pb2 import DomainRef
+from rackwise.v1.objects_pb2 import Event, ObjectRef
 from rackwise.v1.objects_pb2 import Kind as KindMessage
-from rackwise.v1.objects_pb2 import ObjectRef
 
-from ..model.decisions import Decision, State
-from ..model.objects import Kind, namespace_of
+from ..model.decisions import Decision, DecisionKind, State
+from ..model.objects import Kind, Strategy, Workload, namespace_of
 from ..model.reasons import Code, RefusedError
 from ..model.values import INT64_MAX
 from ..scheduler.commit import digest
 from ..scheduler.explain import explain
-from ..scheduler.order import waiting_by_queue
+from ..scheduler.in_turn import plan_listed
+from ..scheduler.order import place_in_line, waiting_by_queue
 from ..scheduler.problems import problems
 from ..scheduler.repair import plan_repair
+from ..scheduler.transaction import Transaction
 from ..scheduler.what_if import what_if
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -37,14 +39,13 @@ from ..wire.decisions import write_decision, write_plan, write_reason, write_sta
 from ..wire.events import Events
 from ..wire.write_objects import write_object
 from . import statuses
+from .pages import fill_page, foreign_token, page_by_name, page_by_offset
 from .plans import gang_named
 from .view import View
 
 T = TypeVar("T")
-M = TypeVar("M", bound=Message)
 
-_USUAL_PAGE = 500
-_FULL_REPLY = limits.MESSAGE_BYTES // 8
+_POSITION = re.compile(r"([0-9]{1,19})\.([0-9]{1,10})")
 _AHEAD_SHOWN = 10
 
 _derived: WeakKeyDictionary[Snapshot, dict[object, Any]] = WeakKeyDictionary()
@@ -73,10 +74,10 @@ class Reader:
         return pb.GetWorkloadResponse(
             header=self.view.header(),
             workload=statuses.workload_status(self.view, gang),
-            story=map(write_decision, self._story(gang)),
+            story=map(write_decision, self.story(gang)),
         )
 
-    def _story(self, gang: Gang) -> list[Decision]:
+    def story(self, gang: Gang) -> list[Decision]:
         story = self.view.history.story(gang.name, self.snapshot.revision)
         return [decision for decision in story if decision.uid == gang.spec.uid]
 
@@ -112,7 +113,9 @@ class Reader:
         [domain] = statuses.domains(self.snapshot, tree, [index])
         return pb.GetCommonAncestorResponse(header=self.view.header(), domain=domain)
 
-    def list_domains(self, request: pb.ListDomainsRequest) -> pb.ListDomainsResponse:
+    def list_domains(
+        self, request: pb.ListDomainsRequest, *, depth: float = inf
+    ) -> pb.ListDomainsResponse:
         roots = [(tree, TOP) for tree in self.snapshot.forest.shown()]
         if request.under.tree or request.under.path:
             roots = [self.domain("under", request.under)]
@@ -122,8 +125,9 @@ class Reader:
             for tree, root in roots
             for index in range(root, tree.after[root])
             if tier in (None, tree.domains[index].tier)
+            and len(tree.domains[index].path) - len(request.under.path) <= depth
         ]
-        page, token = _page_by_offset(request.page, found)
+        page, token = page_by_offset(request.page, found)
         response = pb.ListDomainsResponse(header=self.view.header(), next_page_token=token)
         for tree, _ in roots:
             indexes = [index for of, index in page if of is tree]
@@ -145,12 +149,15 @@ class Reader:
             node = snapshot.node(name)
             return statuses.node_status(snapshot, tree, node) if node else None
 
-        page, token = _page_by_name(request.page, names, status)
+        page, token = page_by_name(request.page, names, status)
         return pb.ListNodesResponse(header=self.view.header(), nodes=page, next_page_token=token)
 
-    def list_queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
+    def list_queues(
+        self, request: pb.ListQueuesRequest, *, search: str = ""
+    ) -> pb.ListQueuesResponse:
         snapshot, waiting = self.snapshot, self.cached(waiting_by_queue)
         running = self.cached(_running_by_queue)
+        names = sorted(name for name in snapshot.accounts if search in name)
 
         def status(name: str) -> pb.QueueStatus | None:
             account = snapshot.accounts[name]
@@ -162,10 +169,12 @@ class Reader:
                 return statuses.queue_status(snapshot, account, running, waiting)
             return None
 
-        page, token = _page_by_name(request.page, list(snapshot.accounts), status)
+        page, token = page_by_name(request.page, names, status)
         return pb.ListQueuesResponse(header=self.view.header(), queues=page, next_page_token=token)
 
-    def list_workloads(self, request: pb.ListWorkloadsRequest) -> pb.ListWorkloadsResponse:
+    def list_workloads(
+        self, request: pb.ListWorkloadsRequest, *, keep: Callable[[Gang], bool] = bool
+    ) -> pb.ListWorkloadsResponse:
         state = request.state and f.member("state", request.state, State)
         namespace, queue = request.namespace, request.queue
 
@@ -174,18 +183,18 @@ class Reader:
             wanted = namespace in ("", namespace_of(name)) and queue in ("", gang.queue)
             return (
                 statuses.workload_status(self.view, gang)
-                if wanted and state in (0, gang.state)
+                if wanted and state in (0, gang.state) and keep(gang)
                 else None
             )
 
-        page, token = _page_by_name(request.page, self.cached(_workload_names), status)
+        page, token = page_by_name(request.page, self.cached(_workload_names), status)
         return pb.ListWorkloadsResponse(
             header=self.view.header(), workloads=page, next_page_token=token
         )
 
     def list_standings(self, request: pb.ListStandingsRequest) -> pb.ListStandingsResponse:
         standings, names = self.snapshot.standings, self.cached(_workload_names)
-        page, token = _page_by_name(
+        page, token = page_by_name(
             request.page,
             names,
             lambda name: write_standing(standings[name]) if name in standings else None,
@@ -194,8 +203,35 @@ class Reader:
             header=self.view.header(), standings=page, next_page_token=token
         )
 
-    def list_problems(self, request: pb.ListProblemsRequest) -> pb.ListProblemsResponse:
-        page, token = _page_by_offset(request.page, self.cached(problems))
+    def list_holds(self, page: pb.Page, queue: str) -> pb.ListStandingsResponse:
+        gangs = self.snapshot.gangs
+        names = sorted(name for name in self.snapshot.holders if queue in ("", gangs[name].queue))
+        found, token = page_by_name(page, names, lambda name: write_standing(gangs[name].standing))
+        return pb.ListStandingsResponse(
+            header=self.view.header(), standings=found, next_page_token=token
+        )
+
+    def recent_decisions(
+        self, page: pb.Page, workload: str, kinds: Collection[DecisionKind]
+    ) -> tuple[list[DecisionMessage], str]:
+        """The newest first. The token is a position, so later decisions shift no page."""
+        before = self.snapshot.revision + 1, 0
+        if page.token:
+            if not (match := _POSITION.fullmatch(page.token)):
+                raise foreign_token()
+            before = min(before, (int(match[1]), int(match[2])))
+        wanted = (
+            (f"{decision.revision}.{decision.index}", write_decision(decision))
+            for decision in self.view.history.before(before, sys.maxsize)
+            if workload in ("", decision.workload) and (not kinds or decision.kind in kinds)
+        )
+        return fill_page(page, wanted)
+
+    def list_problems(
+        self, request: pb.ListProblemsRequest, *, code: str = ""
+    ) -> pb.ListProblemsResponse:
+        found = [problem for problem in self.cached(problems) if code in ("", problem.reason.code)]
+        page, token = page_by_offset(request.page, found)
         response = pb.ListProblemsResponse(header=self.view.header(), next_page_token=token)
         for problem in page:
             ref = ObjectRef(kind=KindMessage.ValueType(problem.kind), name=problem.name)
@@ -232,7 +268,7 @@ class Reader:
         gang = gang_named(self.snapshot, "workload", request.workload)
         line = self.cached(waiting_by_queue).get(queue_key(gang), []) if gang.waiting else []
         found = explain(
-            self.snapshot, gang, line, self._story(gang), self.now, trusted=self.view.trusted
+            self.snapshot, gang, line, self.story(gang), self.now, trusted=self.view.trusted
         )
         response = pb.ExplainResponse(
             header=self.view.header(),
@@ -280,6 +316,20 @@ class Reader:
                 write_plan(plan, getattr(response, field).add())
         return response
 
+    def dry_run(self, events: Sequence[Event], strategy: Strategy) -> pb.PlanResponse:
+        """Supposes the events, and plans the workloads among them that have pods to place."""
+        f.at_most("changes", events, limits.EVENTS_IN_A_BATCH, "objects")
+        changes = Events("").add_events(events).strictly("changes", self.snapshot)
+        txn = Transaction(self.snapshot, self.now)
+        txn.apply(changes)
+        named = {txn.snapshot.gangs[c.name] for c in changes if isinstance(c, Workload)}
+        gangs = sorted((gang for gang in named if gang.waiting), key=place_in_line)
+        f.at_most("changes", gangs, limits.WORKLOADS_IN_A_PLAN, "workloads")
+        response = pb.PlanResponse(header=self.view.header())
+        for plan in plan_listed(txn, [gang.spec for gang in gangs], True, strategy):
+            write_plan(plan, response.plans.add())
+        return response
+
     def repair(self, request: pb.RepairRequest) -> pb.RepairResponse:
         """Only plans it."""
         gang = gang_named(self.snapshot, "workload", request.workload)
@@ -294,29 +344,3 @@ def _workload_names(snapshot: Snapshot) -> list[str]:
 
 def _running_by_queue(snapshot: Snapshot) -> Counter[str]:
     return Counter(gang.queue for gang in snapshot.gangs.values() if gang.charges)
-
-
-def page_size(page: pb.Page) -> int:
-    return f.between("page.size", page.size, 0, limits.PAGE_SIZE) or _USUAL_PAGE
-
-
-def _page_by_name(
-    page: pb.Page, names: Sequence[str], status: Callable[[str], M | None]
-) -> tuple[list[M], str]:
-    """The token is the last name, so a page follows on even if the snapshot has changed."""
-    found, size, most = [], 0, page_size(page)
-    for name in islice(names, bisect_right(names, page.token), None):
-        if (message := status(name)) is not None:
-            found.append(message)
-            size += message.ByteSize()
-            if len(found) == most or size > _FULL_REPLY:
-                return found, "" if name == names[-1] else name
-    return found, ""
-
-
-def _page_by_offset(page: pb.Page, items: Sequence[T]) -> tuple[Sequence[T], str]:
-    if page.token and not (page.token.isdecimal() and len(page.token) < 12):
-        raise f.invalid("page.token", "it is not from an earlier page of this list; leave it out")
-    first = int(page.token or 0)
-    end = first + page_size(page)
-    return items[first:end], str(end) if end < len(items) else ""

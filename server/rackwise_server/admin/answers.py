@@ -1,0 +1,96 @@
+"""The requests and replies of explain, what-if and the dry-run plan."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ..model.objects import Kind
+from ..wire import limits
+from .models import Assignment, DomainRef, Model, Name, Ranks, Reason, Reply, State
+
+
+class Victim(Model):
+    workload: str
+    whole: bool
+    """Otherwise only `pods` and `ranks` go."""
+    pods: list[str]
+    ranks: list[Ranks]
+    reason: Reason
+    already_leaving: bool
+
+
+class Plan(Model):
+    workload: str
+    outcome: Literal["placed", "preempt", "pending"]
+    reason: Reason
+    assignments: list[Assignment]
+    """New pods only."""
+    victims: list[Victim]
+    displaced_holds: list[str]
+    """Workloads that lose their hold to this one."""
+    span: DomainRef | None
+    """The lowest domain that holds the gang."""
+    incomplete: bool
+    """A search ran out of steps: a better answer may exist."""
+
+
+class PlanReply(Reply):
+    plans: list[Plan]
+    """In turn: each sees those before it."""
+    notes: list[str]
+    """What was skipped in the manifests."""
+
+
+class Filter(Model):
+    name: str
+    removed: int
+    """Nodes, of those that the filters before it left."""
+
+
+class Shortage(Model):
+    queue: str
+    flavor: str
+    resource: str
+    needed: int
+    available: int
+    borrowers: dict[str, int]
+    """How much each other queue uses above its share."""
+
+
+class ExplainReply(Reply):
+    state: State
+    reason: Reason
+    """The one that binds."""
+    shortages: list[Shortage]
+    filters: list[Filter]
+    """For the pod set that is hardest to place."""
+    ahead: list[str]
+    """The first of the `ahead_count` workloads before it in its queue."""
+    ahead_count: int
+    awaited: list[str]
+    """Victims that it still waits for."""
+    largest_fit: int
+    """The most pods of its shape that would fit now."""
+    evicted_by: str
+    plan: Plan | None
+    """With victims allowed, if it has pods to place."""
+
+
+class WhatIfRequest(BaseModel):
+    model_config = ConfigDict(use_attribute_docstrings=True, extra="forbid")
+
+    drain_nodes: list[Name] = Field([], max_length=limits.OBJECTS[Kind.NODE], fail_fast=True)
+    drain_domains: list[DomainRef] = Field([], max_length=limits.LIST_LENGTH, fail_fast=True)
+    manifests: str = ""
+    """The text of a file: added nodes, changed queues, new jobs."""
+
+
+class WhatIfReply(Reply):
+    displaced: list[Plan]
+    """Running workloads that lose seats, each with where it would go."""
+    started: list[Plan]
+    waiting: list[Plan]
+    truncated: bool
+    """There was too much to work through, and some workloads are not listed."""
+    notes: list[str]
+    """What was skipped in the manifests."""

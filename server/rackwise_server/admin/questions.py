@@ -1,0 +1,114 @@
+"""The routes that search: why, what if, and where. None changes anything."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+
+from rackwise import manifests
+from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.decisions_pb2 import DomainRef
+from rackwise.v1.objects_pb2 import Event
+
+from ..model.objects import Strategy
+from ..model.reasons import RefusedError
+from ..service.reader import Reader
+from ..wire.fields import invalid
+from . import models
+from .answers import ExplainReply, PlanReply, WhatIfReply, WhatIfRequest
+from .lists import WorkloadName
+from .routing import TheService, answer
+
+router = APIRouter(prefix="/v1", tags=["questions"])
+
+_MANIFESTS = "manifests"
+_CHANGE_FIELD = re.compile(r"changes\[(\d+)\]\.?(.*)")
+_EXAMPLE = """\
+apiVersion: rackwise/v1
+kind: Workload
+metadata: {name: trial}
+spec:
+  podSets:
+    - {count: 2, requests: {nvidia.com/gpu: 8}}
+"""
+_TEXT_BODY = {
+    "requestBody": {
+        "required": True,
+        "description": "The text of a file that `rackwise plan -f` reads: YAML or JSON.",
+        "content": {"text/plain": {"schema": {"type": "string"}, "example": _EXAMPLE}},
+    }
+}
+
+
+@router.get("/explain", response_model=ExplainReply)
+async def explain(service: TheService, workload: WorkloadName) -> Response:
+    """Why a workload is where it is, with the numbers."""
+    request = pb.ExplainRequest(workload=workload)
+    return await answer(
+        service, lambda reader: ExplainReply.model_validate(reader.explain(request)), search=True
+    )
+
+
+@router.post("/what-if", response_model=WhatIfReply)
+async def what_if(service: TheService, body: WhatIfRequest) -> Response:
+    """Who would be displaced, who would start and who would be left waiting."""
+
+    def ask(reader: Reader) -> WhatIfReply:
+        with _changes(body.manifests) as (changes, notes):
+            domains = [DomainRef(tree=ref.tree, path=ref.path) for ref in body.drain_domains]
+            request = pb.WhatIfRequest(
+                drain_nodes=body.drain_nodes, drain_domains=domains, changes=changes
+            )
+            reply = reader.what_if(request)
+        return WhatIfReply.model_validate(WhatIfReply.fields_of(reply) | {"notes": notes})
+
+    return await answer(service, ask, search=True)
+
+
+@router.post("/plan", response_model=PlanReply, openapi_extra=_TEXT_BODY)
+async def plan(
+    service: TheService,
+    request: Request,
+    strategy: Annotated[
+        models.Strategy | None, Query(description="Overrides the workloads' own.")
+    ] = None,
+) -> Response:
+    """Where the workloads in some manifests would run, and who would have to leave.
+
+    Other objects among them, such as nodes and queues, are supposed to exist.
+    """
+    text = await request.body()
+
+    def ask(reader: Reader) -> PlanReply:
+        with _changes(text) as (changes, notes):
+            if not changes:
+                problem = "; ".join(notes) or "the body is empty"
+                raise invalid(_MANIFESTS, f"{problem}; send a job's manifest as the body")
+            reply = reader.dry_run(changes, Strategy[(strategy or "unspecified").upper()])
+        return PlanReply.model_validate(PlanReply.fields_of(reply) | {"notes": notes})
+
+    return await answer(service, ask, search=True)
+
+
+@contextmanager
+def _changes(text: str | bytes) -> Iterator[tuple[list[Event], list[str]]]:
+    """The manifests as events, with notes. A refusal of one of them then names its manifest."""
+    try:
+        found = manifests.parse(text, _MANIFESTS) if text.strip() else manifests.Manifests()
+    except manifests.ManifestError as error:
+        raise invalid(_MANIFESTS, str(error).removeprefix(f"{_MANIFESTS}: ")) from None
+    notes = [note.encode(errors="backslashreplace").decode() for note in found.notes]
+    if found.standings:
+        notes.append("a dump's standings are not read; replay it with `rackwise plan -f`")
+    try:
+        yield [Event(upsert=each) for each in found.objects], notes
+    except RefusedError as error:
+        if match := _CHANGE_FIELD.fullmatch(error.field):
+            origin = found.origins[int(match[1])].object
+            problem = error.message.removeprefix(f"{origin.partition(' ')[2]}: ")
+            error.message = ": ".join(filter(None, (origin, match[2], problem)))
+        if error.field.startswith("changes"):
+            error.field = _MANIFESTS
+        raise

@@ -1,0 +1,55 @@
+"""What the routes share."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from fastapi import Depends, Query, Request, Response
+from pydantic import BaseModel
+
+from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.decisions_pb2 import DomainRef
+
+from ..service.pages import USUAL_PAGE
+from ..service.reader import Reader
+from ..service.service import Service
+from ..wire import limits
+
+# The dependencies are coroutines, since FastAPI would send a plain function to a thread.
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _page(
+    page_size: Annotated[int, Query(ge=1, le=limits.PAGE_SIZE)] = USUAL_PAGE,
+    page_token: Annotated[str, Query(description="The last reply's `next_page_token`.")] = "",
+) -> pb.Page:
+    return pb.Page(size=page_size, token=page_token)
+
+
+TreeName = Annotated[str, Query(description="A Topology's name, or `hypernodes`.")]
+
+
+async def _under(
+    path: Annotated[
+        list[str],
+        Query(default_factory=list, description="A domain: repeat for each name from the top."),
+    ],
+    tree: TreeName = "",
+) -> DomainRef:
+    return DomainRef(tree=tree, path=path)
+
+
+TheService = Annotated[Service, Depends(_service)]
+Paging = Annotated[pb.Page, Depends(_page)]
+Under = Annotated[DomainRef, Depends(_under)]
+
+
+async def answer(
+    service: Service, ask: Callable[[Reader], BaseModel], *, search: bool = False
+) -> Response:
+    """Even the JSON is made off the event loop, which gRPC shares."""
+    body = await service.read(lambda reader: ask(reader).model_dump_json(), search=search)
+    return Response(body, media_type="application/json")
