@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
@@ -15,12 +16,14 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from rackwise.v1 import scheduler_pb2 as pb
 
-from ..model.reasons import RefusedError
+from ..model.reasons import Code, RefusedError
 from ..service import writes
 from ..service.access import Access, Role
 from ..service.batch import Batch
+from ..service.lanes import Gauge
 from ..service.reader import Reader
 from ..service.service import Service
+from ..service.writer import detach
 from ..wire import limits
 from .errors import Context, refuse
 from .streams import Streams
@@ -40,6 +43,9 @@ _OPTIONS = (
     ("grpc.http2.max_ping_strikes", 0),
 )
 
+_LAG_SECONDS = 2.0
+"""How long a follower may take to reach a revision before the caller is sent elsewhere."""
+
 _Unary = Callable[[Any, Context], Awaitable[Any]]
 _Stream = Callable[[Any, Context], AsyncGenerator[Any, None]]
 
@@ -47,8 +53,9 @@ _Stream = Callable[[Any, Context], AsyncGenerator[Any, None]]
 class Front:
     def __init__(self, service: Service, access: Access) -> None:
         self._service, self._access = service, access
+        self._dumps = Gauge(limits.DUMPS, "dumps")
         self._health = health.aio.HealthServicer()
-        self.server = grpc.aio.server(options=_OPTIONS)
+        self.server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=limits.CALLS)
         self.server.add_generic_rpc_handlers([self._handlers()])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
         names = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
@@ -123,17 +130,19 @@ class Front:
                 outcome = error.code if isinstance(error, RefusedError) else "INTERNAL"
                 await self._fail(name, context, error)
             finally:
+                del request  # gRPC keeps the exception that ends a call, and so this frame.
                 observe(name, outcome, perf_counter() - began)
 
         return guarded
 
-    def _stream(self, name: str, role: Role, call: _Stream) -> _Stream:
-        async def guarded(request: Any, context: Context) -> AsyncGenerator[Any, None]:
+    def _stream(self, name: str, role: Role, call: _Stream) -> _Unary:
+        # Not a generator: gRPC leaves one that is cancelled to the collector, with all it holds.
+        async def guarded(request: Any, context: Context) -> None:
             try:
                 self._require(context, role)
                 async with aclosing(call(request, context)) as responses:
                     async for response in responses:
-                        yield response
+                        await context.write(response)
             except Exception as error:
                 await self._fail(name, context, error)
 
@@ -141,21 +150,32 @@ class Front:
 
     async def _fail(self, name: str, context: Context, error: Exception) -> None:
         if isinstance(error, RefusedError):
+            detach(error)
             await refuse(context, error, self._service.view.writer)
+        if context.done():  # The caller left in the middle of a write.
+            return
         log.error("a call failed", method=name, exc_info=error)
         await context.abort(grpc.StatusCode.INTERNAL, "the server failed; its log has the cause")
 
-    def _min_revision(self, request: Any, context: Context) -> int:
+    async def _reach_min_revision(self, request: Any, context: Context) -> None:
         """A revision of another store, or of this one before it was restored, may never come."""
-        revision: int = request.min_revision
-        view = self._service.view
-        if revision <= view.snapshot.revision:
-            return 0
-        store = _metadata(context, "rackwise-store-id")
-        return revision if store is None or (store == view.store_id and not view.is_writer) else 0
+        service, revision = self._service, request.min_revision
+        if revision <= service.view.snapshot.revision:
+            return
+        if (store := _metadata(context, "rackwise-store-id")) is None:
+            await service.at_least(revision, request.ByteSize())
+        elif store == service.view.store_id and not service.writer.leads:
+            try:
+                async with asyncio.timeout(_LAG_SECONDS):
+                    await service.at_least(revision, request.ByteSize())
+            except TimeoutError:
+                message = f"this replica has not reached revision {revision}; ask the writer"
+                raise RefusedError(Code.NOT_WRITER, message, "min_revision") from None
 
     async def _status(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusResponse:
-        return Reader(self._service.view, 0).get_status(request)
+        status = Reader(self._service.view, 0).get_status(request)
+        status.is_writer = self._service.writer.leads
+        return status
 
     async def _read(
         self,
@@ -164,10 +184,8 @@ class Front:
         context: Context,
         search: bool = False,
     ) -> Any:
-        revision = self._min_revision(request, context)
-        return await self._service.read(
-            lambda reader: ask(reader, request), revision, search=search
-        )
+        await self._reach_min_revision(request, context)
+        return await self._service.read(lambda reader: ask(reader, request), search=search)
 
     async def _write(self, act: Callable[[Batch, Any], Any], request: Any, context: Context) -> Any:
         return await self._service.write(lambda batch: act(batch, request), request.ByteSize())
@@ -177,8 +195,8 @@ class Front:
     ) -> pb.PlanResponse:
         if request.commit:
             self._require(context, Role.WRITE)
-        revision = self._min_revision(request, context)
-        return await self._service.plan(request, victims=victims, min_revision=revision)
+        await self._reach_min_revision(request, context)
+        return await self._service.plan(request, victims=victims)
 
     async def _repair(self, request: pb.RepairRequest, context: Context) -> Any:
         if not request.commit:
@@ -189,9 +207,10 @@ class Front:
     async def _dump(
         self, request: pb.DumpRequest, context: Context
     ) -> AsyncIterator[pb.DumpResponse]:
-        replies = await self._read(Reader.dump, request, context)
-        while reply := await self._service.work(partial(next, replies, None)):
-            yield reply
+        with self._dumps.taking():  # Each keeps its snapshot for as long as its reader likes.
+            replies = await self._read(Reader.dump, request, context)
+            while reply := await self._service.work(partial(next, replies, None)):
+                yield reply
 
 
 def _metadata(context: Context, key: str) -> str | None:

@@ -12,6 +12,7 @@ from ..model.objects import Kind
 from ..model.reasons import Code, RefusedError
 from ..service.batch import Batch
 from ..service.history import END_OF_REVISION, Position, weight
+from ..service.lanes import Gauge
 from ..service.service import Service
 from ..service.view import View
 from ..service.writer import not_writer, overloaded
@@ -34,22 +35,26 @@ class Streams:
         self._service = service
         self._fences: dict[str, asyncio.Event] = {}
         self._staged_bytes = 0
-        self._watchers = 0
+        self._watchers = Gauge(limits.WATCHERS, "watchers")
 
     async def sync(self, requests: AsyncIterator[pb.SyncRequest]) -> AsyncIterator[pb.SyncResponse]:
-        service, first = self._service, await anext(requests, None)
+        first = await anext(requests, None)
         if first is None or not first.HasField("open"):
             raise f.invalid("open", "the stream must begin with Open")
         feed = Feed(first.open)
-        opened = await service.write(feed.open)
-        if feed.is_sign_of_life:
-            service.writer.hear(feed.source)
+        try:
+            opened = await self._service.write(feed.open)
+        except BaseException:
+            feed.is_open = False
+            raise
         if earlier := self._fences.get(feed.source):
             earlier.set()
         fence = self._fences[feed.source] = asyncio.Event()
         acks: _Acks = asyncio.Queue(_WINDOW)
         ended = asyncio.create_task(self._ended(feed, fence))
         receiver = asyncio.create_task(self._receive(feed, requests, acks))
+        # At once: the loop below may be waiting for a caller that does not read.
+        ended.add_done_callback(lambda _: receiver.cancel())
         try:
             yield opened
             while True:
@@ -64,6 +69,7 @@ class Streams:
                     return
                 yield await ack
         finally:
+            feed.is_open = False
             ended.cancel()
             receiver.cancel()
             while not acks.empty():
@@ -135,13 +141,11 @@ class Streams:
             while True:
                 size += (more := chunk.ByteSize())
                 self._staged_bytes += more
+                f.limited("replace", size, limits.REPLACE_BYTES, "bytes in a replace")
                 if self._staged_bytes > limits.REPLACE_BYTES:
-                    raise f.over_limit(
-                        "replace", self._staged_bytes, limits.REPLACE_BYTES, "bytes of replaces"
-                    )
+                    raise overloaded(f"{limits.REPLACE_BYTES} bytes of replaces")
                 most = sum(limits.OBJECTS[kind] for kind in kinds)
-                if (count := events.count + len(chunk.objects)) > most:
-                    raise f.over_limit("replace.objects", count, most, "objects")
+                f.limited("replace.objects", events.count + len(chunk.objects), most, "objects")
                 await asyncio.to_thread(events.add_objects, chunk.objects)
                 if chunk.last:
                     break
@@ -167,27 +171,24 @@ class Streams:
     async def watch(
         self, request: pb.WatchDecisionsRequest
     ) -> AsyncIterator[pb.WatchDecisionsResponse]:
-        if self._watchers >= limits.WATCHERS:
-            raise overloaded(f"{limits.WATCHERS} watchers")
-        self._watchers += 1
-        try:
-            view = self._service.view
-            position, sent = _start(request, view), None
+        """Keeps no view between replies, or each slow watcher would keep an old snapshot."""
+        service = self._service
+        with self._watchers.taking():
+            position, sent = _start(request, service.view, service.writer.leads), None
             while True:
-                response, position = _news(view, position)
-                if response.decisions or sent != view.stale_sources:
-                    sent = view.stale_sources
+                response, position = _news(service.view, position)
+                stale = tuple(response.header.stale_sources)
+                if response.decisions or stale != sent:
+                    sent = stale
                     yield response
-                view = await self._service.until(partial(_is_news, position, sent))
-        finally:
-            self._watchers -= 1
+                await service.until(partial(_is_news, position, sent))
 
 
 def _is_news(position: Position, stale: tuple[str, ...] | None, view: View) -> bool:
     return (view.snapshot.revision, END_OF_REVISION) > position or view.stale_sources != stale
 
 
-def _start(request: pb.WatchDecisionsRequest, view: View) -> Position:
+def _start(request: pb.WatchDecisionsRequest, view: View, leads: bool) -> Position:
     position = (view.snapshot.revision, END_OF_REVISION)
     if request.HasField("after"):
         position = request.after.revision, request.after.index
@@ -195,7 +196,7 @@ def _start(request: pb.WatchDecisionsRequest, view: View) -> Position:
         position = request.after_revision, END_OF_REVISION
     # A writer that is behind the watcher was restored from a backup. A follower may just lag.
     if request.store_id not in ("", view.store_id) or (
-        view.is_writer and position[0] > view.snapshot.revision
+        leads and position[0] > view.snapshot.revision
     ):
         message = (
             "the position is not of this store; list the standings, and watch from their revision"

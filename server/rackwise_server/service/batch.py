@@ -15,7 +15,7 @@ from ..model.changes import Cursor, Delete
 from ..model.objects import Kind, Object
 from ..scheduler.review import review
 from ..scheduler.transaction import Transaction
-from ..wire import fields, records
+from ..wire import fields, limits, records
 from ..wire.events import Events
 from ..wire.records_pb2 import Receipt, Source
 from .sources import Presence
@@ -31,7 +31,8 @@ class Batch:
     presence: Presence
     known_sources: Mapping[str, Source]
     known_receipts: Mapping[str, Receipt]
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, Source | None] = field(default_factory=dict)
+    """None forgets one."""
     receipts: dict[str, Receipt] = field(default_factory=dict)
     events: list[Events] = field(default_factory=list)
 
@@ -52,6 +53,10 @@ class Batch:
     def source(self, name: str) -> Source | None:
         return self.sources.get(name, self.known_sources.get(name))
 
+    def all_sources(self) -> dict[str, Source]:
+        merged = {**self.known_sources, **self.sources}
+        return {name: source for name, source in merged.items() if source is not None}
+
     def ingest(self, events: Events, deletes: list[Delete] | None = None) -> None:
         self.events.append(events)
         run: list[Object | Delete] = list(deletes or ())
@@ -70,7 +75,7 @@ class Batch:
     def once(self, request_id: str, request: Message, kind: type[R], act: Callable[[], R]) -> R:
         """Acts, unless a request with this id has: then it gets that answer again."""
         if not request_id:
-            return act()
+            return _sendable(act())
         fields.reference("request_id", request_id)
         content = request.DESCRIPTOR.name.encode() + request.SerializeToString(deterministic=True)
         digest = hashlib.blake2b(content, digest_size=16).digest()
@@ -79,7 +84,7 @@ class Batch:
                 raise fields.invalid("request_id", "another request had this id; use a new one")
             return kind.FromString(receipt.response)
         before = len(self.txn.facts)
-        response = act()
+        response = _sendable(act())
         if len(self.txn.facts) > before:
             self.receipts[request_id] = Receipt(
                 revision=self.txn.revision,
@@ -99,6 +104,12 @@ class Batch:
             key = records.decisions_key(self.txn.revision)
             yield key, records.decisions_record(self.txn.decisions)
         for name, source in self.sources.items():
-            yield records.SOURCE + name, source.SerializeToString()
+            yield records.SOURCE + name, None if source is None else source.SerializeToString()
         for name, receipt in self.receipts.items():
             yield records.RECEIPT + name, receipt.SerializeToString()
+
+
+def _sendable(response: R) -> R:
+    """A change that the caller could never be told of is not made."""
+    fields.limited("", response.ByteSize(), limits.MESSAGE_BYTES, "bytes in the reply")
+    return response

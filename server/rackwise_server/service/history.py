@@ -7,13 +7,14 @@ import threading
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
-from ..model.decisions import Decision, Eviction
+from ..model.decisions import Decision, Eviction, Hold
 from ..model.reasons import Code, RefusedError
 
 MOST_DECISIONS = 50_000
 MOST_WEIGHT = 2_000_000
-"""In nodes and pods named."""
+"""In nodes, pods and ranks named."""
 _STORY_LENGTH = 20
+_STORY_WEIGHT = 100_000
 
 Position = tuple[int, int]
 END_OF_REVISION = 2**31
@@ -22,8 +23,13 @@ END_OF_REVISION = 2**31
 def weight(decision: Decision) -> int:
     record = decision.record
     if isinstance(record, Eviction):
-        return 1 + len(record.pods)
-    return 1 + sum(len(a.nodes) + len(a.pods) for a in record.assignments)
+        return 1 + len(record.pods) + sum(map(len, record.ranks.values()))
+    total = 1 + (
+        len(record.victims) if isinstance(record, Hold) else sum(map(len, record.finished.values()))
+    )
+    for a in record.assignments:
+        total += len(a.nodes) + len(a.pods) + (0 if isinstance(a.ranks, range) else len(a.ranks))
+    return total
 
 
 class History:
@@ -92,5 +98,9 @@ class History:
             return self._decisions[max(0, end - most) : end][::-1]
 
     def story(self, workload: str, through: int) -> list[Decision]:
+        """Shorter for a large gang, whose whole story no reply could carry."""
         with self._lock:
-            return [d for d in self._stories.get(workload, ()) if d.revision <= through]
+            story = [d for d in self._stories.get(workload, ()) if d.revision <= through]
+        while len(story) > 1 and sum(map(weight, story)) > _STORY_WEIGHT:
+            del story[0]
+        return story

@@ -6,6 +6,8 @@ import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from ..model.changes import Delete
+from ..model.objects import Object
 from ..state.advance import advance
 from ..state.snapshot import Snapshot
 from ..store.journal import FellBehindError, Journal, StoreError
@@ -46,15 +48,17 @@ class Replica:
         with bulk():
             self._absorb(self.journal.load())
 
-    def follow(self) -> None:
-        """Takes in what another writer has appended."""
+    def follow(self) -> bool:
+        """Takes in what another writer has appended. Returns whether there was anything."""
         try:
             entries = self.journal.poll()
         except FellBehindError:
             self._load()
-            return
-        for entry in entries:
-            self._absorb(entry.items())
+            return True
+        if entries:
+            # As one step, so that the further behind a follower is, the less each entry costs it.
+            self._absorb({key: value for entry in entries for key, value in entry.items()}.items())
+        return bool(entries)
 
     def _absorb(self, entry: Iterable[tuple[str, bytes | None]]) -> None:
         try:
@@ -62,7 +66,13 @@ class Replica:
         except records.UnreadableRecordError as error:
             raise StoreError(f"the store is damaged: {error}; restore it from a backup") from error
         head = contents.head or Head(revision=self.snapshot.revision)
-        snapshot = advance(self.snapshot, contents.changes, head.revision).snapshot
+        # A record is the last word. The delete that let its generation fall is not in the journal.
+        superseded = [
+            Delete(change.kind, change.name)
+            for change in (contents.changes if self.snapshot.revision else ())
+            if isinstance(change, Object)
+        ]
+        snapshot = advance(self.snapshot, [*superseded, *contents.changes], head.revision).snapshot
         if snapshot.revision != head.revision:  # The entry's facts came to nothing in the end.
             snapshot = snapshot.successor(head.revision)
         self.history.record(contents.decisions, head.horizon)
@@ -73,11 +83,15 @@ class Replica:
         self,
         snapshot: Snapshot,
         head: Head,
-        sources: dict[str, Source],
+        sources: dict[str, Source | None],
         receipts: Iterable[tuple[str, Receipt | None]],
     ) -> None:
         self.snapshot, self.stale_sources = snapshot, tuple(head.stale_sources)
-        self.sources |= sources
+        for name, source in sources.items():
+            if source is None:
+                self.sources.pop(name, None)
+            else:
+                self.sources[name] = source
         for name, receipt in receipts:
             if old := self.receipts.pop(name, None):
                 self._receipt_bytes -= len(old.response)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
 
@@ -18,11 +17,12 @@ from ..store.journal import Journal
 from ..wire import limits
 from . import writes
 from .batch import Batch
+from .lanes import Gauge, Lane
 from .metrics import Metrics
 from .plans import Question
 from .reader import Reader
 from .view import View
-from .writer import Writer, not_writer, overloaded
+from .writer import Writer, not_writer
 
 T = TypeVar("T")
 
@@ -40,9 +40,10 @@ class Service:
         self.writer.observers += [self.metrics.observe_batch, _log_decisions]
         self.closing = False
         # Apart, so that long searches can queue up and the reads still be answered.
-        self._searches = ThreadPoolExecutor(_SEARCH_THREADS, "search")
-        self._reads = ThreadPoolExecutor(_READ_THREADS, "read")
-        self._in_flight = {self._searches: 0, self._reads: 0}
+        self._searches = Lane(_SEARCH_THREADS, "searches")
+        self._reads = Lane(_READ_THREADS, "plans and reads")
+        self._waiting = Gauge(limits.WAITING_CALLS, "calls that wait for a revision")
+        self._waiting_bytes = Gauge(limits.WAITING_BYTES, "bytes of calls that wait for a revision")
         self._waiters: set[asyncio.Future[None]] = set()
 
     def start(self) -> None:
@@ -62,8 +63,8 @@ class Service:
 
     def close(self) -> None:
         self.writer.stop()
-        for pool in self._in_flight:
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._searches.close()
+        self._reads.close()
 
     @property
     def view(self) -> View:
@@ -87,23 +88,16 @@ class Service:
             finally:
                 self._waiters.discard(waiter)
 
-    async def at_least(self, revision: int) -> View:
+    async def at_least(self, revision: int, size: int = 0) -> View:
+        """`size` is that of the request that waits, in bytes."""
         if (view := self.view).snapshot.revision >= revision:
             return view
-        return await self.until(lambda view: view.snapshot.revision >= revision)
+        with self._waiting.taking(), self._waiting_bytes.taking(size):
+            return await self.until(lambda view: view.snapshot.revision >= revision)
 
     async def work(self, job: Callable[[], T], *, search: bool = False) -> T:
         """Runs it off the event loop. If the caller gives up before it begins, it is dropped."""
-        pool = self._searches if search else self._reads
-        if self._in_flight[pool] >= limits.PLANS_IN_FLIGHT:
-            raise overloaded(
-                f"{limits.PLANS_IN_FLIGHT} {'searches' if search else 'plans and reads'}"
-            )
-        self._in_flight[pool] += 1
-        try:
-            return await asyncio.wrap_future(pool.submit(job))
-        finally:
-            self._in_flight[pool] -= 1
+        return await (self._searches if search else self._reads).run(job)
 
     async def read(
         self, ask: Callable[[Reader], T], min_revision: int = 0, *, search: bool = False
@@ -114,15 +108,11 @@ class Service:
     async def write(self, act: Callable[[Batch], T], size: int = 0) -> T:
         return await asyncio.wrap_future(self.writer.submit(act, size))
 
-    async def plan(
-        self, request: pb.PlanRequest, *, victims: bool, min_revision: int = 0
-    ) -> pb.PlanResponse:
+    async def plan(self, request: pb.PlanRequest, *, victims: bool) -> pb.PlanResponse:
         question, clock = Question(request, victims=victims), self.writer.clock
         if request.commit and not self.view.is_writer:
             raise not_writer()
         view = self.view
-        if view.snapshot.revision < min_revision:
-            view = await self.at_least(min_revision)
         if request.commit:
             return await self._plan_and_commit(question, view)
         if question.is_quick(view.snapshot):

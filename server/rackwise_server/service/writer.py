@@ -29,7 +29,7 @@ from ..store.journal import Journal, NotWriterError, StoreError, StoreFullError
 from ..wire import limits
 from .batch import Batch
 from .replica import Replica, bulk
-from .sources import Presence
+from .sources import Presence, spent
 from .view import View
 
 T = TypeVar("T")
@@ -89,6 +89,11 @@ class Writer:
     def on_publish(self, listener: Callable[[], None]) -> None:
         self._listeners.append(listener)
 
+    @property
+    def leads(self) -> bool:
+        """Unlike the view's word, this holds even just after the process was paused."""
+        return self.view.is_writer and self._replica.journal.writable
+
     def hear(self, source: str) -> None:
         if presence := self._presence:
             presence.hear(source, time.monotonic())
@@ -102,7 +107,7 @@ class Writer:
                 raise RefusedError(Code.SHUTTING_DOWN, "the server is stopping; try again")
             if len(self._commands) >= limits.WRITES_IN_FLIGHT:
                 raise overloaded(f"{limits.WRITES_IN_FLIGHT} writes")
-            if self._commands and self._queued_bytes + size > limits.WRITE_BYTES_IN_FLIGHT:
+            if self._queued_bytes >= limits.WRITE_BYTES_IN_FLIGHT:
                 raise overloaded(f"{limits.WRITE_BYTES_IN_FLIGHT} bytes of writes")
             self._commands.append(command := _Command(act, Future(), size))
             self._queued_bytes += size
@@ -144,12 +149,16 @@ class Writer:
             self._publish()
 
     def _take_role(self) -> None:
-        self._replica.follow()
-        if (writable := self._replica.journal.writable) != bool(self._presence):
-            log.info("role", writer=writable, revision=self._replica.snapshot.revision)
-            self._cycle = None
-            now, sources = time.monotonic(), self._replica.sources
-            self._presence = Presence(sources, now, self._grace) if writable else None
+        replica = self._replica
+        # If another has written, a term ended and a new one began since the last round.
+        others_wrote, writable = replica.follow(), replica.journal.writable
+        if writable == bool(self._presence) and not (writable and others_wrote):
+            return
+        log.info("role", writer=writable, revision=replica.snapshot.revision)
+        self._cycle = self._presence = None
+        if writable:
+            awaited = replica.sources.keys() - spent(replica.snapshot, replica.sources)
+            self._presence = Presence(awaited, replica.stale_sources, time.monotonic(), self._grace)
 
     def _round(self, commands: list[_Command]) -> float:
         """Returns how long the next may wait."""
@@ -169,15 +178,17 @@ class Writer:
         for command in commands:
             before = batch.fork()
             try:
-                answers.append((command.future.set_result, command.act(batch)))
+                result = command.act(batch)
                 review(batch.txn)
+                answers.append((command.future.set_result, result))
             except Exception as error:
                 batch = before
-                answers = [answer for answer in answers if answer[0] != command.future.set_result]
+                if isinstance(error, RefusedError):
+                    detach(error)
                 answers.append((command.future.set_exception, error))
         batch, pause = self._schedule(batch)
         try:
-            replica.append(batch, presence.stale(replica.sources | batch.sources, time.monotonic()))
+            replica.append(batch, presence.stale(batch.all_sources(), time.monotonic()))
         except (StoreFullError, NotWriterError) as error:
             log.warning("a write was refused", cause=str(error))
             self._cycle, self._rest_until = None, time.monotonic() + _RETRY_AFTER
@@ -191,12 +202,15 @@ class Writer:
             answer(value)
         for observer in self.observers:
             observer(batch)
-        if self.view.trusted != trusted:
+        heard_meanwhile = presence.stale(replica.sources, time.monotonic()) != replica.stale_sources
+        if self.view.trusted != trusted or heard_meanwhile:
             return 0
         return min(pause, presence.next_change(replica.sources, tick) - time.monotonic())
 
     def _schedule(self, batch: Batch) -> tuple[Batch, float]:
         if (rest := self._rest_until - time.monotonic()) > 0:
+            if self._cycle:
+                self._cycle.note(batch.txn)
             return batch, rest
         cycle = self._cycle = self._cycle or Cycle(self._replica.snapshot)
         before, until = batch.fork(), time.monotonic() + _CYCLE_SLICE
@@ -242,6 +256,11 @@ def _fail(commands: list[_Command], error: RefusedError) -> None:
     for command in commands:
         if not command.future.done():
             command.future.set_exception(RefusedError(error.code, error.message))
+
+
+def detach(error: BaseException) -> None:
+    """Its frames hold a request, in a cycle that the collector may not look at for a long time."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
 
 
 def not_writer() -> RefusedError:

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Sequence
 
 from rackwise.v1 import scheduler_pb2 as pb
 
 from ..model.changes import Delete
-from ..model.decisions import Outcome, Plan, Proposal
+from ..model.decisions import Outcome, Plan, Proposal, Standing
 from ..model.objects import Kind, Object
 from ..model.reasons import Code, ConflictError, RefusedError
 from ..scheduler.commit import commit
 from ..scheduler.in_turn import plan_listed
 from ..scheduler.release import Action, Release, release
 from ..scheduler.repair import repair
-from ..scheduler.transaction import APPLIED
+from ..scheduler.transaction import APPLIED, Transaction
 from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import read_proposal, read_ranks, write_plan, write_standing
-from ..wire.events import Events
+from ..wire.events import Events, count_objects
 from ..wire.records_pb2 import Source
 from .batch import Batch
 from .plans import Question, gang_named
+from .sources import spent
 
 
 def apply(batch: Batch, request: pb.ApplyRequest) -> pb.ApplyResponse:
@@ -39,10 +41,17 @@ def _bind_within(request: pb.CommitRequest | pb.PlanRequest) -> float | None:
     return f.seconds("bind_within", request.bind_within) if given else None
 
 
+def _commit(txn: Transaction, proposal: Proposal, bind_within: float | None) -> Standing:
+    stored = txn.snapshot.objects[Kind.WORKLOAD]
+    if proposal.spec and proposal.spec.name not in stored:
+        count_objects(Kind.WORKLOAD, len(stored) + 1)
+    return commit(txn, proposal, bind_within)
+
+
 def commit_plan(batch: Batch, request: pb.CommitRequest) -> pb.CommitResponse:
     def act() -> pb.CommitResponse:
         proposal = f.within("plan", read_proposal, request.plan)
-        standing = commit(batch.txn, proposal, _bind_within(request))
+        standing = _commit(batch.txn, proposal, _bind_within(request))
         return pb.CommitResponse(header=batch.header(), standing=write_standing(standing))
 
     return batch.once(request.request_id, request, pb.CommitResponse, act)
@@ -65,7 +74,7 @@ def plan_and_commit(
                     plan = earlier[index]
                 try:
                     if plan.outcome is not Outcome.PENDING:
-                        standing = commit(txn, Proposal(plan, given), within)
+                        standing = _commit(txn, Proposal(plan, given), within)
                         response.standings.append(write_standing(standing))
                     break
                 except ConflictError:
@@ -117,18 +126,18 @@ class Feed:
     def __init__(self, opening: pb.SyncRequest.Open) -> None:
         self.source = f.name("open.source", opening.source)
         self._max_silence = f.seconds("open.max_silence", opening.max_silence)
-        self.is_sign_of_life = True
-        """Reopening is none under a standing promise: a client does that by itself."""
+        self.is_open = True
 
     def open(self, batch: Batch) -> pb.SyncResponse:
         known = batch.source(self.source)
-        count = len(batch.known_sources.keys() | batch.sources.keys()) + 1
-        if known is None and count > limits.SOURCES:
-            raise f.over_limit("open.source", count, limits.SOURCES, "sources")
+        if known is None:
+            _make_room_for_a_source(batch)
         record = Source(sequence=known.sequence if known else 0, max_silence=self._max_silence)
         if record != known:
             batch.sources[self.source] = record
-        self.is_sign_of_life = not (known and known.max_silence and self._max_silence)
+        # Under a standing promise, reopening is no sign of life: a client does that by itself.
+        if not (known and known.max_silence and self._max_silence):
+            batch.presence.hear(self.source, time.monotonic())
         batch.presence.streams[self.source] = self
         return pb.SyncResponse(header=batch.header(), sequence=record.sequence)
 
@@ -174,8 +183,24 @@ class Feed:
                     else:
                         deletes.append(Delete(kind, name))
         batch.ingest(events, deletes)
-        header, errors = batch.header(), events.errors
-        return pb.SyncResponse(header=header, sequence=sequence, errors=errors, kept=sorted(kept))
+        header, errors, kept = batch.header(), events.errors, sorted(kept)
+        del kept[limits.LISTED_IN_A_REPLY :]
+        return pb.SyncResponse(header=header, sequence=sequence, errors=errors, kept=kept)
+
+
+def _make_room_for_a_source(batch: Batch) -> None:
+    sources, streams = batch.all_sources(), batch.presence.streams
+    if len(sources) < limits.SOURCES:
+        return
+    in_use = {name for name, feed in streams.items() if isinstance(feed, Feed) and feed.is_open}
+    unused = spent(batch.txn.snapshot, sources) - in_use
+    if (count := len(sources) - len(unused) + 1) > limits.SOURCES:
+        error = f.over_limit("open.source", count, limits.SOURCES, "sources")
+        error.message += "; to retire one, open it with no promise and replace it with nothing"
+        raise error
+    for name in unused:
+        batch.sources[name] = None
+        batch.presence.forget(name)
 
 
 def fenced(source: str) -> RefusedError:

@@ -1,7 +1,6 @@
 """Plans, standings and decisions, both ways."""
 
 from collections.abc import Sequence
-from sys import intern
 from typing import Any
 
 from rackwise.v1 import decisions_pb2 as pb
@@ -27,6 +26,7 @@ from ..model.values import FrozenMap
 from . import fields as f
 from . import limits
 from .read_workloads import workload
+from .sharing import intern
 
 _LONGEST_MESSAGE = 2000
 
@@ -149,8 +149,7 @@ def _read_assignment(m: pb.Assignment) -> Assignment:
     counts = tuple(m.counts)
     if len(counts) != len(m.nodes) or min(counts, default=1) < 1:
         raise f.invalid("counts", "give one count, of 1 or more, for each node")
-    if (total := sum(counts)) > limits.PODS_IN_A_GANG:
-        raise f.over_limit("counts", total, limits.PODS_IN_A_GANG, "pods in a gang")
+    total = f.limited("counts", sum(counts), limits.PODS_IN_A_GANG, "pods in a gang")
     for field, values in (("ranks", m.ranks), ("pods", m.pods)):
         if len(values) not in (0, total):
             raise f.invalid(
@@ -159,7 +158,7 @@ def _read_assignment(m: pb.Assignment) -> Assignment:
     return Assignment(
         m.pod_set or MAIN,
         f.resources("requests", m.requests),
-        f.shared(f.labels("flavors", m.flavors)),
+        f.shared(f.labels("flavors", m.flavors), len(m.flavors)),
         tuple(map(intern, m.nodes)),
         counts,
         tuple(m.ranks) or range(total),
@@ -168,7 +167,10 @@ def _read_assignment(m: pb.Assignment) -> Assignment:
 
 
 def _read_assignments(messages: Sequence[pb.Assignment]) -> tuple[Assignment, ...]:
-    return f.each("assignments", _read_assignment, messages, limits.PODS_IN_A_GANG)
+    assignments = f.each("assignments", _read_assignment, messages, limits.PODS_IN_A_GANG)
+    total = sum([len(assignment.ranks) for assignment in assignments])
+    f.limited("assignments", total, limits.PODS_IN_A_GANG, "pods in a gang")
+    return assignments
 
 
 def read_ranks(messages: Sequence[pb.Ranks]) -> Ranks:

@@ -8,16 +8,14 @@ from rackwise.v1.decisions_pb2 import Reason
 from rackwise.v1.scheduler_pb2 import EventError
 
 from ..model.changes import Delete
-from ..model.objects import Node, Object, Pod, Workload
+from ..model.objects import Kind, Node, Object, Pod, Workload
 from ..model.reasons import Code, RefusedError
+from ..model.values import PODS
 from ..state.snapshot import Snapshot
 from . import fields as f
 from . import limits
 from .read_objects import read_delete, read_object, ref_of
 from .records import object_record
-
-_MOST_ERRORS = 10_000
-"""More are not listed, so that the reply can still be sent."""
 
 
 @dataclass(slots=True)
@@ -32,6 +30,8 @@ class Events:
     errors: list[EventError] = field(default_factory=list)
     refused: set[tuple[int, str]] = field(default_factory=set)
     count: int = 0
+    refusals: int = 0
+    _error_bytes: int = 0
 
     def add_events(self, events: Iterable[pb.Event]) -> "Events":
         for event in events:
@@ -66,43 +66,37 @@ class Events:
 
     def _refuse(self, index: int, ref: pb.ObjectRef, error: RefusedError) -> None:
         self.refused.add((ref.kind, ref.name))
-        if len(self.errors) < _MOST_ERRORS:
+        self.refusals += 1
+        has_room = self._error_bytes < limits.MESSAGE_BYTES // 4
+        if has_room and len(self.errors) < limits.LISTED_IN_A_REPLY:
             reason = Reason(code=error.code, message=error.message)
             self.errors.append(
                 EventError(index=index, object=ref, field=error.field, reason=reason)
             )
+            self._error_bytes += self.errors[-1].ByteSize()
 
     def within_limits(
         self, snapshot: Snapshot, leaving: Iterable[Delete] = ()
     ) -> list[Object | Delete]:
         """The changes, but for those that would take the whole cluster past a limit."""
         kinds = {*snapshot.allocatable.rows, *snapshot.spare.rows, *snapshot.leaving.rows}
-        counts = {kind: len(objects) for kind, objects in snapshot.objects.items()}
+        census = _Census(snapshot, len(self.changes))
         for delete in leaving:
-            counts[delete.kind] -= 1
+            census.take(delete)
         kept = []
         for index, change in zip(self.indexes, self.changes):
-            if isinstance(change, Object):
-                kind = change.kind
-                count = counts[kind] + (change.name not in snapshot.objects[kind])
-                named = _resources(change)
-                error = None
-                if count > limits.OBJECTS[kind]:
-                    error = f.over_limit(
-                        "", count, limits.OBJECTS[kind], f"objects of kind {kind.name}"
-                    )
-                elif not kinds.issuperset(named):
-                    if (size := len(kinds.union(named))) > limits.RESOURCE_KINDS:
-                        error = f.over_limit("", size, limits.RESOURCE_KINDS, "kinds of resource")
-                    else:
-                        kinds.update(named)
-                if error:
-                    self._refuse(
-                        index, pb.ObjectRef(kind=pb.Kind.ValueType(kind), name=change.name), error
-                    )
-                    continue
-                counts[kind] = count
-            kept.append(change)
+            try:
+                more = kinds
+                if not kinds.issuperset(named := _resources(change)):
+                    more = kinds.union(named)
+                    f.at_most("", more - {PODS}, limits.RESOURCE_KINDS, "kinds of resource")
+                census.take(change)
+            except RefusedError as error:
+                ref = pb.ObjectRef(kind=pb.Kind.ValueType(change.kind), name=change.name)
+                self._refuse(index, ref, error)
+            else:
+                kinds = more
+                kept.append(change)
         self.errors.sort(key=lambda error: error.index)
         return kept
 
@@ -116,7 +110,38 @@ class Events:
         return changes
 
 
-def _resources(value: Object) -> Iterable[str]:
+class _Census:
+    """Counts objects as they come and go, for the kinds that could reach their limit."""
+
+    def __init__(self, snapshot: Snapshot, coming: int) -> None:
+        self._stored = snapshot.objects
+        self._counts = {
+            kind: len(objects)
+            for kind, objects in snapshot.objects.items()
+            if len(objects) + coming > limits.OBJECTS[kind]
+        }
+        self._changed: dict[tuple[Kind, str], Object | None] = {}
+
+    def take(self, change: Object | Delete) -> None:
+        if (kind := change.kind) not in self._counts:
+            return
+        key = kind, change.name
+        present = self._changed.get(key, self._stored[kind].get(change.name))
+        if isinstance(change, Object):
+            if present is None:
+                self._counts[kind] = count_objects(kind, self._counts[kind] + 1)
+            if not (present and present.uid == change.uid):
+                self._changed[key] = change
+        elif present and change.uid in ("", present.uid):
+            self._counts[kind] -= 1
+            self._changed[key] = None
+
+
+def count_objects(kind: Kind, count: int) -> int:
+    return f.limited("", count, limits.OBJECTS[kind], f"objects of kind {kind.name}")
+
+
+def _resources(value: Object | Delete) -> Iterable[str]:
     if isinstance(value, Pod):
         return value.requests
     if isinstance(value, Workload):

@@ -1,8 +1,9 @@
 """Reads single fields of untrusted messages. A refusal names the field's whole path."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import isfinite
-from sys import intern
 from typing import TypeVar
 
 from google.protobuf.duration_pb2 import Duration
@@ -10,16 +11,26 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from ..model.reasons import Code, RefusedError
 from ..model.values import EMPTY, PODS, FrozenMap, Labels, Resources
-from . import limits
+from . import limits, sharing
+from .sharing import intern
 
 M = TypeVar("M")
 T = TypeVar("T")
 
-_MOST_SHARED = 8192
-_shared: dict[object, object] = {}
+_stored = ContextVar("stored", default=False)
 _LAST_SECOND = 253402300799
 """The end of the year 9999, as for a protobuf Timestamp."""
 _LONGEST = 100 * 365 * 86400
+
+
+@contextmanager
+def as_stored() -> Iterator[None]:
+    """Lifts the limits and ranges. What some release once accepted, every release must read."""
+    token = _stored.set(True)
+    try:
+        yield
+    finally:
+        _stored.reset(token)
 
 
 def invalid(field: str, message: str) -> RefusedError:
@@ -32,14 +43,16 @@ def over_limit(field: str, size: int, limit: int, what: str) -> RefusedError:
 
 def at_most(field: str, items: Sized, limit: int, what: str = "entries") -> None:
     if len(items) > limit:
-        raise over_limit(field, len(items), limit, what)
+        limited(field, len(items), limit, what)
 
 
-def shared(value: T) -> T:
-    """An equal value seen lately, if there is one. A million pods have few distinct requests."""
-    if len(_shared) >= _MOST_SHARED:
-        _shared.clear()
-    return _shared.setdefault(value, value)  # type: ignore[return-value]
+def limited(field: str, size: int, limit: int, what: str) -> int:
+    if size > limit and not _stored.get():
+        raise over_limit(field, size, limit, what)
+    return size
+
+
+shared = sharing.values.share
 
 
 def within(field: str, read: Callable[[M], T], message: M) -> T:
@@ -61,19 +74,20 @@ def each(
 
 def text(field: str, value: str) -> str:
     if len(value) > limits.TEXT_LENGTH:
-        raise over_limit(field, len(value), limits.TEXT_LENGTH, "characters")
+        at_most(field, value, limits.TEXT_LENGTH, "characters")
     return intern(value)
 
 
 def name(field: str, value: str) -> str:
-    if not value:
+    if not value and not _stored.get():
         raise invalid(field, "it is empty; give a name")
     return reference(field, value)
 
 
 def reference(field: str, value: str) -> str:
     """A name that may be left out."""
-    if not value.isprintable():
+    # What is printable differs from one version of Python to the next.
+    if not value.isprintable() and not _stored.get():
         raise invalid(field, f"{value[:60]!r} has a control character; remove it")
     return text(field, value)
 
@@ -105,7 +119,7 @@ def labels(field: str, given: Mapping[str, str]) -> Labels:
 def resources(field: str, given: Mapping[str, int]) -> Resources:
     at_most(field, given, limits.RESOURCES_IN_AN_OBJECT, "resources")
     amounts = FrozenMap([(key, given[key]) for key in sorted(given)])
-    if (known := _shared.get((field, amounts))) is not None:
+    if (known := sharing.values.get((field, amounts))) is not None:
         return known  # type: ignore[return-value]
     for resource, amount in amounts.items():
         name(field, resource)
@@ -113,7 +127,8 @@ def resources(field: str, given: Mapping[str, int]) -> Resources:
     kept = amounts.items()
     if field == "requests":
         kept = {r: n for r, n in kept if n and r != PODS}.items()
-    _shared[field, amounts] = result = shared(FrozenMap([(intern(r), n) for r, n in kept]))
+    result = shared(FrozenMap([(intern(r), n) for r, n in kept]), len(amounts))
+    sharing.values.keep((field, amounts), result, len(amounts))
     return result
 
 
@@ -125,7 +140,7 @@ def not_negative(field: str, value: int) -> int:
 
 def between(field: str, value: T, low: float, high: float) -> T:
     assert isinstance(value, int | float)
-    if not (isfinite(value) and low <= value <= high):
+    if not (isfinite(value) and low <= value <= high) and not _stored.get():
         raise invalid(field, f"{value} is out of range; give {low:g} to {high:.10g}")
     return value
 

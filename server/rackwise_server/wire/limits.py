@@ -14,12 +14,14 @@ MEMBERS = 250_000
 RESOURCES_IN_AN_OBJECT = 128
 RESOURCE_KINDS = 256
 QUOTAS_IN_A_QUEUE = 4096
+RESOURCE_GROUPS = 64
 TOPOLOGY_LEVELS = 16
 HIGHEST_TIER = 64
 SLICE_LAYERS = 8
 POD_SETS = 256
 PODS_IN_A_GANG = 250_000
 WORKLOADS_IN_A_PLAN = 1000
+PODS_IN_A_PLAN = 1_000_000
 SEARCH_STEPS = 100_000_000
 EVICTION_COST = 1e9
 
@@ -31,11 +33,19 @@ OBJECTS = dict.fromkeys(Kind, 50_000) | {
     Kind.FLAVOR: 1024,
 }
 
+CALLS = 4096
+"""Of every kind, open streams included."""
 PLANS_IN_FLIGHT = 64
+WAITING_CALLS = 1024
+"""For a revision."""
+WAITING_BYTES = 256 << 20
 WRITES_IN_FLIGHT = 1024
 WRITE_BYTES_IN_FLIGHT = 256 << 20
 WATCHERS = 256
+DUMPS = 8
 SOURCES = 256
 REPLACE_BYTES = 1 << 30
 """Of all the replaces under way."""
 PAGE_SIZE = 5000
+LISTED_IN_A_REPLY = 10_000
+"""Of refused events, and of kept workloads. More are not listed, so that it can be sent."""

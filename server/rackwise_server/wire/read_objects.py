@@ -50,7 +50,7 @@ def _node(m: pb.Node, source: str) -> Node:
         f.name("name", m.name),
         f.labels("labels", m.labels),
         f.resources("allocatable", m.allocatable),
-        f.shared(f.each("taints", taint, m.taints)),
+        f.shared(f.each("taints", taint, m.taints), len(m.taints)),
         not m.not_ready,
         m.cordoned,
         **_identity(m, source),
@@ -115,7 +115,7 @@ def _queue(m: pb.Queue, source: str) -> Queue:
     quotas = f.each("quotas", _quota, m.quotas, limits.QUOTAS_IN_A_QUEUE)
     if len(dict(quotas)) < len(quotas):
         raise f.invalid("quotas", "a flavor and resource are listed twice; merge the two")
-    groups = f.each("resource_groups", _resource_group, m.resource_groups, 64)
+    groups = f.each("resource_groups", _resource_group, m.resource_groups, limits.RESOURCE_GROUPS)
     covered = [resource for group in groups for resource in group.resources]
     if len(set(covered)) < len(covered):
         raise f.invalid("resource_groups", "a resource is listed twice; keep it in one group")

@@ -49,7 +49,7 @@ def _requirement(m: pb.Requirement) -> Requirement:
 def selector(m: pb.LabelSelector) -> Selector:
     exact = f.labels("match_labels", m.match_labels)
     return (
-        *(Requirement(key, "In", (value,)) for key, value in exact.items()),
+        *(Requirement(f.name("match_labels", key), "In", (value,)) for key, value in exact.items()),
         *f.each("match_expressions", _requirement, m.match_expressions),
     )
 
@@ -95,8 +95,7 @@ def _slice(m: pb.Slice) -> Slice:
 
 
 def _pod_count(field: str, count: int) -> int:
-    if count > limits.PODS_IN_A_GANG:
-        raise f.over_limit(field, count, limits.PODS_IN_A_GANG, "pods in a gang")
+    f.limited(field, count, limits.PODS_IN_A_GANG, "pods in a gang")
     return f.not_negative(field, count)
 
 
@@ -120,7 +119,8 @@ def _read_pod_set(m: pb.PodSet) -> PodSet:
                 f.labels("node_selector", m.node_selector),
                 f.each("node_affinity", _term, m.node_affinity),
                 f.each("tolerations", toleration, m.tolerations),
-            )
+            ),
+            m.ByteSize() >> 10,
         ),
         topology=f.within("topology", _topology, m.topology),
         slices=slices,
@@ -171,7 +171,7 @@ def _running(m: pb.Running) -> Running:
         charges[pool] = f.between("charges", charges.get(pool, 0) + amount, 0, INT64_MAX)
     seats = f.each("seats", _seats, m.seats, limits.MEMBERS)
     _pod_count("seats", sum(seat.count for seat in seats))
-    kept = f.shared(FrozenMap(sorted(item for item in charges.items() if item[1])))
+    kept = f.shared(FrozenMap(sorted(item for item in charges.items() if item[1])), len(charges))
     started = f.moment("start_time", m.start_time)
     return Running(f.reference("queue", m.queue), kept, seats, started, m.leaving)
 

@@ -5,7 +5,6 @@ The journal holds facts, never requests, so a release with a better planner open
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from sys import intern
 
 from google.protobuf.message import DecodeError
 
@@ -17,7 +16,9 @@ from ..model.objects import Kind, Object
 from ..model.reasons import RefusedError
 from . import records_pb2 as pb
 from .decisions import read_decision, read_standing, write_decision, write_standing
+from .fields import as_stored
 from .read_objects import read_object
+from .sharing import intern
 from .write_objects import write_object
 
 HEAD = "head"
@@ -33,7 +34,10 @@ class UnreadableRecordError(Exception):
 
 
 def object_record(message: objects_pb2.Object, source: str) -> bytes:
-    return pb.StoredObject(source=source, object=message).SerializeToString()
+    stored = pb.StoredObject(source=source, object=message)
+    # No limit has measured them, and a later release would obey what this one ignored.
+    stored.DiscardUnknownFields()
+    return stored.SerializeToString()
 
 
 def fact_record(fact: Object | Delete | Standing, ready: bytes | None) -> tuple[str, bytes | None]:
@@ -62,17 +66,19 @@ class Contents:
     head: pb.Head | None = None
     changes: list[Change] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
-    sources: dict[str, pb.Source] = field(default_factory=dict)
+    sources: dict[str, pb.Source | None] = field(default_factory=dict)
     receipts: dict[str, pb.Receipt | None] = field(default_factory=dict)
 
 
 def read_records(records: Iterable[tuple[str, bytes | None]]) -> Contents:
     contents = Contents()
-    for key, record in records:
-        try:
-            _read_record(contents, key, record)
-        except (DecodeError, RefusedError, ValueError) as error:
-            raise UnreadableRecordError(f"the record {key!r} cannot be read: {error}") from error
+    with as_stored():
+        for key, record in records:
+            try:
+                _read_record(contents, key, record)
+            except (DecodeError, RefusedError, ValueError) as error:
+                message = f"the record {key!r} cannot be read: {error}"
+                raise UnreadableRecordError(message) from error
     contents.decisions.sort(key=lambda decision: (decision.revision, decision.index))
     return contents
 
@@ -94,7 +100,7 @@ def _read_record(into: Contents, key: str, record: bytes | None) -> None:
     elif key.startswith(RECEIPT):
         into.receipts[name] = None if record is None else pb.Receipt.FromString(record)
     elif key.startswith(SOURCE):
-        into.sources[name] = pb.Source.FromString(record or b"")
+        into.sources[name] = None if record is None else pb.Source.FromString(record)
     elif key == HEAD:
         into.head = pb.Head.FromString(record or b"")
         into.changes.append(Cursor(into.head.cursor))
