@@ -1,0 +1,241 @@
+"""`rackwise simulate`."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rackwise_server.cli._failures import BadInputError
+from rackwise_server.cli._files import offline, read
+from rackwise_server.cli._options import Callback, files_option, output_option, was_typed
+from rackwise_server.cli._output import note, say, show_json, show_table
+from rackwise_server.cli._words import counted, enum_word, printable
+from rackwise_server.model.objects import Kind, Object, Strategy
+from rackwise_server.replay import page, tables
+from rackwise_server.replay.cells import UNITS, Spelling
+from rackwise_server.replay.cluster import Cluster, Rules, grid
+from rackwise_server.replay.engine import replay
+from rackwise_server.replay.measures import Result, measure
+from rackwise_server.replay.trace import ROLES, Dialect, Trace, read_trace
+from rackwise_server.wire import limits
+
+_STRATEGIES = {enum_word(strategy.name, ""): strategy for strategy in Strategy if strategy}
+_GRID = ("gpus_per_node", "nodes_per_rack", "racks_per_block")
+_COUNT = click.IntRange(1, limits.OBJECTS[Kind.NODE])
+_RULES = Rules()
+
+
+def _duration(_context: click.Context, _option: click.Parameter, text: str) -> float:
+    try:
+        return Spelling().duration(text)
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} {error}.") from None
+
+
+def _priorities(_context: click.Context, _option: click.Parameter, pairs: Sequence[str]) -> Any:
+    try:
+        split = (pair.rsplit("=", 1) for pair in pairs)
+        return {
+            word.strip(): Spelling().whole(n.strip(), 1 - 2**31, 2**31 - 1) for word, n in split
+        }
+    except ValueError:
+        raise click.BadParameter("write a word and a 32-bit number, as in high=100.") from None
+
+
+def _column_options(callback: Callback) -> Callback:
+    for role, meaning in reversed(ROLES.items()):
+        help = f"Says {meaning}.  [default: {role}]"
+        callback = click.option(f"--{role}-column", metavar="TITLE", help=help)(callback)
+    return callback
+
+
+@click.command("simulate", context_settings={"show_default": True})
+@click.argument("path", metavar="TRACE", type=click.Path(dir_okay=False, allow_dash=True))
+@_column_options
+@click.option(
+    "--priority",
+    "priorities",
+    metavar="WORD=NUMBER",
+    multiple=True,
+    callback=_priorities,
+    help="What a word in the priority column means; may be repeated.",
+)
+@click.option("--time-unit", type=click.Choice(list(UNITS)), default="s", help="Of bare numbers.")
+@click.option("--time-format", default="", help="For other dates than ISO's: '%d/%m/%Y %H:%M'.")
+@click.option("--first", type=click.IntRange(1), metavar="N", help="Replay only the first N jobs.")
+@click.option(
+    "--speedup",
+    type=click.FloatRange(0.001, 1e6),
+    default=1.0,
+    metavar="FACTOR",
+    help="Submit the jobs this many times as fast. They run as long as before.",
+)
+@files_option("The cluster's nodes, topology, queues and Policy.")
+@click.option(
+    "--nodes", type=_COUNT, metavar="N", help="Make this many nodes, in racks and blocks."
+)
+@click.option("--gpus-per-node", type=_COUNT, metavar="N", default=8, help="With --nodes.")
+@click.option("--nodes-per-rack", type=_COUNT, metavar="N", default=4, help="With --nodes.")
+@click.option("--racks-per-block", type=_COUNT, metavar="N", default=4, help="With --nodes.")
+@click.option("--gpu-resource", default=_RULES.gpu_resource, help="What the nodes call a GPU.")
+@click.option("--level", default="", help="The level that is a rack.  [default: the lowest]")
+@click.option(
+    "--locality",
+    type=click.Choice(["preferred", "required", "none"]),
+    default=_RULES.locality,
+    help="How a gang of several pods asks for one rack.",
+)
+@click.option(
+    "--reclaim", is_flag=True, help="With no Queue in the files: evict to get an equal share back."
+)
+@click.option(
+    "--eviction-delay",
+    metavar="TIME",
+    default=f"{_RULES.eviction_delay:g}s",
+    callback=_duration,
+    help="How long a victim takes to leave.",
+)
+@click.option(
+    "--checkpoint-every",
+    metavar="TIME",
+    default="0",
+    callback=_duration,
+    help="A victim resumes from its last checkpoint. 0: it starts over.",
+)
+@click.option(
+    "--strategy",
+    "strategies",
+    type=click.Choice([*_STRATEGIES, "all"]),
+    multiple=True,
+    help="Replay with this one, not the Policy's; may be repeated.",
+)
+@click.option(
+    "--policy",
+    "policies",
+    type=click.Path(readable=False),
+    multiple=True,
+    help="Replay again with this Policy, or other objects, laid over the cluster; may be repeated.",
+)
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write charts here.")
+@output_option
+def command(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
+    """Replay a CSV file of jobs through the scheduler, on a virtual clock, to compare policies.
+
+    The cluster comes from -f, from --nodes, or from both. No server is used.
+    """
+    _check_flags(path, html, given)
+    trace = _read_trace(path, given)
+    clusters = dict(_clusters(trace, given))
+    results = []
+    with _progress(len(trace.jobs)) as begin:
+        for name, cluster in clusters.items():
+            results.append(measure(name, cluster, replay(cluster, trace.jobs, begin(name))))
+    _show(trace, results, as_json)
+    if html:
+        html.write_text(page.render(trace, results), encoding="utf-8", errors="replace")
+        note(f"Wrote {html}.")
+
+
+def _check_flags(path: str, html: Path | None, given: dict[str, Any]) -> None:
+    """Before a long replay, not after it."""
+    inputs = [path, *given["files"], *given["policies"]]
+    if not given["nodes"] and not given["files"]:
+        raise BadInputError("there is no cluster to replay on; give --nodes, or manifests with -f")
+    if not given["nodes"] and (typed := next(filter(was_typed, _GRID), None)):
+        raise BadInputError(
+            f"--{typed.replace('_', '-')} shapes the nodes of --nodes; give that too"
+        )
+    if math.isnan(given["speedup"]):
+        raise BadInputError("--speedup must be a number, such as 2")
+    if inputs.count("-") > 1:
+        raise BadInputError("standard input can be read only once; put the rest in files")
+    if html and not html.parent.is_dir():
+        raise BadInputError(f"--html: there is no folder {html.parent}; make it first")
+    if html and html.exists() and any(Path(p).exists() and html.samefile(p) for p in inputs):
+        raise BadInputError(f"--html would overwrite the input {html}; name another file")
+
+
+def _read_trace(path: str, given: dict[str, Any]) -> Trace:
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise BadInputError(f"cannot read {path}: {error.strerror}") from None
+    titles = {role: title for role in ROLES if (title := given[f"{role}_column"]) is not None}
+    dialect = Dialect(titles, given["priorities"], UNITS[given["time_unit"]], given["time_format"])
+    trace = read_trace(data, "standard input" if path == "-" else path, dialect)
+    for line in trace.notes:
+        note(f"note: {line}")
+    return trace.part(given["first"], given["speedup"])
+
+
+def _objects(paths: Sequence[str]) -> list[Object]:
+    stored = offline(read(paths)).reader.snapshot.objects
+    if count := len(stored[Kind.WORKLOAD]) + len(stored[Kind.POD]):
+        note(f"note: a replay starts empty, so {counted(count, 'workload or pod')} went unused")
+    kinds = (kind for kind in Kind if kind not in (Kind.WORKLOAD, Kind.POD))
+    return [stored[kind][name] for kind in kinds for name in sorted(stored[kind])]
+
+
+def _clusters(trace: Trace, given: dict[str, Any]) -> Iterator[tuple[str, Cluster]]:
+    """One for each strategy, without and then with each policy."""
+    rules = replace(_RULES, **{field: given[field] for field in asdict(_RULES)})
+    base = _objects(given["files"]) if given["files"] else []
+    if given["nodes"]:
+        base += grid(given["nodes"], *(given[flag] for flag in _GRID), resource=rules.gpu_resource)
+    overlays: dict[str, list[Object]] = {"base": []}
+    for path in dict.fromkeys(given["policies"]):
+        name = path if Path(path).stem in overlays else Path(path).stem
+        overlays[f"./{name}" if name in overlays else name] = objects = _objects([path])
+        if not objects:
+            raise BadInputError(f"--policy {path} would change nothing; put a Policy in it")
+    words = list(
+        _STRATEGIES if "all" in given["strategies"] else dict.fromkeys(given["strategies"])
+    )
+    for name, objects in overlays.items():
+        if rules.reclaim and any(item.kind is Kind.QUEUE for item in (*base, *objects)):
+            note(f"note: in {name}, the Queues in the files decide who is evicted, not --reclaim")
+        for word in words or [""]:
+            strategy = _STRATEGIES.get(word, Strategy.UNSPECIFIED)
+            cluster = Cluster([*base, *objects], trace, rules, strategy)
+            used = enum_word((cluster.snapshot.policy.strategy or Strategy.BEST_FIT).name, "")
+            yield (f"{name} {word}".strip() if given["policies"] else used), cluster
+
+
+@contextmanager
+def _progress(jobs: int) -> Iterator[Callable[[str], Callable[[], None]]]:
+    """Gives a function that begins a replay's bar, and returns the function that advances it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    name_column = TextColumn("{task.description}", markup=False)
+    columns = (name_column, BarColumn(), MofNCompleteColumn(), "jobs", TimeElapsedColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bars:
+
+        def begin(name: str) -> Callable[[], None]:
+            if not console.is_terminal:
+                note(f"Replaying {counted(jobs, 'job')}: {name}")
+            task = bars.add_task(printable(name), total=jobs)
+            return lambda: bars.advance(task)
+
+        yield begin
+
+
+def _show(trace: Trace, results: Sequence[Result], as_json: bool) -> None:
+    if as_json:
+        show_json({"jobs": len(trace.jobs), "results": [asdict(result) for result in results]})
+    else:
+        overall = tables.overall(results)
+        show_table(overall.heads, overall.rows)
+        for table in (breakdown.table(results) for breakdown in tables.breakdowns(results)):
+            say()
+            show_table(table.heads, table.rows)
+    for line in tables.warnings(results):
+        note(f"note: {line}")

@@ -1,0 +1,1 @@
+"""Runs a trace of jobs through the scheduler on a virtual clock, and measures the outcome."""

@@ -1,0 +1,154 @@
+"""The empty cluster that a replay starts on, and the workload that a job becomes in it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+
+from ..model.objects import (
+    ANYWHERE,
+    Kind,
+    Level,
+    Mode,
+    Node,
+    Object,
+    PodSet,
+    Queue,
+    Quota,
+    Strategy,
+    Topology,
+    TopologyRequest,
+    VictimRule,
+    Workload,
+)
+from ..model.values import FrozenMap
+from ..scheduler.transaction import Transaction
+from ..state.snapshot import Snapshot
+from .sheet import refusal
+from .trace import Job, Trace
+
+_POOL = "\0pool"
+"""The parent of the queues that are made for a trace. No trace can name it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What a trace does not say about its jobs."""
+
+    gpu_resource: str = "nvidia.com/gpu"
+    level: str = ""
+    """The label or tier name that means a rack. Empty: the level just above the nodes."""
+    locality: str = "preferred"
+    """Whether one rack is "preferred" or "required" for a gang of several pods, or "none"."""
+    reclaim: bool = False
+    """Whether the queues that are made for a trace evict to get their shares back."""
+    eviction_delay: float = 30.0
+    checkpoint_every: float = 0.0
+    """0: an evicted job starts over."""
+
+
+def grid(
+    nodes: int, gpus_per_node: int, nodes_per_rack: int, racks_per_block: int, resource: str
+) -> Iterator[Object]:
+    yield Topology("racks", ("block", "rack"))
+    room, width = FrozenMap({resource: gpus_per_node}), len(str(nodes))
+    for index in range(nodes):
+        rack = index // nodes_per_rack
+        block = rack // racks_per_block
+        labels = FrozenMap(block=f"block-{block:0{width}}", rack=f"rack-{rack:0{width}}")
+        yield Node(f"node-{index:0{width}}", labels, room)
+
+
+class Cluster:
+    def __init__(
+        self, objects: Iterable[Object], trace: Trace, rules: Rules, strategy: Strategy
+    ) -> None:
+        """Of two objects with one name, the later stands."""
+        self.rules = rules
+        txn = Transaction(Snapshot(), 0.0)
+        txn.apply({(item.kind, item.name): item for item in objects}.values())
+        if strategy:
+            txn.apply([replace(txn.snapshot.policy, strategy=strategy)])
+        self._nodes: list[Node] = list(txn.snapshot.objects[Kind.NODE].values())
+        sizes = self._usable_sizes()
+        self.nodes, self.gpus, self._largest = len(sizes), sum(sizes), max(sizes)
+        if not txn.snapshot.objects[Kind.QUEUE]:
+            txn.apply(self._equal_queues(sorted({job.queue for job in trace.jobs} - {""})))
+        self.snapshot = txn.snapshot
+        self._check_queues(trace)
+        self.rack_of: dict[str, int] = {}
+        """Empty if there is no topology."""
+        self._topology = self._find_racks()
+
+    def _usable_sizes(self) -> list[int]:
+        resource = self.rules.gpu_resource
+        usable = [node for node in self._nodes if node.ready and not node.cordoned]
+        if sizes := [size for node in usable if (size := node.allocatable.get(resource))]:
+            return sizes
+        if not usable:
+            raise refusal("the cluster has no usable node; give --nodes, or Nodes with -f")
+        known = ", ".join(sorted({name for node in usable for name in node.allocatable}))
+        raise refusal(f"no usable node has {resource}; give --gpu-resource one of: {known}")
+
+    def _equal_queues(self, names: list[str]) -> Iterator[Queue]:
+        for index, name in enumerate(names):
+            share = self.gpus // len(names) + (index < self.gpus % len(names))
+            yield Queue(
+                name,
+                parent=_POOL,
+                quotas=FrozenMap({("", self.rules.gpu_resource): Quota(share=share)}),
+                within_queue=VictimRule.LOWER_PRIORITY,
+                reclaim=VictimRule.ANY if self.rules.reclaim else VictimRule.NEVER,
+            )
+
+    def _check_queues(self, trace: Trace) -> None:
+        known = {name for name, account in self.snapshot.accounts.items() if not account.children}
+        for job in trace.jobs:
+            if job.queue and job.queue not in known:
+                raise refusal(
+                    f"{trace.name}, line {job.line}: the files have no queue {job.queue!r} that "
+                    f"takes workloads; add it, or use one of: {', '.join(sorted(known)[:40])}"
+                )
+
+    def _find_racks(self) -> TopologyRequest:
+        """Fills `rack_of`, and returns what a gang asks for."""
+        name, trees = self.rules.level, self.snapshot.forest.shown()
+        for tree in trees:
+            lowest = [Level(tier=tier) for tier in tree.tiers[:1]]
+            for level in (Level(label=name), Level(tier_name=name)) if name else lowest:
+                if (layer := tree.layer_of(level)) is None:
+                    continue
+                names = [node.name for node in self._nodes]
+                positions = tree.positions([self.snapshot.slots[node] for node in names])
+                self.rack_of = dict(zip(names, tree.layers[layer].cells_at(positions).tolist()))
+                return {
+                    "required": TopologyRequest(required=level),
+                    "preferred": TopologyRequest(preferred=level),
+                }.get(self.rules.locality, ANYWHERE)
+        if name or self.rules.locality == "required":
+            known = [n for tree in trees for n in tree.level_names() if not n.startswith("tier ")]
+            mend = f"use one of: {', '.join(known)}" if known else "add a Topology or HyperNodes"
+            raise refusal(f"the cluster has no level {name or 'for racks'}; {mend}")
+        return ANYWHERE
+
+    def pods(self, job: Job) -> int:
+        return job.pods or -(-job.gpus // self._largest)
+
+    def workload(self, name: str, job: Job) -> Workload:
+        pods = self.pods(job)
+        return Workload(
+            name,
+            _pod_sets(self.rules.gpu_resource, job.gpus, pods),
+            created=job.submit,
+            mode=Mode.QUEUED,
+            priority=job.priority,
+            queue=job.queue,
+            topology=self._topology if pods > 1 else ANYWHERE,
+        )
+
+
+@cache
+def _pod_sets(resource: str, gpus: int, pods: int) -> tuple[PodSet, ...]:
+    """The GPUs, divided as evenly as they can be."""
+    each, larger = divmod(gpus, pods)
+    shapes = (("main", pods - larger, each), ("larger", larger, each + 1))
+    return tuple(PodSet(name, n, FrozenMap({resource: size})) for name, n, size in shapes if n)

@@ -1,0 +1,129 @@
+"""Plays the control plane and the clock for the real cycle.
+
+A job is submitted, runs for its duration once admitted, and is then deleted. If it is evicted, it
+leaves after a delay, keeps the work up to its last checkpoint, and waits again. The clock jumps to
+the next of these events, or to the cycle's next timer. Deciding takes no virtual time.
+"""
+
+import heapq
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from math import inf
+
+from ..model.changes import Delete
+from ..model.decisions import Admission, Decision, DecisionKind
+from ..model.objects import Kind
+from ..model.reasons import Reason
+from ..scheduler.cycle import Cycle
+from ..scheduler.release import Release, release
+from ..scheduler.transaction import Transaction
+from .cluster import Cluster
+from .trace import Job
+
+_LEAST_STEP = 0.001
+_ATTEMPTS = 64
+
+
+@dataclass(slots=True)
+class Stint:
+    """One stay on the nodes."""
+
+    start: float
+    nodes: frozenset[str]
+    end: float = inf
+    lost: float | None = None
+    """If it ended in an eviction, the seconds of it that must be run again."""
+
+
+@dataclass(slots=True)
+class Fate:
+    """What became of a job."""
+
+    job: Job
+    remaining: float
+    stints: list[Stint] = field(default_factory=list)
+    finished: bool = False
+    reason: Reason | None = None
+    """Why it was still waiting when nothing else was left to happen."""
+
+
+class _Event(IntEnum):
+    FINISH = 0
+    LEAVE = 1
+    SUBMIT = 2
+
+
+def replay(
+    cluster: Cluster, jobs: Sequence[Job], on_finish: Callable[[], None] = lambda: None
+) -> list[Fate]:
+    return _Replay(cluster, jobs, on_finish).run()
+
+
+class _Replay:
+    def __init__(self, cluster: Cluster, jobs: Sequence[Job], on_finish: Callable[[], None]):
+        self._cluster, self._on_finish = cluster, on_finish
+        # Padded, since jobs that were submitted together are served in order of name.
+        self._fates = {f"default/job-{i:09}": Fate(job, job.duration) for i, job in enumerate(jobs)}
+        self._events = [(f.job.submit, _Event.SUBMIT, name, 0) for name, f in self._fates.items()]
+        """A heap of the time, the event, the job, and how many stints it had had by then."""
+        heapq.heapify(self._events)
+
+    def run(self) -> list[Fate]:
+        snapshot, events, now = self._cluster.snapshot, self._events, -inf
+        cycle = Cycle(snapshot)
+        while events:
+            wake = cycle.next_wake(snapshot)
+            now = min(events[0][0], inf if wake is None else max(wake, now + _LEAST_STEP))
+            txn = Transaction(snapshot, now)
+            self._report(txn)
+            while cycle.run(txn, _ATTEMPTS):
+                pass
+            for decision in txn.decisions:
+                self._obey(decision)
+            snapshot = txn.snapshot
+        for name, fate in self._fates.items():
+            fate.reason = cycle.waitlist.reason(snapshot, name)
+        return list(self._fates.values())
+
+    def _report(self, txn: Transaction) -> None:
+        """Tells the scheduler of all that is due."""
+        submitted, finished = [], []
+        while self._events and self._events[0][0] <= txn.now:
+            _, event, name, stints = heapq.heappop(self._events)
+            fate = self._fates[name]
+            if event is _Event.SUBMIT:
+                submitted.append(self._cluster.workload(name, fate.job))
+            elif stints != len(fate.stints) or fate.stints[-1].end < inf:
+                continue  # That stint has ended the other way.
+            elif event is _Event.FINISH:
+                fate.stints[-1].end, fate.finished = txn.now, True
+                finished.append(Delete(Kind.WORKLOAD, name))
+                self._on_finish()
+            else:
+                self._leave(txn, name, fate)
+        txn.apply([*finished, *submitted])
+
+    def _leave(self, txn: Transaction, name: str, fate: Fate) -> None:
+        stint, interval = fate.stints[-1], self._cluster.rules.checkpoint_every
+        ran = txn.now - stint.start
+        stint.end, stint.lost = txn.now, ran % interval if interval else ran
+        fate.remaining -= ran - stint.lost
+        eviction = txn.snapshot.standings[name].eviction
+        assert eviction
+        release(txn, Release(name, eviction.id))
+
+    def _obey(self, decision: Decision) -> None:
+        name, now, record = decision.workload, decision.time, decision.record
+        fate = self._fates[name]
+        if decision.kind is DecisionKind.ADMITTED:
+            assert isinstance(record, Admission)
+            fate.stints.append(
+                Stint(now, frozenset(n for a in record.assignments for n in a.nodes))
+            )
+            due, event = now + fate.remaining, _Event.FINISH
+        elif decision.kind is DecisionKind.EVICTING:
+            due, event = now + self._cluster.rules.eviction_delay, _Event.LEAVE
+        else:
+            return
+        heapq.heappush(self._events, (due, event, name, len(fate.stints)))

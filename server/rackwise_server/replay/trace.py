@@ -1,0 +1,168 @@
+"""The jobs in a trace."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from ..model.values import counted
+from ..wire import limits
+from .cells import Spelling, decimal_mark
+from .sheet import Row, Sheet, read_sheet, refusal
+
+T = TypeVar("T")
+
+ROLES = {
+    "submit": "when the job was submitted",
+    "duration": "how long it ran",
+    "start": "when it started, to go with its end",
+    "end": "when it ended, in place of a duration",
+    "gpus": "its GPUs in all",
+    "pods": "how many pods share those GPUs",
+    "queue": "its queue",
+    "priority": "its priority",
+}
+"""What a column can hold. Each is also that column's title, unless another is given."""
+
+_NO_VALUE = {"", "-", "n/a", "na", "nan", "none", "null", "unknown"}
+_INT32 = 2**31 - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    line: int
+    submit: float
+    """Seconds after the first job's."""
+    duration: float
+    gpus: int
+    pods: int = 0
+    """0: as few as the nodes allow."""
+    queue: str = ""
+    priority: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    name: str
+    jobs: list[Job]
+    """In order of submission."""
+    notes: list[str]
+
+    def part(self, first: int | None, speedup: float) -> "Trace":
+        """Its first jobs, arriving that many times as fast."""
+        jobs = [replace(job, submit=job.submit / speedup) for job in self.jobs[:first]]
+        return replace(self, jobs=jobs)
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    titles: Mapping[str, str] = field(default_factory=dict)
+    """By role, where the two differ. An empty title leaves that role out."""
+    priorities: Mapping[str, int] = field(default_factory=dict)
+    """For a priority column that holds words."""
+    time_unit: float = 1.0
+    time_format: str = ""
+
+
+def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
+    titles = {role: title for role in ROLES if (title := dialect.titles.get(role, role))}
+    sheet = read_sheet(data, name, list(titles.values()))
+    reader = _JobReader(sheet, _find_columns(sheet, titles, dialect), dialect)
+    jobs, skipped = [], defaultdict(list)
+    for row in sheet.rows:
+        if isinstance(job := reader.job(row), Job):
+            jobs.append(job)
+        else:
+            skipped[job].append(row[0])
+    notes = [
+        f"left out {counted(len(lines), 'job')} with {lack}, the first on line {lines[0]}"
+        for lack, lines in skipped.items()
+    ]
+    if not jobs:
+        raise refusal("; ".join([f"{name} has no job to replay", *notes]))
+    jobs.sort(key=lambda job: job.submit)
+    return Trace(name, [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes)
+
+
+def _find_columns(sheet: Sheet, titles: Mapping[str, str], dialect: Dialect) -> dict[str, int]:
+    columns = {
+        r: index for r, title in titles.items() if (index := sheet.column(title)) is not None
+    }
+    named = [role for role, title in dialect.titles.items() if title]
+    if "duration" in named and ("end" in named or "start" in named):
+        raise refusal("give --duration-column, or --end-column and --start-column, but not both")
+    by_end = "end" in named or "start" in named or ("end" in columns and "duration" not in columns)
+    for role in ("duration",) if by_end else ("start", "end"):
+        columns.pop(role, None)
+    needed = ["submit", "end" if by_end else "duration", "gpus", *named]
+    for role in needed + ["priority"] * bool(dialect.priorities):
+        if role not in columns:
+            line, found = sheet.header
+            listed = ", ".join(title[:40] for title in found[:40] if title)
+            raise refusal(
+                f"{sheet.name}, line {line}: no column is named {titles.get(role, role)!r}; give "
+                f"--{role}-column the one that says {ROLES[role]}. The columns are: {listed}"
+            )
+    return columns
+
+
+class _JobReader:
+    def __init__(self, sheet: Sheet, columns: Mapping[str, int], dialect: Dialect) -> None:
+        self._sheet, self._columns = sheet, columns
+        self._priorities = {word.casefold(): n for word, n in dialect.priorities.items()}
+        numeric = [index for role, index in columns.items() if role != "queue"]
+        cells = (cells[i] for _, cells in sheet.rows for i in numeric if i < len(cells))
+        mark = decimal_mark(cells, sheet.delimiter)
+        self._spelling = Spelling(mark, dialect.time_unit, dialect.time_format)
+
+    def job(self, row: Row) -> Job | str:
+        """Or what it lacks, if it is to be left out."""
+        spelling, columns = self._spelling, self._columns
+        submit = self._read(row, "submit", spelling.moment)
+        for role in ("duration", "start", "end"):
+            if role in columns and self._read(row, role, str.casefold) in _NO_VALUE:
+                return f"no {role}"
+        gpus = self._read(row, "gpus", lambda text: spelling.whole(text, 0, limits.PODS_IN_A_GANG))
+        if not gpus:
+            return "no GPUs"
+        if "duration" in columns:
+            duration = self._read(row, "duration", spelling.duration)
+        else:
+            start = self._read(row, "start", spelling.moment) if "start" in columns else submit
+            duration = self._read(row, "end", lambda text: self._since(start, text))
+        return Job(
+            row[0],
+            submit,
+            duration,
+            gpus,
+            self._read(row, "pods", lambda text: spelling.whole(text, 1, gpus) if text else 0),
+            self._read(row, "queue", lambda text: unicodedata.normalize("NFC", text)),
+            self._read(row, "priority", self._priority),
+        )
+
+    def _since(self, start: float, text: str) -> float:
+        if (end := self._spelling.moment(text)) < start:
+            raise ValueError("is before the job's start")
+        return end - start
+
+    def _priority(self, text: str) -> int:
+        if text.casefold() in self._priorities or not text:
+            return self._priorities.get(text.casefold(), 0)
+        if self._spelling.number(text) is None:
+            raise ValueError(f"is not a number; give it one, as in --priority '{text[:40]}=100'")
+        return self._spelling.whole(text, -_INT32, _INT32)
+
+    def _read(self, row: Row, role: str, parse: Callable[[str], T]) -> T:
+        """A column that the trace does not have reads as empty."""
+        (line, cells), index = row, self._columns.get(role)
+        if index is None:
+            return parse("")
+        title = self._sheet.header[1][index]
+        place = f"{self._sheet.name}, line {line}, column {index + 1} ({title})"
+        if index >= len(cells):
+            raise refusal(f"{place}: the row ends before this column; complete or remove the row")
+        try:
+            return parse(cells[index])
+        except ValueError as error:
+            raise refusal(f"{place}: {cells[index][:60]!r} {error}") from None
