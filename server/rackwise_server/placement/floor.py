@@ -94,7 +94,7 @@ class Floor:
         if any(resource not in self._rows for resource, _ in needs):
             return np.zeros(len(self.slots), np.int64)
         # Over most of the fleet it is quicker to divide first, and put one row in order.
-        return seats_in([(self._rows[r], n) for r, n in needs], shape.mask).take(self.slots)
+        return seats_in([(self._rows[r], n) for r, n in needs], shape.mask)[self.slots]
 
     def capacities(self, seats: Ints, slices: Slicing, top: int | None = None) -> list[Ints]:
         """For each layer up to `top`, how many pods each cell could take in whole slices."""
@@ -159,8 +159,10 @@ class Floor:
 
 def seats_in(rows: Sequence[tuple[Ints, int]], mask: Mask) -> Ints:
     """`rows` pairs what is free of each resource with what a pod needs. Pod slots come last."""
-    seats = rows[-1][0] * mask
+    seats, quotients = rows[-1][0] * mask, None
     for row, amount in rows[:-1]:
-        # Exact division: multiplying by a reciprocal miscounts.
-        np.minimum(seats, row // amount if amount > 1 else row, out=seats)
-    return np.maximum(seats, 0, out=seats)
+        if amount > 1:  # Exact division: multiplying by a reciprocal miscounts.
+            row = quotients = np.floor_divide(row, amount, out=quotients)
+        np.minimum(seats, row, out=seats)
+    # An overfull node is rare, and looking for one is quicker than mending none.
+    return np.maximum(seats, 0, out=seats) if len(seats) and seats.min() < 0 else seats

@@ -104,14 +104,20 @@ def _trees_for(
     own = [_flavor_tree(snapshot, part, s) for part, s in zip(ask.parts, sources)]
     bound = [tree for tree in own if tree]
     if bound:
+        # Pods that one rule binds must lie in one tree.
         shared = ask.root.topology.required or ask.root.topology.preferred
-        return [[bound[0] if shared or not tree else tree for tree in own]]
+        for rule in [ask.root] if shared else ask.root.members:
+            parts = list(rule.parts()) if isinstance(rule, Rule) else ()
+            common = next((own[part] for part in parts if own[part]), None)
+            for part in parts:
+                own[part] = common
+        return [[tree or bound[0] for tree in own]]
     if not any(part.levels for part in ask.parts):
         return [[snapshot.forest.default()] * len(own)]
     network = trees[HYPERNODES]
     levels = [level for part in ask.parts for level in part.levels]
     by_tier = network.tiers and any(not level.label for level in levels)
-    candidates = [network] if by_tier else list(trees.values())
+    candidates = [network] if by_tier else snapshot.forest.shown()
     if able := [tree for tree in candidates if unknown_level(tree, ask.root, ask) is None]:
         return [[tree] * len(own) for tree in able if tree.labels or tree is able[0]]
     known = dict.fromkeys(name for tree in trees.values() for name in tree.level_names())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice, permutations
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from ..model.decisions import Assignment, DomainRef
 from ..model.objects import Strategy
 from ..model.values import PODS, Ints, Mask, Resources
 from ..state.snapshot import Snapshot
-from ..state.table import Deltas, Rows, shifted
+from ..state.table import Rows
 from ..topology.tree import Tree
 from .ask import Ask, Counts
 from .eligibility import has_soft_taints, welcoming
 from .floor import Effort, Floor, Seated, Seating
 from .layout import Layout, Shape, Source, lay_out
 from .mixed import seat_group
+from .overlap import seat_across
 
 _FEWEST_SAMPLED = 100
 
@@ -52,6 +52,8 @@ class Request:
     counts: Counts
     sources: Sequence[Source]
     trees: Sequence[Tree]
+    missed: Rows | None = None
+    """The room in which it last found no place, so that it is not looked for there again."""
 
     def layout(self, *, any_health: bool = False) -> Layout:
         return lay_out(
@@ -135,6 +137,8 @@ def _rotated(snapshot: Snapshot) -> Ints:
 
 def place(request: Request, free: Rows, effort: Effort) -> Placement | None:
     """Tries the nodes that the gang would rather have, then all that it may have."""
+    if request.missed is free:
+        return None
     snapshot, layout = request.snapshot, request.layout()
     sampled = 0 < snapshot.policy.sample_percent < 100
     sampled = sampled and not any(part.levels for part in request.ask.parts)
@@ -154,6 +158,7 @@ def place(request: Request, free: Rows, effort: Effort) -> Placement | None:
                 shape.mask = shape.mask & window
         seatings = seat(narrow, free, effort)
     if seatings is None and (seatings := seat(layout, free, effort)) is None:
+        request.missed = free
         return None
     if effort.turns is not None:
         # Just past the last node taken, so that the zones really do take turns.
@@ -175,26 +180,8 @@ def _sample(snapshot: Snapshot, tree: Tree, shape: Shape, free: Rows) -> tuple[M
 
 
 def seat(layout: Layout, free: Rows, effort: Effort) -> list[tuple[Tree, Seating]] | None:
-    """Flavors may overlap, so each tree sees what the ones before it took."""
     if len(layout) == 1:
         [(tree, group)] = layout
         seating = seat_group(group, Floor.of(tree, free), effort)
         return None if seating is None else [(tree, seating)]
-    for order in islice(permutations(layout), 6):
-        seatings, left = [], free
-        for tree, group in order:
-            if (seating := seat_group(group, Floor.of(tree, left), effort)) is None:
-                break
-            seatings.append((tree, seating))
-            left = less_seating(left, tree, seating)
-        else:
-            return seatings
-    return None
-
-
-def less_seating(free: Rows, tree: Tree, seating: Seating) -> Rows:
-    taken = Deltas()
-    for seated in seating:
-        for slot, count in zip(tree.order[seated.positions].tolist(), seated.counts):
-            taken.add_pods(slot, seated.shape.requests, -count)
-    return shifted(free, taken, len(seating[0].shape.mask))
+    return seat_across(layout, free, effort)

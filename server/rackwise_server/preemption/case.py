@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -41,20 +41,15 @@ class Case:
     def _entries(self, numbers: Iterable[int]) -> Ints:
         return np.flatnonzero(self.mask(numbers)[self.table.entries["unit"]])
 
-    def free_after(self, numbers: Iterable[int], resources: Iterable[str]) -> dict[str, Ints]:
+    def free_after(self, numbers: Iterable[int], resources: Collection[str]) -> dict[str, Ints]:
         entries = self._entries(numbers)
         slots = self.table.entries["slot"][entries]
         rows = {}
-        for resource in resources:
+        for resource, amounts in zip(resources, self.table.amounts(resources, entries)):
             row = self.free.get(resource)
             rows[resource] = row = np.zeros(self._size, np.int64) if row is None else row.copy()
-            np.add.at(row, slots, self.table.amounts(resource, entries))
+            np.add.at(row, slots, amounts)
         return rows
-
-    def seats(self, numbers: Sequence[int], load: Load) -> bool:
-        """Whether the placement fits with these units gone."""
-        free = self.free_after(numbers, load)
-        return all((free[r][slots] >= taken).all() for r, (slots, taken) in load.items())
 
     def needed(self, numbers: Sequence[int], load: Load) -> list[int]:
         """Those that this placement cannot do without. The first are the first to be spared."""
@@ -64,7 +59,7 @@ class Case:
         slack = np.full((len(load), self._size), 2**62, np.int64)
         for row, (resource, (used, taken)) in zip(slack, load.items()):
             row[used] = free[resource][used] - taken
-        amounts = np.array([self.table.amounts(resource, entries) for resource in load])
+        amounts = self.table.amounts(load, entries)
         vital = set(owners[(amounts > slack[:, slots]).any(axis=0)].tolist())
         in_the_way = set(owners[(slack[:, slots] < 2**62).any(axis=0)].tolist())
         kept = dict.fromkeys(numbers)

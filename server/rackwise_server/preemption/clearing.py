@@ -71,7 +71,7 @@ class Clearing:
         taken = np.diff(np.minimum(gains[order].cumsum(), wanted), prepend=0)
         least, needed = float(taken @ rates[order]), max(1, int(np.count_nonzero(taken)))
         found = []
-        if not binding and not self._quarry.slices:
+        if not binding and not self._quarry.slices and 2 * needed < len(order):
             found = self._solve(self._only(order[:needed]), at_most, None)
         if found:
             # The cheapest nodes alone often meet the bound, which proves them the best.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from operator import add, sub
+from operator import add, ge, sub
 
 from ..placement.floor import Effort
 
@@ -38,6 +38,9 @@ def covers(
     rows = [row for row, amount in enumerate(lacking) if amount > 0]
     wanted = [lacking[row] for row in rows]
     useful = [(item, cut) for item in items if any(cut := [item.amounts[row] for row in rows])]
+    if len(useful) == 1 and accept is None:
+        [(item, amounts)] = useful
+        return [[item]] if all(map(ge, amounts, wanted)) else []
     dearest = max((item.cost for item, _ in useful), default=0) or 1
 
     def worth(entry: tuple[Item, list[int]]) -> tuple[float, int]:

@@ -9,6 +9,7 @@
 
 from collections.abc import Mapping, Sequence
 from math import lcm
+from operator import mul
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Scale:
         self.one = common * _COST_SCALE
         """The exact size of a victim that holds as much of one resource as is asked."""
         self._sizes: dict[int, int] = {}
+        self._weights = {pool: self._factors.get(pool[1], 0) for pool in table.pools}
 
         rows = table.rows
         by_charges = np.zeros(len(table.charges.numbers))
@@ -66,7 +68,7 @@ class Scale:
         number = self._table.rows["charges"].item(unit)
         if (size := self._sizes.get(number)) is None:
             charges = self._table.units[unit].charges
-            size = sum(n * self._factors.get(resource, 0) for (_, resource), n in charges.items())
+            size = sum(map(mul, charges.values(), map(self._weights.__getitem__, charges)))
             self._sizes[number] = size
         return size * int(self._costs.item(unit))
 

@@ -107,7 +107,8 @@ class Knapsack:
 
     def _menu(self, node: int, wanted: int, bound: bool) -> tuple[list[_Offer], int]:
         """Its offers, and the least that a seat costs with each unit charged in equal parts."""
-        items, offers, rate = self.items[node], [], -1
+        items, rate = self.items[node], -1
+        offers: list[_Offer] = []
         plain = not bound and all(self.spans[item.unit] == 1 for item in items)
         for more in range(1, min(self.most[node] - self.have[node], wanted) + 1):
             seats = self.have[node] + more
@@ -188,18 +189,21 @@ class _Run:
             if not self.left[item.unit]:
                 self.open &= ~(1 << item.unit)
         still, sum_of, states = self.open, sack.sum_of, dict[tuple[int, int, int], int]()
+        fewest, limit = goal - gain, self.limit
         for (seats, paid, tag), cost in self.states.items():
-            moves = [((seats, paid & still, tag), cost)]
+            if seats >= fewest and cost < states.get(key := (seats, paid & still, tag), cost + 1):
+                states[key] = cost
             for offer in offers if seats < count else ():
-                more_cost, more_tag = sum_of(offer.shared & ~paid)
+                if (reached := seats + offer.seats) < fewest:
+                    continue
+                more_cost, more_tag = sum_of(fresh) if (fresh := offer.shared & ~paid) else (0, 0)
+                total = cost + offer.cost + more_cost
                 key = (
-                    min(count, seats + offer.seats),
+                    reached if reached < count else count,
                     (paid | offer.shared) & still,
                     tag + offer.tag + more_tag if tagged else 0,
                 )
-                moves.append((key, cost + offer.cost + more_cost))
-            for key, total in moves:
-                if key[0] + gain >= goal and total < states.get(key, total + 1):
+                if (limit is None or total < limit) and total < states.get(key, total + 1):
                     states[key] = total
         sack.effort.spend(1 + len(self.states) * (1 + len(offers)) // 3)
         rows = len({key[0] for key in states}) or 1
@@ -210,6 +214,9 @@ class _Run:
         self, states: dict[tuple[int, int, int], int], goal: int, rate: int, width: int
     ) -> None:
         sack, limit = self.sack, self.limit
+        if limit is None and not self.binding and len(states) <= width:
+            self.states = states
+            return
         credits = {0: 0}
         rows = defaultdict(list)
         for key, cost in states.items():

@@ -219,11 +219,11 @@ def _finish(
     free: Rows,
     dropped: list[Gang],
 ) -> Preemption:
-    snapshot, law = placement.request.snapshot, Law(claim)
+    snapshot = placement.request.snapshot
     if not dropped and not snapshot.leavers:
         return Preemption(placement, units, victims, ())
     load, gone = placement.load(), [seat for unit in units for seat in unit.seats]
-    free, ledger = plus_seats(snapshot, free, gone), law.without(claim.mine, units)
+    free, ledger = plus_seats(snapshot, free, gone), Law(claim).without(claim.mine, units)
     displaced = []
     for holder in sorted(dropped, key=lambda holder: (-holder.priority, holder.created)):
         rows = plus_seats(snapshot, free, holder.held, -1)

@@ -107,8 +107,9 @@ class Quarry:
         slots = floor.slots[positions[nodes]]
         # Resources that go hand in hand, as devices and their links do, need only one row.
         rows: dict[object, tuple[int, Ints, Ints]] = {}
-        for resource, amount in shape.needs():
-            free, taken = floor.free_at(resource, slots), table.amounts(resource, entries)
+        needs = dict(shape.needs())
+        for (resource, amount), taken in zip(needs.items(), table.amounts(needs, entries)):
+            free = floor.free_at(resource, slots)
             key = amount, free.tobytes(), taken.tobytes()
             rows.setdefault(key, (min(amount * bundle, BOUND + 1), free, taken))
         need, free_rows, amounts = (np.array(column) for column in zip(*rows.values()))

@@ -18,6 +18,9 @@ Tally = Mapping[str, Charges]
 Share = tuple[bool, float]
 """A weighted dominant share. Borrowing with a weight of 0 is above every other."""
 
+_HUGE = 2**128
+"""More than any limit."""
+
 
 @dataclass(frozen=True, slots=True)
 class Shortage:
@@ -110,29 +113,35 @@ class Ledger:
         hardware = self._hardware.get(pool[1], 0)
         return hardware if ceiling is None else min(ceiling, hardware)
 
-    def _room(self, account: Account, pool: Pool) -> Iterator[tuple[Account, int]]:
-        """How much more each ceiling on the way up lets the account use."""
-        idle = 0  # Its own unused floors are in the loads above it, and are its to take.
-        for above in account.lineage:
-            ceiling, floor = self.ceiling(above, pool), above.floor.get(pool)
-            if ceiling is not None or floor:
-                load = self.load(above, pool)
-                if ceiling is not None:
-                    yield above, ceiling - load + idle
-                idle += max(0, (floor or 0) - load)
-
     def headroom(self, account: Account, pool: Pool) -> int | None:
         """How much more the account may use; None if there is no limit."""
-        return min((room for _, room in self._room(account, pool)), default=None)
+        return min(
+            (_HUGE - s.missing for s in self.shortages(account, {pool: _HUGE})), default=None
+        )
 
     def shortages(self, account: Account, charges: Charges) -> list[Shortage]:
-        """Each limit that the charges would pass."""
-        return [
-            Shortage(above, pool, amount - room)
-            for pool, amount in charges.items()
-            for above, room in self._room(account, pool)
-            if amount > room
-        ]
+        """Each limit on the way up that the charges would pass."""
+        found = []
+        wanted = charges
+        for above in account.lineage:
+            ceilings, floors, is_root = above.ceiling, above.floor, len(above.lineage) == 1
+            if not (ceilings or floors or is_root):
+                continue
+            uses = [tally[above.name] for tally in self._tallies if above.name in tally]
+            rest = dict(wanted) if floors else None
+            for pool, amount in wanted.items():
+                load = self.load(above, pool) if above.reserving else 0
+                for use in () if above.reserving else uses:
+                    load += use.get(pool, 0)
+                ceiling = ceilings.get(pool)
+                if is_root and (ceiling is None or above.queue.divided):
+                    ceiling = self.ceiling(above, pool)
+                if ceiling is not None and load + amount > ceiling:
+                    found.append(Shortage(above, pool, load + amount - ceiling))
+                if rest:  # Its unused floor is in the loads above it already, and is its to take.
+                    rest[pool] -= max(0, floors.get(pool, 0) - load)
+            wanted = rest or wanted
+        return found
 
     def borrowing_level(self, account: Account, charges: Charges) -> int:
         """How far up the tree the charges reach: 0 if they fit the account's own share."""

@@ -27,7 +27,7 @@ class Slot:
     flavors: list[str]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Choice:
     sources: Sequence[Source]
     charges: Charges
@@ -40,6 +40,7 @@ class Menu:
         self.slots: list[Slot] = []
         self.refusals: dict[int, Reason] = {}
         """For each part that no flavor will take, why."""
+        self._made: dict[object, Choice | None] = {}
         self._units: dict[object, list[int]] = {}
         if self.account:
             for index, part in enumerate(ask.parts):
@@ -135,8 +136,9 @@ class Menu:
         while stack and (steps := steps - 1):
             picked, charges = stack.pop()
             if len(picked) == len(slots):
-                choice = self.choice(counts, list(zip(slots, picked)))
-                if choice and (allows is None or allows(choice.charges)):
+                if (key := (*counts, *picked)) not in self._made:
+                    self._made[key] = self.choice(counts, list(zip(slots, picked)))
+                if (choice := self._made[key]) and (allows is None or allows(choice.charges)):
                     yield choice
                 continue
             slot = slots[len(picked)]

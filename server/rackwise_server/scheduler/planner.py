@@ -26,7 +26,7 @@ from ..state.snapshot import Snapshot
 from ..state.tenancy import Unit
 from .flavors import Choice, Menu
 from .gate import barred
-from .why import why_waiting
+from .why import could_ever, why_waiting
 
 _MOST_PLACED = 64
 _MOST_PREEMPTED = 16
@@ -50,9 +50,8 @@ def plan_gang(
     planner = Planner(snapshot, ask, strategy, now)
     found = planner.decide(victims)
     if found is None:
-        reason = why_waiting(
-            planner.requests(planner.least()), planner.menu, planner.least(), victims
-        )
+        least = planner.least()
+        reason = why_waiting(planner.requests(least), planner.menu, least, victims)
         return pending(gang, reason, planner.effort.incomplete)
     return plan_of(found, incomplete=planner.effort.incomplete)
 
@@ -101,6 +100,7 @@ class Planner:
     def __init__(self, snapshot: Snapshot, ask: Ask, strategy: Strategy, now: float) -> None:
         self.snapshot, self.ask, self.now = snapshot, ask, now
         self.menu = Menu(snapshot, ask)
+        self._requests: dict[Choice, Sequence[Request | Reason]] = {}
         strategy = strategy or ask.gang.spec.strategy or snapshot.policy.strategy
         self.effort = effort_for(snapshot, strategy or Strategy.BEST_FIT)
 
@@ -112,8 +112,8 @@ class Planner:
             return placement
         rigid, starting = sizes.is_rigid(ask), victims and not ask.is_met()
         if starting and (rigid or ask.gang.spec.preempts_above_minimum):
-            return self.best(ask.full()) if rigid else sizes.most(ask, self.best)
-        if (eager or not rigid) and (placement := sizes.most(ask, self.fit)):
+            return self.best(ask.full()) if rigid else sizes.most(ask, self.best, self.effort)
+        if (eager or not rigid) and (placement := sizes.most(ask, self.fit, self.effort)):
             return placement
         if not victims:
             return None
@@ -121,22 +121,21 @@ class Planner:
 
     def least(self) -> Counts:
         """The fewest pods that it could start with."""
-        setting = next(sizes.smallest(self.ask), None)
-        return self.ask.full() if setting is None else sizes.counts_at(self.ask, setting)
+        return sizes.fewest(self.ask, lambda n: could_ever(self.requests(n), self.menu), self.effort)
 
     def requests(
         self, counts: Counts, choices: Iterator[Choice] | None = None
     ) -> Iterator[tuple[Request | Reason, Charges]]:
         for choice in self.menu.choices(counts) if choices is None else choices:
-            ways = trees_for(self.snapshot, self.ask, choice.sources)
-            if isinstance(ways, Reason):
-                yield ways, choice.charges
-                continue
-            for trees in ways:
-                yield (
-                    Request(self.snapshot, self.ask, counts, choice.sources, trees),
-                    choice.charges,
+            if (made := self._requests.get(choice)) is None:
+                ways = trees_for(self.snapshot, self.ask, choice.sources)
+                made = self._requests[choice] = (
+                    [ways]
+                    if isinstance(ways, Reason)
+                    else [Request(self.snapshot, self.ask, counts, choice.sources, t) for t in ways]
                 )
+            for request in made:
+                yield request, choice.charges
 
     def _within_quota(self, charges: Charges) -> bool:
         account = self.menu.account
@@ -163,7 +162,8 @@ class Planner:
         for request, charges in islice(self.requests(counts, choices), _MOST_PREEMPTED):
             if not isinstance(request, Request):
                 continue
-            fits = self._within_quota(charges) and place(request, snapshot.room.free, self.effort)
+            hopeless = request.missed is snapshot.room.free or not self._within_quota(charges)
+            fits = None if hopeless else place(request, snapshot.room.free, self.effort)
             found = Preemption(fits, [], (), ()) if fits else None
             if not (found := found or preempt(request, charges, self.effort, self.now, among)):
                 continue

@@ -81,6 +81,8 @@ def _sealed(row: Ints) -> Ints:
 
 def shifted(rows: Rows, deltas: Deltas, size: int) -> Rows:
     """A scratch copy of the rows with the deltas added."""
+    if not deltas:
+        return rows
     return Table(rows, size).updated(deltas, size).rows
 
 

@@ -129,7 +129,7 @@ _ENTRY = np.dtype([(name, np.int64) for name in ("unit", "slot", "requests", "co
 
 
 class Tenancy:
-    """A row for each unit, in the order of their gangs' names, and an entry for each seat."""
+    """A row for each unit, in the order of their gangs' names, and an entry for each of its nodes."""
 
     def __init__(self) -> None:
         self.units: NDArray[Any] = np.zeros(0, object)
@@ -199,7 +199,12 @@ class Tenancy:
                     unit.alternative,
                 )
             )
-            entries += [(index, slots[s.node], shape(s.requests), s.count) for s in unit.seats]
+            runs: dict[tuple[str, Resources], int] = {}
+            for seat in unit.seats:
+                runs[seat.node, seat.requests] = (
+                    runs.get((seat.node, seat.requests), 0) + seat.count
+                )
+            entries += [(index, slots[node], shape(each), n) for (node, each), n in runs.items()]
         self.pools = self.pools.union(*list(self.charges.numbers)[known:])
         self.units = np.concatenate([self.units, np.fromiter(added, object, len(added))])
         names = np.fromiter((unit.gang.name for unit in added), object, len(added))
@@ -208,13 +213,12 @@ class Tenancy:
         self.entries = _joined(self.entries, _columns(entries, _ENTRY))
         self.room = snapshot.room if snapshot.vague else None
 
-    def amounts(self, resource: str, entries: Ints) -> Ints:
-        """How much of the resource each of these entries takes."""
-        counts = self.entries["count"][entries]
-        if resource == PODS:
-            return counts
-        each: Ints = self.requests.row(resource)[self.entries["requests"][entries]]
-        return each * counts
+    def amounts(self, resources: Iterable[str], entries: Ints) -> Ints:
+        """How much each of these entries takes, with a row for each resource."""
+        one = np.ones(len(self.requests.numbers), np.int64)
+        table = np.array([one if name == PODS else self.requests.row(name) for name in resources])
+        amounts: Ints = table[:, self.entries["requests"][entries]] * self.entries["count"][entries]
+        return amounts
 
     def charged(self, pool: Pool) -> Ints:
         """For each unit."""
