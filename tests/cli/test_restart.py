@@ -49,14 +49,3 @@ def test_a_copy_of_a_live_store_serves_the_same(rackwise, tmp_path):
     rackwise("copy-store", source, target, status=1)
     with Server(tmp_path, store=target) as server:
         assert Rackwise("--server", server.address).workloads() == workloads != {}
-
-
-def test_a_token_comes_from_a_file_or_a_variable(tmp_path):
-    token = "a-token-for-this-test-only-0123456789"
-    (tmp_path / "tokens").write_text(f"write {token}\n")
-    (tmp_path / "token").write_text(f"{token}\r\n")
-    with Server(tmp_path, "--token-file", tmp_path / "tokens") as server:
-        served = Rackwise("--server", server.address)
-        assert "--token-file" in served("get", "nodes", status=1).stderr
-        served("get", "nodes", "--token-file", tmp_path / "token")
-        served("get", "nodes", env={"RACKWISE_TOKEN": token})

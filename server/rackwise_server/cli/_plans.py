@@ -121,7 +121,7 @@ def _add_domain(
 ) -> None:
     def pods(nodes: _Seats) -> str:
         total = sum(nodes.values(), Counter[str]())
-        parts = some(f"{count:,} {pod_set}" for pod_set, count in total.items())
+        parts = some(f"{n:,} {name}" if len(total) > 1 else name for name, n in total.items())
         return counted(total.total(), "pod") + (f" ({parts})" if is_mixed else "")
 
     def spread(nodes: _Seats) -> str:
