@@ -4,20 +4,21 @@ Fewest is meant from the top down: first blocks, then racks. The largest blocks 
 largest racks, so each cell lists what it can seat at each cost, and the lists are combined upward.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
 
-from ..model.values import Ints
+from ..model.values import Floats, Ints, add_into
 from .descent import step_at
 from .floor import Effort, Floor, Seating
-from .layout import Slicing
+from .layout import Group, Shape, Slicing
 
 _Option = tuple[int, int, tuple[int, ...]]
 """A cost, the seats that it buys, and the preferred layer's cells that they are in."""
 
 _SPARE_CELLS = 8
+_MOST_COMBINED = 12
 
 
 class Locality:
@@ -91,3 +92,44 @@ def spread_of(floor: Floor, seating: Seating, preferred: int, anchors: Sequence[
     """How many cells the pods use at each layer, from the top down to the preferred one."""
     positions = [*anchors, *(position for seated in seating for position in seated.positions)]
     return [len(floor.cells_of(layer, positions)) for layer in range(floor.top, preferred - 1, -1)]
+
+
+def regions(
+    floor: Floor,
+    group: Group,
+    capacities: Mapping[Shape, Sequence[Ints]],
+    preferred: int,
+    within: tuple[int, int],
+) -> Iterator[tuple[list[int], list[int]]]:
+    """The sets of preferred cells that might hold several shapes, each after its spread.
+
+    The least spread comes first. They are drawn from the roomiest few in the range `within`.
+    """
+    rooms = np.array([capacities[shape][preferred][slice(*within)] for shape in group.shapes])
+    useful = np.flatnonzero(rooms.any(axis=0))
+    standing = np.argsort(np.argsort(-rooms[:, useful], kind="stable"), kind="stable").min(axis=0)
+    picked = useful[np.argsort(standing, kind="stable")[:_MOST_COMBINED]]
+    cells, edges = picked + within[0], floor.layers[preferred].edges
+    subsets = np.arange(1, 1 << len(cells))[:, None] >> np.arange(len(cells)) & 1
+    possible = (subsets @ rooms[:, picked].T >= [shape.count for shape in group.shapes]).all(axis=1)
+    for free, total in supply_and_demand(group, floor, preferred):
+        possible &= subsets @ free[cells] >= total
+    subsets, spreads = subsets[possible], []
+    for layer in range(floor.top, preferred - 1, -1):
+        opened = floor.cells_of(layer, group.anchors)
+        above = floor.layers[layer].cells_at(edges[cells])
+        fresh = np.array(sorted(set(above.tolist()) - opened), np.int64)
+        spreads.append(len(opened) + np.count_nonzero(subsets @ (above[:, None] == fresh), axis=1))
+    for index in np.lexsort([-subsets.sum(axis=1), *reversed(spreads)]).tolist():
+        yield [int(spread[index]) for spread in spreads], cells[subsets[index] > 0].tolist()
+
+
+def supply_and_demand(group: Group, floor: Floor, layer: int) -> Iterator[tuple[Floats, float]]:
+    """For each resource, what is free in each cell and what the group takes, less any rounding."""
+    totals: dict[str, int] = {}
+    for shape in group.shapes:
+        add_into(totals, dict(shape.needs()), shape.count)
+    allowed = np.logical_or.reduce([floor.allows(shape) for shape in group.shapes])
+    for resource, total in totals.items():
+        free = np.maximum(floor.free(resource), 0.0) * allowed
+        yield np.add.reduceat(free, floor.layers[layer].edges[:-1]), total * (1 - 1e-9)

@@ -37,9 +37,7 @@ def why_not(request: Request) -> Reason:
         return Reason(Code.NEVER_FITS, "the cluster has no nodes")
     misses = _misses(request)
     miss = min(misses, key=lambda miss: miss.seats / miss.shape.count)
-    effort = Effort(snapshot.policy.search_steps // 4, Strategy.BEST_FIT)
-    ever = seat(request.layout(any_health=True), snapshot.allocatable.rows, effort)
-    if ever is None and not effort.incomplete:
+    if not might_ever_fit(request):
         code = Code.NEVER_FITS
     elif all(m.anywhere >= m.shape.count for m in misses) and _enough_in_all(request, misses):
         code = Code.FRAGMENTED
@@ -51,6 +49,14 @@ def why_not(request: Request) -> Reason:
     elif code is Code.FRAGMENTED and miss.seats < miss.shape.count:
         message += f"; {_scattered(request, miss)}"
     return Reason(code, message)
+
+
+def might_ever_fit(request: Request) -> bool:
+    """False only if it surely would not fit with every node empty and well."""
+    snapshot = request.snapshot
+    effort = Effort(snapshot.policy.search_steps // 4, Strategy.BEST_FIT)
+    seated = seat(request.layout(any_health=True), snapshot.allocatable.rows, effort)
+    return seated is not None or effort.incomplete
 
 
 def hardest_shape(request: Request) -> Shape:

@@ -4,25 +4,26 @@ Members are seated one after another, in a few orders. That is quick and nearly 
 it is not, the exact search decides, so "does not fit" never comes from the order alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, permutations
 
 import numpy as np
 
 from ..model.objects import Strategy
-from ..model.values import Ints, Mask
+from ..model.values import Ints
 from .balanced import balance
 from .exact import seat_exactly
 from .floor import Effort, Floor, Seating
 from .layout import Group, Shape
-from .locality import Locality, spread_of
+from .locality import Locality, regions, spread_of, supply_and_demand
 from .single import balanced_span, seat_shape, spans, tightest_first, usable
 
 _MOST_ORDERS = 6
 _FREE_TRIES = 4
 """Cells tried in each layer even when the steps have run out."""
 _MOST_COMPARED = 8
+_MOST_REGIONS = 16
 
 
 def seat_group(group: Group, floor: Floor, effort: Effort) -> Seating | None:
@@ -36,7 +37,9 @@ def seat_group(group: Group, floor: Floor, effort: Effort) -> Seating | None:
     main = max(group.shapes, key=lambda shape: shape.count)
 
     def candidates(layer: int) -> list[int]:
-        fits = _has_resources(group, floor, layer)
+        fits = np.ones(len(floor.layers[layer]), np.bool_)
+        for free, total in supply_and_demand(group, floor, layer):
+            fits &= free >= total
         for shape, room in capacities.items():
             fits &= room[layer] >= shape.count
         cells = usable(group, floor, layer, last, fits)
@@ -54,7 +57,7 @@ def seat_group(group: Group, floor: Floor, effort: Effort) -> Seating | None:
     for layer in layers:
         cells = candidates(layer)
         if group.preferred is not None and layer > group.preferred:
-            if seating := _closest(group, main, floor, capacities[main], layer, cells, effort):
+            if seating := _closest(group, main, floor, capacities, layer, cells, effort):
                 return seating
             continue
         wish = group.preferred is None and layer < last
@@ -64,21 +67,6 @@ def seat_group(group: Group, floor: Floor, effort: Effort) -> Seating | None:
             if seating := _pack(group, floor.inside(layer, cell), effort):
                 return seating
     return None
-
-
-def _has_resources(group: Group, floor: Floor, layer: int) -> Mask:
-    """Whether each cell has enough of each resource in all."""
-    totals: dict[str, int] = {}
-    for shape in group.shapes:
-        for resource, amount in shape.needs():
-            totals[resource] = totals.get(resource, 0) + amount * shape.count
-    allowed = np.logical_or.reduce([floor.allows(shape) for shape in group.shapes])
-    starts = floor.layers[layer].edges[:-1]
-    enough = np.ones(len(starts), np.bool_)
-    for resource, total in totals.items():
-        free = np.maximum(floor.free(resource), 0.0) * allowed
-        enough &= np.add.reduceat(free, starts) >= total * (1 - 1e-9)
-    return enough
 
 
 def _orders(group: Group, floor: Floor) -> Iterator[Sequence[Group]]:
@@ -122,7 +110,7 @@ def _closest(
     group: Group,
     main: Shape,
     floor: Floor,
-    capacities: Sequence[Ints],
+    capacities: Mapping[Shape, Sequence[Ints]],
     layer: int,
     cells: list[int],
     effort: Effort,
@@ -130,11 +118,11 @@ def _closest(
     """The seating that uses the fewest domains, among those tried.
 
     The most numerous shape picks the region: first for itself alone, which no seating can beat,
-    then with more and more room for the others.
+    then with more and more room for the others. Last, the regions that would be better are tried.
     """
     preferred = group.preferred
     assert preferred is not None
-    locality = Locality(floor, capacities, main.slices, preferred, group.anchors, effort)
+    locality = Locality(floor, capacities[main], main.slices, preferred, group.anchors, effort)
     cells.sort(key=lambda cell: locality.cheapest(layer, cell, main.count)[0])
     step = main.slices[0][1] if main.slices else 1
     others = sum(
@@ -142,19 +130,28 @@ def _closest(
     )
     extras = dict.fromkeys(-(-n // step) * step for n in (0, 1, others // 2, others, 2 * others))
 
+    best: tuple[list[int], Seating] | None = None
+
+    def packed(cell: int, region: Sequence[int]) -> Seating | None:
+        return _pack(group, floor.only(preferred, region).inside(layer, cell), effort)
+
     def seatings(cell: int) -> Iterator[Seating | None]:
-        regions = (
+        likely = (
             locality.cheapest(layer, cell, main.count + extra)[1]
             for extra in extras
-            if main.count + extra <= capacities[layer][cell]
+            if main.count + extra <= capacities[main][layer][cell]
         )
-        for region in dict.fromkeys(regions):
-            yield _pack(group, floor.only(preferred, region).inside(layer, cell), effort)
+        for region in dict.fromkeys(likely):
+            yield packed(cell, region)
         inside = floor.inside(layer, cell)
         in_order = [_in_order(group, order, inside, effort) for order in _orders(group, inside)]
         yield from in_order if any(in_order) else [seat_exactly(group, inside, effort)]
+        ranked = regions(floor, group, capacities, preferred, floor.below(layer, cell, preferred))
+        for spread, chosen in islice(ranked, _MOST_REGIONS):
+            if not best or spread >= best[0] or not effort.spend(100):
+                return
+            yield packed(cell, chosen)
 
-    best: tuple[list[int], Seating] | None = None
     for tries, cell in enumerate(cells):
         if (best and tries >= _MOST_COMPARED) or (tries >= _FREE_TRIES and not effort.spend(400)):
             break

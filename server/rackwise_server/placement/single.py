@@ -78,7 +78,7 @@ def _fill(
     room = capacities[layer][cells]
     cell = cells.item(room.argmax() if effort.strategy is Strategy.SPREAD else room.argmin())
     packs = effort.strategy in (Strategy.BEST_FIT, Strategy.BALANCED)
-    if packs and preferred is not None and layer > preferred:
+    if preferred is not None and layer > preferred:
         locality = Locality(floor, capacities, slices, preferred, group.anchors, effort)
         bound = -(-shape.count // int(capacities[preferred].max()))
         best = None
@@ -91,7 +91,7 @@ def _fill(
         assert best
         _, cell, region = best
         # One layer up, the roomiest-first descent is as few already, and leaves better gaps.
-        if layer > preferred + 1 or group.anchors:
+        if layer > preferred + 1 or group.anchors or not packs:
             floor = floor.only(preferred, region)
             capacities = floor.capacities(floor.seats(shape), slices, layer)
     return descend(floor, capacities, slices, layer, [(cell, shape.count)], effort)

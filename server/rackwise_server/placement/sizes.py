@@ -2,20 +2,28 @@
 
 A setting has one position for each dial. Whatever fits still fits with a pod fewer, so each dial
 can be searched by halving. With one dial that is exact. With several, each of the smallest
-settings is grown a dial at a time, which may stop short of the most pods.
+settings is grown a dial at a time, and a bounded search then looks for counts that beat the best.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import TypeVar
+from operator import ge
+from typing import Generic, TypeVar
 
 from .ask import Ask, Counts
+from .floor import Effort
 
 T = TypeVar("T")
 
+_Axis = tuple[Sequence[int], Sequence[int]]
+"""Some parts, and the numbers of pods that they may get together."""
+
 _MOST_STARTS = 48
 _MOST_GROWN = 6
+_MOST_AXES = 32
+_MOST_BRANCHES = 2000
+_MOST_FURTHER_ATTEMPTS = 48
 
 
 def counts_at(ask: Ask, setting: Sequence[int]) -> Counts:
@@ -30,10 +38,10 @@ def counts_at(ask: Ask, setting: Sequence[int]) -> Counts:
 
 def is_rigid(ask: Ask) -> bool:
     """Whether it is all or nothing."""
-    tops = _tops(ask)
-    return len(tops) <= _MOST_STARTS and not any(
-        _enough(ask, [*tops[:index], top - 1, *tops[index + 1 :]]) for index, top in enumerate(tops)
-    )
+    axes, full, gang = _axes(ask), ask.full(), ask.gang
+    if len(axes) > _MOST_STARTS:
+        return gang.minimum() >= sum(full) + sum(gang.members().values())
+    return not any(_is_valid(ask, _turned(ask, full, parts, totals[-2])) for parts, totals in axes)
 
 
 def smallest(ask: Ask, tops: Sequence[int] | None = None) -> Iterator[list[int]]:
@@ -91,27 +99,118 @@ def grown(
     return sum(counts_at(ask, setting)), found
 
 
-def most(ask: Ask, attempt: Callable[[Counts], T | None]) -> T | None:
+def most(ask: Ask, attempt: Callable[[Counts], T | None], effort: Effort) -> T | None:
     """The result for the most pods at which `attempt` gives one."""
-    tops = _tops(ask)
-    if len(tops) > 1:
-        # A dial that can do little even alone must not be counted on.
+    return _Search(ask, attempt, effort).run()
+
+
+def fewest(ask: Ask, works: Callable[[Counts], bool], effort: Effort) -> Counts:
+    """The fewest pods that it could start with: if there is a choice, some of which this holds."""
+    setting = next(smallest(ask), None)
+    first = ask.full() if setting is None else counts_at(ask, setting)
+    axes = _axes(ask)
+    if len(axes) == 1 or is_rigid(ask) or works(first):
+        return first
+    if (counts := most(ask, lambda counts: counts if works(counts) else None, effort)) is None:
+        return first
+    for parts, totals in axes:
+        lower = [_turned(ask, counts, parts, total) for total in totals]
+        counts = next(fewer for fewer in lower if _is_valid(ask, fewer))
+    return counts
+
+
+class _Search(Generic[T]):
+    def __init__(self, ask: Ask, attempt: Callable[[Counts], T | None], effort: Effort) -> None:
+        self._ask, self._attempt, self._effort = ask, attempt, effort
+        self._failed: list[Counts] = []
+        self._best: tuple[int, T | None] = 0, None
+        self._branches, self._attempts = _MOST_BRANCHES, _MOST_FURTHER_ATTEMPTS
+
+    def run(self) -> T | None:
+        self._grow()
+        # The longest axis comes last, where it is halved and not walked.
+        axes = sorted(_axes(self._ask), key=lambda axis: len(axis[1]))
+        if len(axes) > _MOST_AXES:
+            self._effort.incomplete |= self._best[0] < sum(self._ask.full())
+        elif len(axes) > 1:
+            self._branch([0] * len(self._ask.parts), self._ask.full(), axes)
+        return self._best[1]
+
+    def _tried(self, counts: Counts) -> T | None:
+        if (found := self._attempt(counts)) is None:
+            self._failed.append(counts)
+        return found
+
+    def _grow(self) -> None:
+        ask, tops = self._ask, _tops(self._ask)
         idle = [0] * len(tops)
-        for dial, top in enumerate(tops):
+        # A dial that can do little even alone must not be counted on.
+        for dial, top in enumerate(tops) if len(tops) > 1 else ():
 
             def fails(position: int, dial: int = dial) -> bool:
                 alone = [*idle[:dial], position, *idle[dial + 1 :]]
-                return attempt(counts_at(ask, alone)) is None
+                return self._tried(counts_at(ask, alone)) is None
 
             if fails(top):
                 tops[dial] = bisect_left(range(1, top), True, key=fails)
-    starts = (
-        (setting, found)
-        for setting in smallest(ask, tops)
-        if (found := attempt(counts_at(ask, setting))) is not None
-    )
-    results = [grown(ask, *start, attempt) for start in islice(starts, _MOST_GROWN)]
-    return max(results, key=lambda result: result[0])[1] if results else None
+        starts = (
+            (setting, found)
+            for setting in smallest(ask, tops)
+            if (found := self._tried(counts_at(ask, setting))) is not None
+        )
+        for start in islice(starts, _MOST_GROWN):
+            if (result := grown(ask, *start, self._tried))[0] > self._best[0]:
+                self._best = result
+
+    def _is_hopeless(self, counts: Counts) -> bool:
+        return any(all(map(ge, counts, failed)) for failed in self._failed)
+
+    def _is_better(self, counts: Counts) -> bool:
+        return sum(counts) > self._best[0] and self._ask.lacks(counts) is None
+
+    def _branch(self, low: Counts, high: Counts, axes: Sequence[_Axis]) -> None:
+        """`low` has no pod on the axes that are left, and `high` has all of them."""
+        ask, (parts, totals) = self._ask, axes[0]
+        first = bisect_left(
+            totals, True, key=lambda n: self._is_better(_turned(ask, high, parts, n))
+        )
+        for total in totals[first:]:
+            if self._is_hopeless(counts := _turned(ask, low, parts, total)):
+                return
+            self._branches -= 1
+            if self._branches < 0 or not self._attempts:
+                self._effort.incomplete = True
+                return
+            if axes[1:]:
+                self._branch(counts, _turned(ask, high, parts, total), axes[1:])
+            elif _is_valid(ask, counts):
+                self._attempts -= 1
+                if (found := self._tried(counts)) is not None:
+                    self._best = sum(counts), found
+
+
+def _axes(ask: Ask) -> list[_Axis]:
+    """As the dials, but the parts of a sub-group that can go short are free of each other."""
+    axes: list[_Axis] = []
+    for dial in ask.dials:
+        if len(dial.parts) == 1 or len(dial.totals) == 2:
+            axes.append((dial.parts, dial.totals))
+        else:
+            axes += [([part], range(len(ask.parts[part].ranks) + 1)) for part in dial.parts]
+    return axes
+
+
+def _turned(ask: Ask, counts: Counts, parts: Sequence[int], total: int) -> Counts:
+    turned = list(counts)
+    for part in parts:
+        turned[part] = min(total, len(ask.parts[part].ranks))
+        total -= turned[part]
+    return turned
+
+
+def _is_valid(ask: Ask, counts: Counts) -> bool:
+    whole = all(sum(counts[part] for part in dial.parts) in dial.totals for dial in ask.dials)
+    return whole and any(counts) and ask.lacks(counts) is None
 
 
 def _tops(ask: Ask) -> list[int]:

@@ -19,7 +19,8 @@ import numpy as np
 from ..model.values import Mask
 from ..placement.floor import Effort, Floor, Seating
 from ..placement.layout import Group, Shape
-from ..placement.place import Placement, Request, less_seating, place
+from ..placement.overlap import less_seating
+from ..placement.place import Placement, Request, place
 from ..placement.single import seat_shape
 from ..state.table import Rows
 from ..topology.tree import Tree

@@ -8,7 +8,7 @@ from ..model.reasons import Code, Reason
 from ..model.values import Charges, Pool, show_amount
 from ..placement.ask import Counts
 from ..placement.floor import Effort
-from ..placement.miss import why_not
+from ..placement.miss import might_ever_fit, why_not
 from ..placement.place import Request, seat
 from ..quota.accounts import Account
 from ..quota.ledger import Shortage
@@ -28,6 +28,16 @@ def why_waiting(
     if victims and reason.code in PASSING:
         return Reason(reason.code, f"{reason.message}; no work that it may evict would make room")
     return reason
+
+
+def could_ever(requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu) -> bool:
+    """Whether some choice of flavors would do, were the cluster and the queues idle."""
+    return any(
+        not (menu.account and request.snapshot.ledger().emptied().shortages(menu.account, charges))
+        and might_ever_fit(request)
+        for request, charges in islice(requests, _MOST_TRIED)
+        if isinstance(request, Request)
+    )
 
 
 def most_hopeful(

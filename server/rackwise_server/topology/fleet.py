@@ -9,6 +9,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ class Column:
     read: Callable[[Node], Hashable]
     codes: Ints
     values: dict[Any, int]
-    """Only ever grows, so a column can share it with its successors."""
+    """Never changed: other threads may be reading it, or patching the same column."""
 
     @classmethod
     def build(cls, read: Callable[[Node], Hashable], nodes: Sequence[Node | None]) -> Column:
@@ -37,14 +38,14 @@ class Column:
 
     def patched(self, nodes: Sequence[Node | None], slots: Sequence[int]) -> Column:
         codes, values, read = resized(self.codes, len(nodes)), self.values, self.read
-        codes[slots] = [
-            values.setdefault(read(node), len(values)) if (node := nodes[slot]) else 0
-            for slot in slots
-        ]
+        traits = [read(node) if (node := nodes[slot]) else None for slot in slots]
+        if fresh := [trait for trait in dict.fromkeys(traits) if trait not in values]:
+            values = values | dict(zip(fresh, count(len(values))))
+        codes[slots] = [values[trait] for trait in traits]
         return Column(read, codes, values)
 
     def where(self, accepts: Callable[[Any], bool]) -> Mask:
-        return np.array([accepts(value) for value in list(self.values)], np.bool_)[self.codes]
+        return np.array([accepts(value) for value in self.values], np.bool_)[self.codes]
 
     def among(self, values: Iterable[Hashable]) -> Mask:
         table = np.zeros(int(self.codes.max(initial=0)) + 1, np.bool_)

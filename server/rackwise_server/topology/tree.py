@@ -126,6 +126,8 @@ class Tree:
         tier = level.tier if level.tier is not None else self._named.get(level.tier_name)
         if tier is None:
             return None
+        if self.tiers and tier >= self.domains[TOP].tier:
+            return len(self.layers) - 1
         return self._layer_of_tier(tier) or (1 if preferred else None)
 
     def _layer_of_tier(self, tier: int) -> int:
