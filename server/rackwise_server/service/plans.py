@@ -60,7 +60,15 @@ class Question:
 
     def specs(self, snapshot: Snapshot, now: float) -> list[Workload]:
         stored = [gang_named(snapshot, f"names[{i}]", n).spec for i, n in enumerate(self._names)]
-        return stored + [stand_in(snapshot, spec, now) for spec in self._inline]
+        specs = stored + [stand_in(snapshot, spec, now) for spec in self._inline]
+        if len(specs) > 1:
+            pods = sum(
+                sum(s.count for s in spec.pod_sets)
+                or len(snapshot.pods_by_claim.get(spec.name, ()))
+                for spec in specs
+            )
+            f.limited("workloads", pods, limits.PODS_IN_A_PLAN, "pods in a plan request")
+        return specs
 
     def plan(self, snapshot: Snapshot, now: float) -> tuple[list[Workload], list[Plan]]:
         txn = Transaction(snapshot, now)
