@@ -62,6 +62,8 @@ def plan_waiting(txn: Transaction, strategy: Strategy = Strategy.UNSPECIFIED) ->
             yield pending(gang, behind(blocked[queue], queue))
             continue
         plan = plan_and_suppose(txn, gang, victims=True, strategy=strategy)
-        if plan.outcome is not Outcome.PLACED and account and account.queue.strict_fifo:
-            blocked |= {} if gang.spec.paused else {queue: gang.name}
         yield plan
+        # Asked afterwards, since the caller may have let its victims go.
+        waits = plan.outcome is Outcome.PENDING or txn.snapshot.gangs[gang.name].standing.hold
+        if waits and account and account.queue.strict_fifo:
+            blocked |= {} if gang.spec.paused else {queue: gang.name}
