@@ -9,7 +9,7 @@ from rackwise._version import __version__
 
 from ..service.access import Access
 from ..service.service import Service
-from . import health, lists, questions
+from . import health, lists, page, questions
 from .errors import handle_errors
 from .guard import Guard
 from .models import ErrorReply
@@ -36,6 +36,7 @@ def create_app(service: Service, access: Access, allowed_hosts: Collection[str])
             responses={503: {"model": ErrorReply, "description": "The server is stopping."}},
         )
     app.include_router(health.probes)
+    page.add_page(app)
     handle_errors(app)
     app.add_middleware(Guard, access, allowed_hosts, service.metrics)
     return app

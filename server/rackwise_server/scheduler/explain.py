@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..model.decisions import Decision, DecisionKind, Outcome, Plan, State
+from ..model.decisions import Decision, DecisionKind, Eviction, Outcome, Plan, State
 from ..model.objects import Mode, Strategy
 from ..model.reasons import Code, Reason
 from ..model.values import Pool, counted
@@ -20,7 +20,7 @@ from .holds import still_leaving
 from .order import place_in_line
 from .planner import Planner, plan_gang, without_hold
 from .waitlist import behind
-from .why import borrowers, most_hopeful, shortages
+from .why import PASSING, borrowers, most_hopeful, shortages
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,25 +56,48 @@ def explain(
 ) -> Explanation:
     """`line` is its queue's waiting gangs, in order, and `story` its own recent decisions."""
     found = Explanation(gang.state, _standing_reason(snapshot, gang))
-    evictions = [d.record for d in story if d.kind is DecisionKind.EVICTING]
-    last = gang.standing.eviction or next(reversed(evictions), None)
-    found.evicted_by = getattr(last, "preemptor", "")
+    eviction = gang.standing.eviction or _last_eviction(story)
+    found.evicted_by = eviction.preemptor if eviction else ""
     if hold := gang.standing.hold:
         found.awaited = still_leaving(snapshot, hold)
     if not gang.waiting:
+        if found.state is State.PENDING:
+            found.reason = _after(eviction, found.reason)
         return found
     found.plan = plan = plan_gang(snapshot, gang, now=now, victims=True)
     ahead = line[: bisect_left(line, place_in_line(gang), key=place_in_line)]
     found.ahead = [other.name for other in ahead]
     _add_numbers(found, *without_hold(snapshot, gang), now)
     if found.state is State.PENDING:
-        found.reason = _pending_reason(snapshot, gang, plan, ahead, trusted)
+        found.reason = _after(eviction, _pending_reason(snapshot, gang, plan, ahead, trusted))
     elif found.state is State.RUNNING:
         more = f"{found.reason.message}; {gang.waiting} more: {plan.reason.message}"
         found.reason = Reason(Code.RUNNING, more)
     elif hold and hold.gathering:
         found.reason = Reason(Code.GATHERING, f"{found.reason.message}: {plan.reason.message}")
     return found
+
+
+def explain_gone(story: Sequence[Decision]) -> Explanation:
+    """A victim is often deleted as soon as it has left, and that is when its owner asks."""
+    eviction = _last_eviction([d for d in story if d.uid == story[-1].uid])
+    reason = _after(eviction, Reason(Code.DELETED, "it no longer exists"))
+    return Explanation(State.FINISHED, reason, evicted_by=eviction.preemptor if eviction else "")
+
+
+def _last_eviction(story: Sequence[Decision]) -> Eviction | None:
+    """Unless it was refused."""
+    kinds = DecisionKind.EVICTING, DecisionKind.EVICTION_REFUSED
+    last = next((decision for decision in reversed(story) if decision.kind in kinds), None)
+    if last and last.kind is DecisionKind.EVICTING and isinstance(last.record, Eviction):
+        return last.record
+    return None
+
+
+def _after(eviction: Eviction | None, reason: Reason) -> Reason:
+    if eviction is None:
+        return reason
+    return Reason(reason.code, f"{reason.message}; it was evicted: {eviction.reason.message}")
 
 
 def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
@@ -104,6 +127,8 @@ def _pending_reason(
     snapshot: Snapshot, gang: Gang, plan: Plan, ahead: Sequence[Gang], trusted: bool
 ) -> Reason:
     account, mode = snapshot.account(gang), gang.spec.mode
+    if plan.outcome is Outcome.PENDING and plan.reason.code not in PASSING:
+        return plan.reason  # Its turn would not help it.
     rivals = [other for other in ahead if other.spec.mode is mode and not other.spec.paused]
     if rivals and account and account.queue.strict_fifo and mode is not Mode.CALLER:
         return behind(rivals[0].name, gang.queue)

@@ -1,11 +1,12 @@
 """What is wrong with the objects taken together."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ..model.decisions import Problem
 from ..model.objects import Kind
 from ..model.reasons import Code, Reason
-from ..model.values import PODS, show_amount
+from ..model.values import PODS, Pool, add_into, counted, show_amount
 from ..quota.accounts import account_problems
 from ..state.snapshot import Snapshot
 
@@ -44,23 +45,30 @@ def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
 
 
 def _above_hardware(snapshot: Snapshot) -> Iterator[Problem]:
+    """Each tree of queues that is promised too much alone; failing that, all of them together."""
+    promises: dict[Pool, dict[str, int]] = defaultdict(dict)
     for account in snapshot.accounts.values():
-        if account is not account.root:
+        if account is account.root:
+            below: dict[Pool, int] = {}
+            for child in account.children:
+                add_into(below, child.share)
+            for pool in {*account.share, *below}:
+                promises[pool][account.name] = max(account.share.get(pool, 0), below.get(pool, 0))
+    for (name, resource), shares in promises.items():
+        flavor, row = snapshot.flavor(name), snapshot.allocatable.rows.get(resource)
+        if resource == PODS or (name and not flavor):
             continue
-        shares = dict(account.share)
-        for pool in {pool for child in account.children for pool in child.share}:
-            promised = sum(child.share.get(pool, 0) for child in account.children)
-            shares[pool] = max(promised, shares.get(pool, 0))
-        for (name, resource), share in shares.items():
-            flavor, row = snapshot.flavor(name), snapshot.allocatable.rows.get(resource)
-            if resource == PODS or (name and not flavor):
-                continue
-            nodes = snapshot.fleet.labelled(flavor.node_labels if flavor else {})
-            hardware = 0 if row is None else sum(row[nodes].tolist())
-            if share > hardware:
-                whose = f"the nodes of flavor {name} have" if name else "the cluster has"
-                message = (
-                    f"the shares under {account.name} come to {show_amount(resource, share)}, but "
-                    f"{whose} {show_amount(resource, hardware)}; lower them, or add nodes"
-                )
-                yield Problem(Kind.QUEUE, account.name, Reason(Code.QUOTA_ABOVE_HARDWARE, message))
+        nodes = snapshot.fleet.labelled(flavor.node_labels if flavor else {})
+        hardware = 0 if row is None else sum(row[nodes].tolist())
+        over = [(root, root, share) for root, share in shares.items() if share > hardware]
+        if not over and (total := sum(shares.values())) > hardware:
+            largest = max(sorted(shares), key=shares.__getitem__)
+            others = counted(sum(map(bool, shares.values())) - 1, "other root queue")
+            over = [(largest, f"{largest} and {others}", total)]
+        whose = f"the nodes of flavor {name} have" if name else "the cluster has"
+        for root, under, share in over:
+            message = (
+                f"the shares under {under} come to {show_amount(resource, share)}, but "
+                f"{whose} {show_amount(resource, hardware)}; lower them, or add nodes"
+            )
+            yield Problem(Kind.QUEUE, root, Reason(Code.QUOTA_ABOVE_HARDWARE, message))

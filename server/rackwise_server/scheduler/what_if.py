@@ -1,29 +1,39 @@
-"""Plays out a drain or other changes on a scratch copy. Victims are taken to leave at once."""
+"""Plays out a drain or other changes on a scratch copy. Victims are taken to leave at once.
+
+First the gangs on lost nodes are repaired, shrunk or stopped. Then all who wait are planned in the
+cycle's order, and last those who were evicted on the way look for room elsewhere.
+"""
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from ..model.changes import Change, Delete
-from ..model.decisions import Outcome, Plan, Standing
-from ..model.objects import Kind, Node, Object, Pod
+from ..model.decisions import Assignment, Outcome, Plan, Standing
+from ..model.objects import Kind, Node, Object, Pod, ReportedSeats, Workload
 from ..model.reasons import Code, Reason
-from ..state.gang import Gang, seats_of
+from ..model.values import EMPTY, counted
+from ..placement.ask import make_ask
+from ..state.gang import Gang, Seat, seats_of, without_ranks
 from ..state.snapshot import Snapshot
+from .commit import ranks_of
 from .holds import review_hold
 from .in_turn import plan_and_suppose, plan_waiting
-from .planner import pending
 from .release import finish_eviction
 from .repair import failed_nodes, plan_repair
 from .transaction import Transaction
 
 MOST_PLANS = 500
+"""In each of the three steps."""
 
 
 @dataclass(slots=True)
 class Forecast:
+    """A workload has at most one plan in each list, and that is its last."""
+
     displaced: list[Plan] = field(default_factory=list)
     started: list[Plan] = field(default_factory=list)
     waiting: list[Plan] = field(default_factory=list)
@@ -33,40 +43,75 @@ class Forecast:
 def what_if(
     snapshot: Snapshot, drained: Collection[str], changes: Sequence[Object | Delete], now: float
 ) -> Forecast:
-    txn, forecast = Transaction(snapshot, now), Forecast()
-    txn.apply(changes)
-    nodes = {*drained, *(c.name for c in changes if _fails_node(c))}
-    txn.apply([replace(node, cordoned=True) for n in drained if (node := txn.snapshot.node(n))])
-    on_them = {name for node in nodes for name in txn.snapshot.gangs_on.get(node, ())}
-    hit = sorted(map(txn.snapshot.gangs.__getitem__, on_them), key=lambda g: (-g.priority, g.name))
-    hit = [gang for gang in hit if failed_nodes(txn.snapshot, gang, nodes) & nodes]
-    forecast.truncated = len(hit) > MOST_PLANS
-    stopped: dict[str, str] = {}
-    for gang in hit[:MOST_PLANS]:
-        plan = plan_repair(txn.snapshot, gang, nodes)
-        if plan.outcome is Outcome.PENDING:
-            _stop(txn, gang)
-            stopped[gang.name] = "it must restart whole"
-        else:
-            txn.apply(_placeholders(plan))
-            forecast.displaced.append(plan)
-
-    plans = plan_waiting(txn)
-    for plan in islice(plans, MOST_PLANS):
-        if plan.workload in stopped:
-            forecast.displaced.append(_because(plan, stopped.pop(plan.workload)))
-        elif plan.reason.code is not Code.NOTHING_TO_PLACE:
+    play = _Play(Transaction(snapshot, now))
+    lost = {*drained, *(change.name for change in changes if _fails_node(change))}
+    _pin_vague_seats(play.txn, lost)
+    play.txn.apply(changes)
+    nodes = (play.txn.snapshot.node(name) for name in sorted(drained))
+    play.txn.apply([replace(node, cordoned=True) for node in nodes if node])
+    play.vacate(lost)
+    play.run_queues([change.name for change in changes if isinstance(change, Workload)])
+    forecast = Forecast(list(play.displaced.values()), truncated=play.truncated)
+    for plan in play.others.values():
+        if plan.reason.code is not Code.NOTHING_TO_PLACE:
             (forecast.waiting if plan.outcome is Outcome.PENDING else forecast.started).append(plan)
-        stopped |= _let_victims_go(txn, plan)
-    forecast.truncated |= next(plans, None) is not None or len(stopped) > MOST_PLANS
-    for name, why in islice(stopped.items(), MOST_PLANS):
-        if name in txn.snapshot.gangs:
-            gang = txn.snapshot.gangs[name]
-            plan = plan_and_suppose(txn, gang, victims=False)
-            if plan.reason.code is Code.NOTHING_TO_PLACE:
-                plan = pending(gang, Reason(plan.reason.code, "nothing of it is left to place"))
-            forecast.displaced.append(_because(plan, why))
     return forecast
+
+
+@dataclass(slots=True)
+class _Play:
+    txn: Transaction
+    displaced: dict[str, Plan] = field(default_factory=dict)
+    others: dict[str, Plan] = field(default_factory=dict)
+    stopped: dict[str, str] = field(default_factory=dict)
+    """Those that have lost pods and are yet to be planned again, and why."""
+    truncated: bool = False
+
+    def vacate(self, lost: set[str]) -> None:
+        txn, before = self.txn, self.txn.snapshot
+        on_them = {before.gangs[name] for node in lost for name in before.gangs_on.get(node, ())}
+        hit = [gang for gang in on_them if failed_nodes(before, gang, lost) & lost]
+        hit.sort(key=lambda gang: (-gang.priority, gang.name))
+        self.truncated |= len(hit) > MOST_PLANS
+        for gang in hit[:MOST_PLANS]:
+            failed = failed_nodes(txn.snapshot, gang, lost)
+            plan = plan_repair(txn.snapshot, gang, failed)
+            if plan.outcome is not Outcome.PENDING:
+                _reseat(txn, gang, failed, plan.assignments)
+                self.displaced[gang.name] = plan
+            elif _can_shed(gang, failed):
+                _reseat(txn, gang, failed, ())
+                pods = sum(seat.count for seat in gang.seats if seat.node in failed)
+                self.stopped[gang.name] = f"it goes on without {counted(pods, 'pod')}"
+            else:
+                _stop(txn, gang)
+                self.stopped[gang.name] = "it must restart whole"
+
+    def run_queues(self, asked_about: Sequence[str]) -> None:
+        plans = plan_waiting(self.txn)
+        for plan in islice(plans, MOST_PLANS):
+            self._record(plan)
+        gangs = self.txn.snapshot.gangs
+        seen = self.others.keys() | self.displaced.keys() | self.stopped.keys()
+        unreached = {name for name, gang in gangs.items() if gang.waiting and name not in seen}
+        self.truncated |= len(seen) >= MOST_PLANS and bool(unreached)
+        # However long the queues are, what was asked about gets its answer.
+        for name in [name for name in dict.fromkeys(asked_about) if name in unreached][:MOST_PLANS]:
+            self._record(plan_and_suppose(self.txn, self.txn.snapshot.gangs[name], victims=True))
+        for name in list(self.stopped)[:MOST_PLANS]:
+            self._record(plan_and_suppose(self.txn, self.txn.snapshot.gangs[name], victims=False))
+        self.truncated |= bool(self.stopped)
+
+    def _record(self, plan: Plan) -> None:
+        name = plan.workload
+        if why := self.stopped.pop(name, ""):
+            self.others.pop(name, None)
+            is_spent = plan.reason.code is Code.NOTHING_TO_PLACE
+            message = why if is_spent else f"{why}: {plan.reason.message}"
+            plan = replace(plan, reason=Reason(plan.reason.code, message))
+        before = self.txn.base.gangs.get(name)
+        (self.displaced if why and before and before.charges else self.others)[name] = plan
+        self.stopped |= _let_victims_go(self.txn, plan)
 
 
 def _fails_node(change: Change) -> bool:
@@ -75,14 +120,49 @@ def _fails_node(change: Change) -> bool:
     return isinstance(change, Node) and not change.ready
 
 
-def _because(plan: Plan, why: str) -> Plan:
-    return replace(plan, reason=Reason(plan.reason.code, f"{why}: {plan.reason.message}"))
+def _can_shed(gang: Gang, failed: set[str]) -> bool:
+    spec = gang.spec
+    is_bound_up = any(s.slices for s in spec.pod_sets) or any(p.evicts_whole for p in gang.pods)
+    loose = spec.elastic and not spec.sub_groups and not is_bound_up
+    return loose and make_ask(gang, failed).is_met()
 
 
-def _placeholders(plan: Plan) -> Iterable[Pod]:
-    """Pods that take the new seats' room. The quota stays charged to the old seats."""
-    singles = (single for seat in seats_of(plan.assignments) for single in seat.singly())
-    return [Pod(f"{plan.workload}\0{i}", s.requests, s.node) for i, s in enumerate(singles)]
+def _reporting(gang: Gang, seats: Iterable[Seat]) -> Workload:
+    assert gang.report
+    given = (
+        ReportedSeats(s.pod_set, s.count, s.node, EMPTY if s.node else s.within) for s in seats
+    )
+    return replace(gang.spec, running=replace(gang.report, seats=tuple(given)))
+
+
+def _pin_vague_seats(txn: Transaction, lost: set[str]) -> None:
+    """Seats that are known only by their domain are lost with the nodes that they count against."""
+    snapshot = txn.snapshot
+    settled = ((gang, snapshot.seats(gang)) for gang in snapshot.among(snapshot.vague))
+    txn.apply([_reporting(g, seats) for g, seats in settled if any(s.node in lost for s in seats)])
+
+
+def _reseat(txn: Transaction, gang: Gang, failed: set[str], new: Sequence[Assignment]) -> None:
+    """Moves the lost seats and their pods to the new ones, whoever it was that admitted them."""
+    lost = [seat for seat in gang.seats if seat.node in failed and not seat.leaving]
+    named: dict[str, str] = {}
+    unnamed: dict[str, list[str]] = defaultdict(list)
+    for assignment in new:
+        named.update(zip(assignment.pods, assignment.node_of_each()))
+        unnamed[assignment.pod_set] += () if assignment.pods else assignment.node_of_each()
+
+    def new_node(pod: Pod, pod_set: str) -> str:
+        return named.get(pod.name) or (unnamed[pod_set].pop() if unnamed[pod_set] else "")
+
+    changes: list[Change] = [replace(s.pod, node=new_node(s.pod, s.pod_set)) for s in lost if s.pod]
+    if admission := gang.standing.admission:
+        kept = without_ranks(admission.assignments, ranks_of(lost))
+        admission = replace(admission, assignments=(*kept, *new))
+        changes.append(replace(gang.standing, admission=admission))
+    elif gang.report and gang.report.seats:
+        seats = [seat for seat in gang.seats if seat.ranks and seat.node not in failed]
+        changes.append(_reporting(gang, sorted(seats + seats_of(new), key=lambda s: s.ranks[0])))
+    txn.apply(changes)
 
 
 def _unbound(pods: Iterable[Pod]) -> list[Change]:
@@ -108,12 +188,8 @@ def _let_victims_go(txn: Transaction, plan: Plan) -> dict[str, str]:
             if gang.standing.eviction:
                 finish_eviction(txn, gang.name)
         if not victim.already_leaving:
-            stopped[gang.name] = f"it is evicted for {plan.workload}"
-    if plan.victims:
-        _start(txn, plan.workload)
+            what = "it is" if victim.whole else "some of its pods are"
+            stopped[gang.name] = f"{what} evicted for {plan.workload}"
+    if plan.victims and (holder := txn.snapshot.gangs[plan.workload]).standing.hold:
+        review_hold(txn, holder, recheck=False)
     return stopped
-
-
-def _start(txn: Transaction, name: str) -> None:
-    if (gang := txn.snapshot.gangs[name]).standing.hold:
-        review_hold(txn, gang, recheck=False)

@@ -22,7 +22,7 @@ from ..model.objects import Kind, Strategy, Workload, namespace_of
 from ..model.reasons import Code, RefusedError
 from ..model.values import INT64_MAX
 from ..scheduler.commit import digest
-from ..scheduler.explain import explain
+from ..scheduler.explain import explain, explain_gone
 from ..scheduler.in_turn import plan_listed
 from ..scheduler.order import place_in_line, waiting_by_queue
 from ..scheduler.problems import problems
@@ -265,11 +265,15 @@ class Reader:
         yield reply
 
     def explain(self, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        gang = gang_named(self.snapshot, "workload", request.workload)
-        line = self.cached(waiting_by_queue).get(queue_key(gang), []) if gang.waiting else []
-        found = explain(
-            self.snapshot, gang, line, self.story(gang), self.now, trusted=self.view.trusted
-        )
+        snapshot, name = self.snapshot, f.full_name("workload", request.workload)
+        story = self.view.history.story(name, snapshot.revision)
+        if story and name not in snapshot.gangs:
+            found = explain_gone(story)
+        else:
+            gang = gang_named(snapshot, "workload", name)
+            line = self.cached(waiting_by_queue).get(queue_key(gang), []) if gang.waiting else []
+            trusted = self.view.trusted
+            found = explain(snapshot, gang, line, self.story(gang), self.now, trusted=trusted)
         response = pb.ExplainResponse(
             header=self.view.header(),
             state=pb.State.ValueType(found.state),
@@ -292,7 +296,7 @@ class Reader:
             )
         if found.plan:
             write_plan(found.plan, response.plan)
-            response.plan.spec_digest = digest(gang.spec)
+            response.plan.spec_digest = digest(snapshot.gangs[name].spec)
         return response
 
     def what_if(self, request: pb.WhatIfRequest) -> pb.WhatIfResponse:
