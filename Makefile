@@ -29,14 +29,16 @@ bench: .venv/installed ## Time the planner and the service
 loadtest: .venv/installed-dev ## Load a server of its own with Locust
 	$(BIN)/python loadtest/run.py $(ARGS)
 
-proto: .venv/installed-dev ## Generate the code for proto/
+proto: .venv/installed-dev tools ## After a change to proto/: refuse a break, and generate the code
+	.tools/bin/buf breaking proto --against proto/released.binpb
+	.tools/bin/buf build proto --exclude-source-info -o proto/released.binpb
 	$(BIN)/python proto/generate.py
 
 tools: .tools/installed ## Get etcd, kube-apiserver and the like for the tests (needs micromamba)
 
 .tools/installed:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels -c conda-forge \
-		etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 grpcurl docker-compose openssl
+		etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 buf grpcurl docker-compose openssl
 	@touch $@
 
 constraints: ## Pin the newest versions
