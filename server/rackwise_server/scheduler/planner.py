@@ -121,7 +121,8 @@ class Planner:
 
     def least(self) -> Counts:
         """The fewest pods that it could start with."""
-        return sizes.fewest(self.ask, lambda n: could_ever(self.requests(n), self.menu), self.effort)
+        ask, menu = self.ask, self.menu
+        return sizes.fewest(ask, lambda n: could_ever(self.requests(n), menu), self.effort)
 
     def requests(
         self, counts: Counts, choices: Iterator[Choice] | None = None
