@@ -251,7 +251,9 @@ def _alike(before: Gang | None, after: Gang | None) -> bool:
             gang.priority,
             gang.spec.protected,
             gang.spec.min_runtime,
+            gang.spec.elastic and (gang.minimum(), gang.set_minimums()),
             sum(pod.protected for pod in gang.pods),
+            any(pod.evicts_whole for pod in gang.pods),
         )
 
     return traits(before) == traits(after)
