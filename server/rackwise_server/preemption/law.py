@@ -103,6 +103,13 @@ class Law:
         mask &= (rows["safe_until"] <= now) & (rows["gang"] != table.number_of(gang))
         return mask
 
+    def allows(self, table: Tenancy, now: float) -> bool:
+        """Whether all these units may go together, and the gang then has its quota."""
+        units = list(table.units)
+        return bool(self.eligible(table, now).all()) and (
+            self.permits(units) and not self.shortages(units)
+        )
+
     def is_foreign(self, unit: Unit) -> bool:
         return unit.gang.queue != self.claim.gang.queue
 

@@ -7,7 +7,7 @@ this one could evict. Only what is needed beyond that is taken from running work
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -49,8 +49,10 @@ def claim_of(snapshot: Snapshot, gang: Gang, charges: Charges, dropped: Sequence
     )
 
 
-def less_holds(snapshot: Snapshot, ledger: Ledger, holders: Sequence[Gang]) -> Ledger:
-    entries = [(a, gang.held_charges, -1) for gang in holders if (a := snapshot.account(gang))]
+def less_holds(
+    snapshot: Snapshot, ledger: Ledger, holders: Sequence[Gang], times: int = 1
+) -> Ledger:
+    entries = [(a, gang.held_charges, -times) for gang in holders if (a := snapshot.account(gang))]
     return ledger.plus(entries) if entries else ledger
 
 
@@ -59,6 +61,10 @@ def plus_seats(snapshot: Snapshot, rows: Rows, seats: Sequence[Seat], sign: int 
     for seat in seats:
         deltas.add_pods(snapshot.slots[seat.node], seat.requests, sign * seat.count)
     return shifted(rows, deltas, snapshot.spare.size)
+
+
+def gatherers(snapshot: Snapshot) -> list[Gang]:
+    return [g for g in snapshot.among(snapshot.holders) if (h := g.standing.hold) and h.gathering]
 
 
 def may_take_hold(snapshot: Snapshot, gang: Gang, charges: Charges, holder: Gang) -> bool:
@@ -75,7 +81,9 @@ def may_take_hold(snapshot: Snapshot, gang: Gang, charges: Charges, holder: Gang
     if holder.spec.protected or any(pod.protected for pod in holder.pods):
         return False
     unit = Unit(holder, (), FrozenMap(holder.held_charges), True, 0)
-    claim = replace(claim_of(snapshot, gang, charges, ()), theirs=later)
+    # What others only gather is not theirs yet, and makes nobody a borrower.
+    claim = claim_of(snapshot, gang, charges, [h for h in gatherers(snapshot) if h is not holder])
+    claim = replace(claim, theirs=claim.mine)
     table = Tenancy.of(snapshot, [unit])
     return any(
         law.eligible(table, inf)[0] and law.permits([unit]) and not law.needs_own_victims
@@ -93,13 +101,14 @@ def preempt(
     """`among`, if given, are the only units that may go."""
     snapshot, gang = request.snapshot, request.ask.gang
     holders = [holder for holder in snapshot.among(snapshot.holders) if holder.name != gang.name]
-    lesser = [holder for holder in holders if may_take_hold(snapshot, gang, charges, holder)]
+    # Taking a hold has its holder evict anew, and pods above the minimum are not worth that.
+    open_holds = holders if holders and not request.ask.is_met() else []
+    lesser = [holder for holder in open_holds if may_take_hold(snapshot, gang, charges, holder)]
     if found := _attempt(request, charges, lesser, effort, None):
         return found
     # Room that is only gathering gives way to a plan with victims. Were it to stand, the plan
     # would evict for the gatherer's sake as well as its own.
-    gathering = [h for h in holders if (hold := h.standing.hold) and hold.gathering]
-    gathering = [holder for holder in gathering if holder not in lesser]
+    gathering = [h for h in gatherers(snapshot) if h in holders and h not in lesser]
     if gathering and _attempt(request, charges, lesser + gathering, effort, None):
         return None
     return _attempt(request, charges, lesser + gathering, effort, now, among)
@@ -229,10 +238,19 @@ def _finish(
         rows = plus_seats(snapshot, free, holder.held, -1)
         account = snapshot.account(holder)
         books = ledger.plus([(account, holder.held_charges, 1)]) if account else ledger
-        if crowded_slots(rows, load) or _is_short(claim, books):
+        kept = replace(claim, mine=less_holds(snapshot, claim.mine, [holder], -1))
+        # The victims must stay lawful by the books as they will really be.
+        if (
+            crowded_slots(rows, load)
+            or _is_short(claim, books)
+            or (
+                any(unit.gang.queue != claim.gang.queue for unit in units)
+                and not any(laws_that_allow(snapshot, kept, units, inf))
+            )
+        ):
             displaced.append(holder.name)
         else:
-            free, ledger = rows, books
+            free, ledger, claim = rows, books, kept
     named = {victim.workload for victim in victims}
     leaving = Reason(Code.ALREADY_LEAVING, "it is leaving anyway, and the room is needed")
     others = [
@@ -242,6 +260,16 @@ def _finish(
         for pods in [tuple(seat.pod.name for seat in gang.seats if seat.pod and seat.leaving)]
     ]
     return Preemption(placement, units, (*victims, *others), tuple(sorted(displaced)))
+
+
+def laws_that_allow(
+    snapshot: Snapshot, claim: Claim, units: Sequence[Unit], now: float
+) -> Iterator[Law]:
+    """The grounds on which these units of other gangs may go, and leave it the quota."""
+    claims, table = [claim], Tenancy.of(snapshot, units)
+    if short := Law(claim).short:
+        claims.append(replace(claim, disputed={shortage.pool for shortage in short}))
+    return (law for each in claims for law in laws_for(each) if law.allows(table, now))
 
 
 def awaited(snapshot: Snapshot, claim: Claim, load: Load, units: Sequence[Unit]) -> list[Gang]:

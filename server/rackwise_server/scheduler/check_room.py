@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from ..model.decisions import Outcome, Plan, Victim
 from ..model.reasons import Code, ConflictError
@@ -14,10 +14,10 @@ from ..preemption.preempt import (
     awaited,
     claim_of,
     crowded_slots,
+    laws_that_allow,
     may_take_hold,
     plus_seats,
 )
-from ..preemption.reclaim import laws_for
 from ..quota.ledger import Ledger
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -44,7 +44,9 @@ def check_room(snapshot: Snapshot, seats: Seats, plan: Plan, now: float) -> Way:
     units = [unit for _, own in evictions for unit in own]
     for holder in holders:
         yields = units and holder.standing.hold and holder.standing.hold.gathering
-        if not yields and not may_take_hold(snapshot, gang, seats.charges, holder):
+        if not yields and (
+            seats.ask.is_met() or not may_take_hold(snapshot, gang, seats.charges, holder)
+        ):
             raise ConflictError(Code.ROOM_TAKEN, f"it may not take the hold of {holder.name}")
     free = plus_seats(snapshot, snapshot.room.later, [s for h in holders for s in h.held])
     gone = [seat for unit in units for seat in unit.seats]
@@ -121,22 +123,21 @@ def _evictions(
 def _check_victims(
     snapshot: Snapshot, seats: Seats, claim: Claim, free: Rows, units: list[Unit], now: float
 ) -> None:
-    claims = [claim]
-    if short := Law(claim).short:
-        claims.append(replace(claim, disputed={shortage.pool for shortage in short}))
-    laws: list[Law] = [law for each in claims for law in laws_for(each)]
-    if seats.ask.is_met() or any(unit.gang.name == claim.gang.name for unit in units):
-        only_own = all(unit.gang.name == claim.gang.name for unit in units)
-        laws = [_own_pods(seats, claim)[0]] if only_own and seats.ask.is_met() else []
     table, numbers = Tenancy.of(snapshot, units), range(len(units))
+    own = [unit.gang.name == claim.gang.name for unit in units]
+    laws: Iterable[Law] = ()
+    if seats.ask.is_met():
+        if all(own) and (own_pods := _own_pods(seats, claim)[0]).allows(table, now):
+            laws = [own_pods]
+    elif not any(own):
+        laws = laws_that_allow(snapshot, claim, units, now)
     fault = _changed("it may no longer evict those victims")
     for law in laws:
-        if law.eligible(table, now).all() and law.permits(units) and not law.shortages(units):
-            needed = Case(law, table, free, snapshot.spare.size).needed(numbers, seats.load)
-            if len(needed) == len(units):
-                return
-            spare = units[min(set(numbers) - set(needed))]
-            fault = _changed(f"{spare.gang.name} no longer needs to be evicted")
+        needed = Case(law, table, free, snapshot.spare.size).needed(numbers, seats.load)
+        if len(needed) == len(units):
+            return
+        spare = units[min(set(numbers) - set(needed))]
+        fault = _changed(f"{spare.gang.name} no longer needs to be evicted")
     raise fault
 
 

@@ -1,7 +1,7 @@
 """Schedules the queued workloads, one step at a time.
 
-It keeps no truth of its own: all that it knows comes from the transactions that it is shown, and
-it can be made anew from any snapshot.
+It stores nothing: all that it knows comes from the transactions that it is shown, and it can be
+made anew from any snapshot. A new one tries every waiting gang once, and remembers no rivalry.
 """
 
 from __future__ import annotations
@@ -10,24 +10,25 @@ import heapq
 from collections.abc import Collection
 from dataclasses import replace
 
-from ..model.changes import Delete
-from ..model.decisions import Hold, Outcome
-from ..model.objects import Kind, Mode, Node, Strategy, VictimRule
+from ..model.changes import Change, Delete
+from ..model.decisions import Outcome
+from ..model.objects import Kind, Mode, Node, Object, VictimRule
 from ..model.reasons import Code, ConflictError, Reason
 from ..model.values import Charges
-from ..placement.ask import make_ask
-from ..preemption.preempt import gather
+from ..preemption.preempt import gatherers
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from .commit import end_hold, hold, take
+from .commit import end_hold, take
+from .gathering import keep_gathering
 from .holds import still_leaving
 from .order import first_of, is_growing
-from .planner import Planner, plan_gang, without_hold
+from .planner import plan_gang
 from .repair import failed_nodes, repair_or_requeue
 from .review import next_deadline, review
+from .rivalry import Rivalry, losers, sparing
 from .transaction import Transaction
-from .waitlist import Trigger, Waitlist
-from .why import PASSING, most_hopeful
+from .waitlist import Trigger, Waitlist, behind, is_strict
+from .why import PASSING
 
 _ANY = ""
 """A timer for no one gang: some running work has become fit to evict."""
@@ -40,6 +41,9 @@ class Cycle:
         self.trying = ""
         self.waitlist = Waitlist()
         self.attempts = 0
+        self.rivalry = Rivalry()
+        self._restrained: set[str] = set()
+        """Gangs that sleep only because of a rivalry."""
         self._seen = snapshot
         self._trusted = True
         self._timers: list[tuple[float, str]] = []
@@ -72,10 +76,21 @@ class Cycle:
         review(txn)
         old, new, waitlist = self._seen, txn.snapshot, self.waitlist
         facts, names = txn.news()
+        if new.epochs.reshaped != old.epochs.reshaped:
+            self.rivalry = Rivalry()
         for name in names:
-            if (before := old.gangs.get(name)) and before.seats:
+            before, gang = old.gangs.get(name), new.gangs.get(name)
+            if before and before.seats:
                 self._since[name] = txn.now
-            self._note_gang(name, new.gangs.get(name), txn.now)
+            if before and (not gang or _identity(gang) != _identity(before)):
+                self.rivalry.forget(name)
+            if gang and gang.standing.admission and gang.spec.mode is Mode.QUEUED:
+                self._suspects[name] = None
+            self._note_gang(name, gang, txn.now)
+        if facts and _brings_input(txn, facts):
+            self.rivalry.note_input(txn.revision)
+            while self._restrained:
+                waitlist.wake_gang(self._restrained.pop())
         nodes = {f.name for f in facts if isinstance(f, Node | Delete) and f.kind is Kind.NODE}
         for name in sorted(nodes):
             if not ((node := new.node(name)) and node.ready):
@@ -106,7 +121,7 @@ class Cycle:
 
     def _note_gang(self, name: str, gang: Gang | None, now: float) -> None:
         self.waitlist.update(name, None if name in self.shunned else gang)
-        if gang is None or name not in self.waitlist:
+        if gang is None:
             self._since.pop(name, None)
         if gang and gang.charges:
             if gang.spec.min_runtime:
@@ -148,77 +163,67 @@ class Cycle:
         if record and not record.gathering:
             # It keeps its place, so that a strict queue stays behind it.
             message = f"it waits for {', '.join(still_leaving(txn.snapshot, record)[:3])} to leave"
-            self.waitlist.put_to_sleep(
-                gang.name, Trigger.FREED, Reason(Code.WAITING_FOR_VICTIMS, message)
-            )
+            self._sleep(txn, gang, Trigger.FREED, Reason(Code.WAITING_FOR_VICTIMS, message))
             return
-        self.attempts += 1
-        plan = plan_gang(txn.snapshot, gang, now=txn.now, victims=True)
-        reason = plan.reason
-        if plan.outcome is not Outcome.PENDING:
-            try:
-                take(txn, gang, plan)
-                return
-            except ConflictError as conflict:
-                reason = Reason(conflict.code, conflict.message)
-        self.waitlist.put_to_sleep(gang.name, _trigger(txn.snapshot, gang, reason), reason)
+        if (reason := self._start(txn, gang)) is None:
+            return
+        self._sleep(txn, gang, _trigger(txn.snapshot, gang, reason), reason)
         if reason.code in PASSING and not is_growing(gang):
-            self._gather(txn, gang, reason)
+            since = self._since.get(gang.name, gang.created)
+            if (due := keep_gathering(txn, gang, since, reason)) is not None:
+                self._set_timer(due, gang.name, txn.now)
         elif reason.code is not Code.SOURCE_STALE:
             end_hold(txn, gang.name, reason)
 
-    def _gather(self, txn: Transaction, gang: Gang, reason: Reason) -> None:
-        """Holds a domain for a gang that has waited too long, so that room gathers there."""
-        policy, record = txn.snapshot.policy, gang.standing.hold
-        if not policy.gather_after:
-            end_hold(txn, gang.name, reason)
-            return
-        due = (
-            record.expires
-            if record
-            else self._since.get(gang.name, gang.created) + policy.gather_after
-        )
-        if txn.now < due and (not record or _is_sound(txn.snapshot, gang)):
-            self._set_timer(due, gang.name, txn.now)
-            return
-        snapshot, unheld = without_hold(txn.snapshot, gang)
-        # Two in one tree could each hold the quota that the other waits for.
-        if any(
-            _gathers_beside(snapshot, other, gang) for other in snapshot.among(snapshot.holders)
-        ):
-            return
-        planner = Planner(snapshot, make_ask(unheld), Strategy.BEST_FIT, txn.now)
-        counts = planner.least()
-        _, request, _ = most_hopeful(planner.requests(counts), planner.menu, counts)
-        if not request or not (placement := gather(request, planner.effort)):
-            end_hold(txn, gang.name, reason)
-            return
-        seats, expires = placement.assignments(), txn.now + policy.hold_timeout
-        if record and record.assignments == seats:
-            txn.amend(gang.name, hold=replace(record, expires=expires))
-            return
-        message = (
-            f"it has waited long, so room is kept for it as running work ends: {reason.message}"
-        )
-        record = Hold(txn.new_id(), gang.queue, seats, (), expires, gathering=True)
-        hold(txn, gang.name, record, Reason(Code.GATHERING, message))
+    def _start(self, txn: Transaction, gang: Gang) -> Reason | None:
+        """Admits the gang or gives it a hold, or else says why not."""
+        self.attempts += 1
+        snapshot, now = txn.snapshot, txn.now
+        plan = plan_gang(snapshot, gang, now=now, victims=True)
+        beaten = losers(snapshot, plan)
+        above = self.rivalry.above(gang.name, now) if beaten else {}
+        if barred := sorted(beaten & above.keys()):
+            plan = plan_gang(sparing(snapshot, above), gang, now=now, victims=True)
+            beaten = losers(snapshot, plan)
+            if plan.outcome is Outcome.PENDING:
+                self.waitlist.update(gang.name, gang, apart=True)
+                self._restrained.add(gang.name)
+                for time in above.values():
+                    self._set_timer(time, gang.name, now)
+                why = f"it made way for {barred[0]}, and to evict that in turn would never end"
+                return Reason(plan.reason.code, f"{plan.reason.message}; {why}")
+        if plan.outcome is Outcome.PENDING:
+            return plan.reason
+        try:
+            take(txn, gang, plan)
+        except ConflictError as conflict:
+            return Reason(conflict.code, conflict.message)
+        self.rivalry.record(txn, gang.name, beaten)
+        return None
+
+    def _sleep(self, txn: Transaction, gang: Gang, until: Trigger, reason: Reason) -> None:
+        self.waitlist.put_to_sleep(gang.name, until, reason)
+        if is_strict(txn.snapshot, gang.queue):
+            for other in gatherers(txn.snapshot):
+                if other.queue == gang.queue and other.name != gang.name:
+                    end_hold(txn, other.name, behind(gang.name, gang.queue))
+
+
+def _identity(gang: Gang) -> object:
+    return gang.spec.uid, gang.spec.wish()
+
+
+def _brings_input(txn: Transaction, facts: list[Change]) -> bool:
+    """Pods are none: those of a victim go and come again by themselves."""
+    return any(isinstance(f, Object | Delete) and f.kind is not Kind.POD for f in facts) or any(
+        decision.reason.code is Code.RELEASED for decision in txn.decisions
+    )
 
 
 def _needs_repair(txn: Transaction, gang: Gang) -> bool:
     standing = gang.standing
     ours = gang.spec.mode is Mode.QUEUED and standing.admission and standing.spared_until <= txn.now
     return bool(ours and failed_nodes(txn.snapshot, gang))
-
-
-def _is_sound(snapshot: Snapshot, gang: Gang) -> bool:
-    nodes = (snapshot.node(seat.node) for seat in gang.held)
-    return all(node and node.ready and not node.cordoned for node in nodes)
-
-
-def _gathers_beside(snapshot: Snapshot, other: Gang, gang: Gang) -> bool:
-    mine, theirs = snapshot.account(gang), snapshot.account(other)
-    gathering = other.standing.hold and other.standing.hold.gathering
-    return bool(gathering) and (mine and mine.root) is (theirs and theirs.root)
 
 
 def _trigger(snapshot: Snapshot, gang: Gang, reason: Reason) -> Trigger:
@@ -229,4 +234,7 @@ def _trigger(snapshot: Snapshot, gang: Gang, reason: Reason) -> Trigger:
     reclaims = (
         account and len(account.lineage) > 1 and account.queue.reclaim is not VictimRule.NEVER
     )
-    return Trigger.CHARGED if reclaims and not is_growing(gang) else Trigger.FREED
+    # Nobody evicts while gathered room would do, so it may begin to when that is no longer so.
+    if (reclaims and not is_growing(gang)) or gatherers(snapshot):
+        return Trigger.CHARGED
+    return Trigger.FREED

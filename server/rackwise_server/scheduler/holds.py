@@ -8,13 +8,22 @@ from dataclasses import replace
 from ..model.decisions import Hold, Outcome
 from ..model.objects import Mode
 from ..model.reasons import Code, ConflictError, Reason
-from ..model.values import EMPTY
-from ..preemption.preempt import awaited, claim_of
+from ..model.values import EMPTY, PODS
+from ..preemption.preempt import (
+    awaited,
+    claim_of,
+    crowded_slots,
+    gatherers,
+    less_holds,
+    plus_seats,
+)
+from ..quota.ledger import metered
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .check_room import require_room
-from .check_seats import check_seats
+from .check_seats import Seats, check_seats
 from .commit import admit, end_hold, take
+from .order import place_in_line
 from .planner import plan_gang, without_hold
 from .transaction import Transaction
 
@@ -31,38 +40,72 @@ def still_leaving(snapshot: Snapshot, hold: Hold) -> list[str]:
 
 def review_hold(txn: Transaction, gang: Gang, *, recheck: bool) -> None:
     """`recheck`: something that its seats depend on may have changed."""
-    hold = gang.standing.hold
+    snapshot, hold = txn.snapshot, gang.standing.hold
     assert hold
     if hold.gathering:
         return  # The cycle looks after it.
-    if txn.now >= hold.expires and txn.trusted:
-        reason = Reason(Code.HOLD_EXPIRED, "its victims did not leave in time")
-        (replan if gang.spec.mode is Mode.QUEUED else end_hold)(txn, gang.name, reason)
-        return
-    waiting = still_leaving(txn.snapshot, hold)
-    if waiting and not recheck:
-        return
-    try:
-        seats = check_seats(txn.snapshot, gang, hold.assignments)
-    except ConflictError as conflict:
-        replan(txn, gang.name, Reason(conflict.code, conflict.message))
+    waiting = still_leaving(snapshot, hold)
+    if txn.now >= hold.expires and txn.trusted and waiting:
+        _time_out(txn, gang, hold, waiting)
         return
     if waiting:
+        # A victim that runs again has left. Should it be evicted anew, that is not for this gang.
+        back = {v.name for name in hold.victims if (v := snapshot.gangs.get(name)) and v.seats}
+        if back := back - set(waiting):
+            victims = tuple(name for name in hold.victims if name not in back)
+            txn.amend(gang.name, hold=replace(hold, victims=victims))
+        if not recheck:
+            return
+    try:
+        seats = check_seats(snapshot, gang, hold.assignments)
+        if not waiting:
+            _start(txn, gang, hold, seats)
+    except ConflictError as conflict:
+        replan(txn, gang.name, Reason(conflict.code, conflict.message))
+
+
+def _time_out(txn: Transaction, gang: Gang, hold: Hold, waiting: list[str]) -> None:
+    reason = Reason(Code.HOLD_EXPIRED, "its victims did not leave in time")
+    if gang.spec.mode is not Mode.QUEUED:
+        end_hold(txn, gang.name, reason)
         return
+    # The pods of a deleted victim count as staying, so a new plan would evict for their room again.
+    if any(name not in txn.snapshot.gangs for name in waiting):
+        plan = plan_gang(txn.snapshot, gang, now=txn.now, victims=False)
+        if plan.outcome is Outcome.PENDING:
+            expires = txn.now + txn.snapshot.policy.hold_timeout
+            txn.amend(gang.name, hold=replace(hold, expires=expires))
+            return
+    replan(txn, gang.name, reason)
+
+
+def _start(txn: Transaction, gang: Gang, hold: Hold, seats: Seats) -> None:
+    """Or waits on, if those still in its way are leaving too."""
     snapshot = txn.snapshot
     try:
         # What it takes was promised to it, so the other holds need not be asked.
         require_room(snapshot, seats, snapshot.room.now, snapshot.ledger_now())
-    except ConflictError as conflict:
+    except ConflictError:
         unheld, _ = without_hold(snapshot, gang)
-        others = awaited(unheld, claim_of(unheld, gang, seats.charges, ()), seats.load, ())
-        if others:
-            txn.amend(gang.name, hold=replace(hold, victims=tuple(sorted(g.name for g in others))))
-        else:
-            replan(txn, gang.name, Reason(conflict.code, conflict.message))
+        claim = claim_of(unheld, gang, seats.charges, ())
+        others = {other.name for other in awaited(unheld, claim, seats.load, ())}
+        if not (others := others or _orphans_in_the_way(snapshot, seats)):
+            raise
+        txn.amend(gang.name, hold=replace(hold, victims=tuple(sorted(others))))
         return
     reason = Reason(Code.FITS, "the room that it waited for is free")
     admit(txn, gang.name, seats.assignments, reason, hold.bind_within)
+
+
+def _orphans_in_the_way(snapshot: Snapshot, seats: Seats) -> set[str]:
+    """A deleted victim's pods may know it by an alias, which went with it."""
+    crowded = crowded_slots(snapshot.room.now, seats.load)
+    return {
+        claim
+        for claim, pods in snapshot.pods_by_claim.items()
+        if not snapshot.claimants(claim)
+        and any(p.terminating and snapshot.slots.get(p.node) in crowded for p in pods.values())
+    }
 
 
 def replan(txn: Transaction, name: str, reason: Reason) -> None:
@@ -78,7 +121,32 @@ def replan(txn: Transaction, name: str, reason: Reason) -> None:
 
 
 def replan_holders_of(txn: Transaction, victim: str, reason: Reason) -> None:
-    for name in sorted(txn.snapshot.holders):
+    """Those that wait for it, and then any other that counted on its room or its quota."""
+    holders = sorted(txn.snapshot.among(txn.snapshot.holders), key=place_in_line)
+    for name in [holder.name for holder in holders]:
         hold = txn.snapshot.gangs[name].standing.hold
         if hold and victim in hold.victims:
             replan(txn, name, reason)
+    for name in [holder.name for holder in reversed(holders)]:
+        if _is_overpromised(txn.snapshot, txn.snapshot.gangs[name], txn.snapshot.gangs[victim]):
+            replan(txn, name, reason)
+
+
+def _is_overpromised(snapshot: Snapshot, holder: Gang, stayer: Gang) -> bool:
+    if not (hold := holder.standing.hold) or hold.gathering:
+        return False
+    dropped = [holder, *gatherers(snapshot)]
+    free = plus_seats(snapshot, snapshot.room.later, [s for g in dropped[1:] for s in g.held])
+    shared = {seat.node for seat in snapshot.seats(stayer)}
+    account, ledger = (
+        snapshot.account(holder),
+        less_holds(snapshot, snapshot.ledger_later(), dropped),
+    )
+    return bool(
+        account and ledger.shortages(account, metered(account, holder.held_charges))
+    ) or any(
+        resource in free and free[resource][snapshot.slots[seat.node]] < 0
+        for seat in holder.held
+        if seat.node in shared
+        for resource in (*seat.requests, PODS)
+    )

@@ -12,13 +12,21 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.tenancy import queue_key
 
-Place = tuple[bool, bool, int, float, str]
+Place = tuple[bool, bool, int, bool, float, str]
 """Lower goes first."""
 
 
 def place_in_line(gang: Gang) -> Place:
-    """Holders, then gangs yet to start, then those that only grow; each by priority, then age."""
-    return gang.standing.hold is None, is_growing(gang), -gang.priority, gang.created, gang.name
+    """Preemptors, then gangs yet to start, then those that only grow; by priority, then age.
+
+    One that gathers room goes first within its priority alone, or it would block a strict queue.
+    """
+    held = gang.standing.hold is not None
+    return not _preempts(gang), is_growing(gang), -gang.priority, not held, gang.created, gang.name
+
+
+def _preempts(gang: Gang) -> bool:
+    return (hold := gang.standing.hold) is not None and not hold.gathering
 
 
 def is_growing(gang: Gang) -> bool:

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import replace
 
 from ..model.changes import Delete
-from ..model.decisions import DecisionKind
-from ..model.objects import Kind, Mode, Pod
+from ..model.objects import Kind, Mode
 from ..model.reasons import Code, Reason
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .commit import end_hold, evict
 from .holds import review_hold
 from .release import end_admission, finish_eviction, forget, is_spent
+from .replacement import seat_replacements
 from .transaction import Transaction
 
 
@@ -61,7 +60,7 @@ def _review_gang(txn: Transaction, name: str, before: Gang | None) -> None:
         if standing.eviction and _has_left(gang):
             finish_eviction(txn, name)
         elif standing.admission and gang.unseated:
-            _seat_replacements(txn, gang)
+            seat_replacements(txn, gang)
         if standing.void_report is not None and (not spec.running or gang.report):
             txn.amend(name, void_report=None)
         if standing.finished and spec.mode is not Mode.QUEUED:
@@ -76,44 +75,6 @@ def _has_left(gang: Gang) -> bool:
         return not gang.is_leaving
     pods = [seat.pod for seat in gang.seats if seat.pod and seat.leaving]
     return not any(eviction.whole or pod.name in eviction.pods for pod in pods)
-
-
-def _seat_replacements(txn: Transaction, gang: Gang) -> None:
-    """Gives each new pod a seat that a like pod has left, if there is one."""
-    admission, present = gang.standing.admission, {pod.name for pod in gang.pods}
-    assert admission
-    vacant: dict[object, dict[int, None]] = defaultdict(dict)
-    for seat in gang.seats:
-        if seat.ranks and not seat.leaving and not seat.pod and seat.meant_for not in present:
-            vacant[seat.pod_set, seat.requests][seat.ranks[0]] = None
-    newcomers: dict[tuple[str, int], Pod] = {}
-    for own_rank in (True, False):
-        seated = {pod.name for pod in newcomers.values()}
-        for pod in gang.unseated:
-            ranks = vacant[gang.set_of(pod), pod.requests]
-            # A pod of a sub-group may sit only where its own rank sat.
-            any_rank = not own_rank and not gang.spec.sub_groups and pod.name not in seated
-            rank = next(iter(ranks), None) if any_rank else pod.rank if own_rank else None
-            if rank in ranks and not (pod.template and pod.template.unsupported):
-                del ranks[rank]
-                newcomers[gang.set_of(pod), rank] = pod
-    if not newcomers:
-        return
-    assignments = tuple(
-        replace(
-            a,
-            pods=tuple(
-                newcomers[a.pod_set, rank].name if (a.pod_set, rank) in newcomers else name
-                for rank, name in zip(a.ranks, a.pods)
-            ),
-        )
-        for a in admission.assignments
-    )
-    admission = replace(admission, assignments=assignments)
-    reason = Reason(Code.POD_REPLACED, "new pods take the seats that others left")
-    txn.announce(
-        DecisionKind.ADMITTED, txn.amend(gang.name, admission=admission), reason, admission
-    )
 
 
 def _review_deadline(txn: Transaction, name: str) -> None:

@@ -65,13 +65,11 @@ class Waitlist:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def update(self, name: str, gang: Gang | None) -> None:
-        entry = self._entries.get(name)
-        key = (
-            (queue_key(gang), _likeness(gang), place_in_line(gang))
-            if gang and _waits(gang)
-            else None
-        )
+    def update(self, name: str, gang: Gang | None, *, apart: bool = False) -> None:
+        """`apart`: its answer is its own, and says nothing of those that ask for the same."""
+        entry, key = self._entries.get(name), None
+        if gang and _waits(gang):
+            key = queue_key(gang), gang if apart else _likeness(gang), place_in_line(gang)
         if entry and key == (entry[0].line.name, entry[0].likeness, entry[1]):
             return
         if entry:
@@ -91,14 +89,15 @@ class Waitlist:
     def _remove(self, name: str, lot: Lot, place: Place) -> None:
         line = lot.line
         del self._entries[name]
+        was_first = lot.places[0] is place
         del lot.places[bisect_left(lot.places, place)]
         del line.places[bisect_left(line.places, place)]
         if not lot.places:
             del line.lots[lot.likeness]
             if lot.asleep is not None:
                 del self._sleeping[lot.asleep][lot]
-        elif lot.asleep is None:
-            heapq.heappush(line.awake, lot.places[0])
+        elif was_first:  # The next has its own time to begin gathering.
+            self.wake_lot(lot)
         if line.places:
             self._stirring[line.name] = line
         else:
@@ -138,7 +137,7 @@ class Waitlist:
         """For each queue, the gang to try next, if it has one."""
         heads = []
         for name, line in list(self._stirring.items()):
-            place = line.places[0] if _is_strict(snapshot, name) else self._first_awake(line)
+            place = line.places[0] if is_strict(snapshot, name) else self._first_awake(line)
             if place and self._entries[place[-1]][0].asleep is None:
                 heads.append(snapshot.gangs[place[-1]])
             else:
@@ -158,7 +157,7 @@ class Waitlist:
         if (entry := self._entries.get(name)) is None:
             return None
         lot, place = entry
-        if _is_strict(snapshot, lot.line.name) and (first := lot.line.places[:1]) not in (
+        if is_strict(snapshot, lot.line.name) and (first := lot.line.places[:1]) not in (
             [],
             [place],
         ):
@@ -170,7 +169,7 @@ def behind(first: str, queue: str) -> Reason:
     return Reason(Code.BEHIND_IN_QUEUE, f"{first} is ahead of it in queue {queue}, which is strict")
 
 
-def _is_strict(snapshot: Snapshot, queue: str) -> bool:
+def is_strict(snapshot: Snapshot, queue: str) -> bool:
     account = snapshot.accounts.get(queue)
     return bool(account and account.queue.strict_fifo)
 

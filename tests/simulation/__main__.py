@@ -1,0 +1,34 @@
+"""Runs many seeds of the simulation: python -m tests.simulation --seeds 10000"""
+
+import argparse
+import sys
+import traceback
+from collections import Counter
+
+from tests.simulation.simulate import Simulation
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the seed to start from")
+    parser.add_argument("--story", action="store_true", help="print the events of each failure")
+    options = parser.parse_args()
+    failures, decisions = 0, Counter()
+    for seed in range(options.first, options.first + options.seeds):
+        simulation = Simulation(seed)
+        try:
+            decisions += simulation.run()
+        except Exception as error:
+            failures += 1
+            if options.story:
+                print(*simulation.story, traceback.format_exc(), sep="\n")
+            print(f"seed {seed}: {error!r}", flush=True)
+    for (kind, code), times in sorted(decisions.items()):
+        print(f"{times:8} {kind.name} {code}")
+    print(f"{failures} of {options.seeds} seeds failed")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

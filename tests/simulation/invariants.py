@@ -1,0 +1,255 @@
+"""What must be true after every transaction, and whenever the cycle rests."""
+
+from collections import Counter, defaultdict
+
+from rackwise_server.model.decisions import UNDECIDED, DecisionKind
+from rackwise_server.model.objects import Mode, Strategy, VictimRule
+from rackwise_server.model.reasons import Code
+from rackwise_server.placement.ask import make_ask
+from rackwise_server.scheduler.gate import barred
+from rackwise_server.scheduler.order import place_in_line
+from rackwise_server.scheduler.planner import Planner, without_hold
+from rackwise_server.scheduler.rivalry import sparing
+from tests.simulation.recount import GATHERED, HELD, LATER, LEAVING, NOW, STAYING, Recount
+
+_STARTS = (Code.FITS, Code.NEEDS_VICTIMS)
+_ROBBED = (Code.ROOM_TAKEN, Code.QUOTA_TAKEN)
+
+
+class BrokenError(AssertionError):
+    pass
+
+
+def require(condition, fault):
+    if not condition:
+        raise BrokenError(fault)
+
+
+class Auditor:
+    def __init__(self):
+        self.books = None
+        self._watched = defaultdict(dict)
+        """The records that a watcher of the decisions believes in."""
+        self._evicted_for = defaultdict(set)
+
+    def after(self, txn):
+        if self.books and not txn.facts:
+            require(not txn.decisions, "a decision changed nothing")
+            return
+        before, self.books = self.books, Recount(txn.snapshot)
+        self.check_needs(txn)
+        self.check_books(txn, before)
+
+    def check_needs(self, txn):
+        """Nobody is evicted twice for one need, unless the preemptor lost its hold fairly."""
+        for decision in txn.decisions:
+            name, record, code = decision.workload, decision.record, decision.reason.code
+            if decision.kind is DecisionKind.EVICTING and record.preemptor and record.whole:
+                victims = self._evicted_for[record.preemptor]
+                require(name not in victims, f"{name} is evicted twice for {record.preemptor}")
+                victims.add(name)
+            elif decision.kind is DecisionKind.EVICTION_REFUSED:
+                self._evicted_for.clear()
+            elif decision.kind is DecisionKind.ADMITTED or (
+                decision.kind is DecisionKind.HOLD_ENDED and code not in _ROBBED
+            ):
+                self._evicted_for.pop(name, None)
+
+    def check_books(self, txn, before):
+        books = self.books
+        _totals_agree(txn.snapshot, books)
+        self._watchers_agree(txn, books)
+        for index, decision in enumerate(txn.decisions):
+            name, record = decision.workload, decision.record
+            standing = books.standings.get(name, UNDECIDED)
+            if record is standing.admission and decision.kind is DecisionKind.ADMITTED:
+                _admission_is_sound(decision, books, before)
+            elif record is standing.hold and decision.kind is DecisionKind.HELD:
+                _seats_suit(books, name, books.of(name, HELD, GATHERED))
+                if not record.gathering:
+                    _fits(books, name, books.of(name, HELD), LATER)
+                    _is_whole(books, name, books.of(name, *LATER))
+            elif decision.kind is DecisionKind.EVICTING:
+                require(txn.trusted, f"{name} is evicted while a source is out of touch")
+                if record.preemptor:
+                    _eviction_is_sound(txn, index, books, before)
+
+    def _watchers_agree(self, txn, books):
+        for decision in txn.decisions:
+            known = self._watched[decision.workload]
+            field = type(decision.record).__name__.lower()
+            if decision.kind in (DecisionKind.ADMITTED, DecisionKind.HELD, DecisionKind.EVICTING):
+                known[field] = decision.record.id
+                if decision.kind is DecisionKind.ADMITTED and decision.reason.code in _STARTS:
+                    known.pop("hold", None)
+            else:
+                require(known.pop(field, None) == decision.record.id, f"a stray end: {decision}")
+        for name in {*books.standings, *(decision.workload for decision in txn.decisions)}:
+            standing = books.standings.get(name, UNDECIDED)
+            records = {f: getattr(standing, f) for f in ("admission", "hold", "eviction")}
+            stored = {field: record.id for field, record in records.items() if record}
+            require(stored == self._watched[name], f"watchers were not told of {name}: {stored}")
+
+    def at_rest(self, world):
+        books, snapshot = self.books, world.snapshot
+        for name, standing in books.standings.items():
+            if (hold := standing.hold) and world.trusted:
+                require(hold.expires > world.now, f"the hold of {name} has outlived its time")
+            if hold and not hold.gathering:
+                there = [books.of(v, LEAVING) or v not in books.workloads for v in hold.victims]
+                require(any(there), f"{name} still holds, but its victims are gone")
+            spec, is_spared = books.workloads[name], standing.spared_until > world.now
+            if standing.admission and spec.mode is Mode.QUEUED and world.trusted and not is_spared:
+                nodes = [books.nodes.get(use.node) for use in books.of(name, STAYING)]
+                require(all(n and n.ready for n in nodes), f"{name} is left on a failed node")
+        for gang in _next_in_line(world) if world.trusted else ():
+            if world.failed_on.get(gang.name) != (snapshot, world.now):
+                require(not _could_start(world, gang), f"{gang.name} sleeps, but could start")
+                world.failed_on[gang.name] = snapshot, world.now
+
+
+def _could_start(world, gang):
+    """As a plan would say, but without the cost of saying why not."""
+    spared = world.cycle.rivalry.above(gang.name, world.now)
+    snapshot, gang = without_hold(sparing(world.snapshot, spared), gang)
+    ask = make_ask(gang)
+    planner = Planner(snapshot, ask, Strategy.UNSPECIFIED, world.now)
+    return not barred(snapshot, ask) and planner.decide(victims=True)
+
+
+def _next_in_line(world):
+    blocked, snapshot = set(), world.snapshot
+    waiting = [g for g in snapshot.gangs.values() if g.waiting and g.spec.mode is Mode.QUEUED]
+    for gang in sorted(waiting, key=place_in_line):
+        spec, hold = gang.spec, gang.standing.hold
+        made_do = spec.pod_sets and not spec.elastic and gang.charges
+        if spec.paused or made_do or gang.queue in blocked:
+            continue
+        if (account := snapshot.account(gang)) and account.queue.strict_fifo:
+            blocked.add(gang.queue)
+        if not hold or hold.gathering:
+            yield gang
+
+
+def _totals_agree(snapshot, books):
+    for phases, table, tally in (
+        ((STAYING,), None, snapshot.charged),
+        ((LEAVING,), snapshot.leaving, snapshot.charged_leaving),
+        ((HELD, GATHERED), snapshot.held, snapshot.charged_held),
+    ):
+        kept = {}
+        for resource in {*(table or snapshot.spare).rows, *snapshot.allocatable.rows} - {"pods"}:
+            for node, slot in snapshot.slots.items():
+                amount = (table or snapshot.spare).at(resource, slot)
+                if amount := amount if table else snapshot.allocatable.at(resource, slot) - amount:
+                    kept[node, resource] = amount
+        counted = dict(books.on_nodes(phases))
+        require(kept == counted, f"the room that is {phases[0]} is {counted}, not {kept}")
+        counted = Counter()
+        for (name, pool), amount in books.in_queues(phases).items():
+            for queue in books.lineage(name):
+                counted[queue.name, pool] += amount
+        kept = {(q, p): n for q, pools in tally.items() for p, n in pools.items() if p[1] != "pods"}
+        require(kept == counted, f"the quota that is {phases[0]} is {counted}, not {kept}")
+
+
+def _admission_is_sound(decision, books, before):
+    name, code = decision.workload, decision.reason.code
+    had = {(u.pod_set, u.rank, u.node) for u in before.of(name, *NOW)} if before else ()
+    new = [u for u in books.of(name, STAYING) if (u.pod_set, u.rank, u.node) not in had]
+    if not new:
+        return
+    _seats_suit(books, name, new)
+    require(not books.overfull_nodes(new, NOW), f"{name} overfills a node")
+    if code in _STARTS:
+        _fits(books, name, new, NOW)
+        _is_whole(books, name, books.of(name, STAYING))
+        if not (before and before.of(name, HELD)):
+            _fits(books, name, new, LATER)
+
+
+def _fits(books, name, uses, phases):
+    full = books.overfull_nodes(uses, phases) or books.overfull_queues(uses, phases)
+    require(not full, f"with {name}, what is {' or '.join(phases)} overfills {full}")
+
+
+def _seats_suit(books, name, uses):
+    spec = books.workloads[name]
+    templates = {pod_set.name: pod_set for pod_set in spec.pod_sets}
+    templates |= {pod.name: pod.template for pod in books.pods[name]}
+    for use in uses:
+        node, template = books.nodes.get(use.node), templates.get(use.pod or use.pod_set)
+        require(node and node.ready and not node.cordoned, f"{name} got the unfit {use.node}")
+        wanted = [books.flavors[f].node_labels for f in use.flavors.values() if f]
+        wanted += [template.filters.node_selector] if template else []
+        suits = all(labels.items() <= node.labels.items() for labels in wanted)
+        require(suits, f"{name} may not go to {use.node}")
+        require(not (template and template.unsupported), f"a constraint of {name} was ignored")
+    if level := spec.topology.required:
+        nodes = filter(None, (books.nodes.get(u.node) for u in [*uses, *books.of(name, STAYING)]))
+        domains = {node.labels[level.label] for node in nodes}
+        require(len(domains) <= 1, f"{name} spans {domains}")
+
+
+def _is_whole(books, name, uses):
+    spec, admission = books.workloads[name], books.standings[name].admission
+    members = Counter(use.pod_set for use in uses)
+    members.update({s: len(ranks) for s, ranks in admission.finished.items()} if admission else {})
+    for pod_set in spec.pod_sets:
+        unstated = pod_set.count if spec.min_count is None else 0
+        least = unstated if pod_set.min_count is None else pod_set.min_count
+        require(least <= members[pod_set.name] <= pod_set.count, f"{name} is broken: {members}")
+    require(members.total() >= (spec.min_count or 0), f"{name} is broken: {members}")
+
+
+def _eviction_is_sound(txn, index, books, before):
+    decision, now = txn.decisions[index], txn.now
+    name, record = decision.workload, decision.record
+    victim, preemptor = books.workloads[name], books.workloads[record.preemptor]
+    fault = f"{preemptor.name} evicts {name}, but"
+    held = next((d for d in txn.decisions[index:] if d.workload == preemptor.name != name), None)
+    if name != preemptor.name:
+        require(held and name in getattr(held.record, "victims", ()), f"{fault} holds nothing")
+        require(not preemptor.never_preempts, f"{fault} it never preempts")
+        _has_grounds(books, preemptor, victim, fault)
+    standing = books.standings[name]
+    run = standing.admission or victim.running
+    require(not victim.protected, f"{fault} that is protected")
+    require(standing.spared_until <= now, f"{fault} that was just refused")
+    require(not run or run.started + victim.min_runtime <= now, f"{fault} that is too young")
+    if not record.whole:
+        require(victim.elastic, f"{fault} that is not elastic")
+        _is_whole(books, name, books.of(name, *(LATER if name == preemptor.name else [STAYING])))
+    # Its own queue's work may also go to bring the queue within its share, for a reclaim.
+    others = [d for d in txn.decisions if d.kind is DecisionKind.EVICTING]
+    reclaims = any(d.reason.code not in (Code.PRIORITY, Code.OWN_POD) for d in others)
+    if (reclaims and victim.queue == preemptor.queue) or not before:
+        return
+    if not (seats := books.of(preemptor.name, HELD)):
+        return
+    stayed = {use[:6] for use in before.of(name, STAYING)}
+    gone = [use for use in books.of(name, LEAVING) if use[:6] in stayed]
+    for spared in ([gone] if record.whole else [[use] for use in gone]) if gone else ():
+        needed = books.overfull_nodes(seats, LATER, spared) or books.overfull_queues(
+            seats, LATER, spared
+        )
+        require(needed, f"{fault} that could be spared")
+
+
+def _has_grounds(books, preemptor, victim, fault):
+    mine, theirs = (list(books.lineage(books.queue_of(spec))) for spec in (preemptor, victim))
+    require(mine[-1:] == theirs[-1:], f"{fault} that is in another tree")
+    if mine == theirs:
+        rule = mine[0].within_queue if mine else VictimRule.LOWER_PRIORITY
+    else:
+        rule = mine[0].reclaim
+        require(not theirs[0].unreclaimable, f"{fault} that is unreclaimable")
+    high, low = preemptor.priority or 0, victim.priority or 0
+    allowed = {
+        VictimRule.NEVER: False,
+        VictimRule.LOWER_PRIORITY: low < high,
+        VictimRule.LOWER_OR_NEWER_EQUAL_PRIORITY: (low, -victim.created)
+        < (high, -preemptor.created),
+        VictimRule.ANY: True,
+    }
+    require(allowed[rule], f"{fault} its rule is {rule.name}")
