@@ -132,7 +132,7 @@ class Api:
         raise failure
 
     async def _log_in(self) -> None:
-        settings, found = self._settings, Configuration()
+        settings, found = self._settings, Configuration(host="")
         try:
             if settings.kubeconfig is None:
                 config.load_incluster_config(found)
@@ -140,7 +140,8 @@ class Api:
                 await config.load_kube_config(
                     str(settings.kubeconfig), settings.context, found, persist_config=False
                 )
-            host = str(found.host).rstrip("/")
+            if not (host := (found.host or "").rstrip("/")):
+                raise ValueError("its cluster has no `server`; add the API server's URL")
             found.proxy = found.proxy or _proxy_for(host)
             # Otherwise every call looks for the proxy, and for a .netrc, on another thread.
             found.trust_env = False

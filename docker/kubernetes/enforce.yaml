@@ -110,4 +110,4 @@ spec:
             secretName: rackwise
             items: [{key: token, path: token}]
         - name: files
-          configMap: {name: rackwise-files, optional: true}
+          configMap: {name: rackwise-files}

@@ -5,6 +5,7 @@ RACK = "example.com/rack"
 BLOCK = "example.com/block"
 ONE_RACK = {"kueue.x-k8s.io/podset-required-topology": RACK}
 KUEUE = "kueue.x-k8s.io/v1beta2"
+JOB_SET = "jobset.x-k8s.io/v1alpha2"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 
 
@@ -115,6 +116,7 @@ def install_basics(kube):
         (KUEUE, "ClusterQueue", "clusterqueues", "Cluster"),
         (KUEUE, "LocalQueue", "localqueues", "Namespaced"),
         (KUEUE, "Workload", "workloads", "Namespaced"),
+        (JOB_SET, "JobSet", "jobsets", "Namespaced"),
         (VOLCANO, "PodGroup", "podgroups", "Namespaced"),
     ]
     urgent = manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100)

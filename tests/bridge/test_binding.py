@@ -76,6 +76,29 @@ def test_each_kind_of_gang_is_scheduled_and_nothing_else_is(site):
     site.await_bound("gated", 1)
 
 
+def test_the_jobs_of_a_job_set_are_one_gang(site):
+    site.kube.create(*objects.racks(a=2))
+    site.bridge("enforce")
+    template = {"spec": objects.job(site.namespace, "", 1)["spec"]}
+    roles = ("leader", "worker")
+    spec = {"replicatedJobs": [{"name": role, "template": template} for role in roles]}
+    site.kube.create(manifest(objects.JOB_SET, "JobSet", "set", site.namespace, spec=spec))
+    prefix = "jobset.sigs.k8s.io"
+    leader, worker = (
+        objects.pod(
+            site.namespace,
+            role,
+            labels={f"{prefix}/jobset-name": "set", f"{prefix}/replicatedjob-name": role},
+        )
+        for role in roles
+    )
+
+    site.kube.create(leader)
+    site.await_reason("leader", "TOO_FEW_PODS")
+    site.kube.create(worker)
+    site.await_bound("", 2)
+
+
 def test_a_queue_holds_a_gang_back_until_another_succeeds(site):
     namespace = site.namespace
     quota = {"name": "gpu", "resources": [{"name": objects.GPU, "nominalQuota": 16}]}

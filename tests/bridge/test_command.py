@@ -21,6 +21,12 @@ def bridge(tmp_path, monkeypatch):
     (tmp_path / "empty").write_text("")
     (tmp_path / "prose").write_text("not a kubeconfig")
     (tmp_path / "node.json").write_text(json.dumps(objects.node("n1", "a")))
+    nowhere = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"insecure-skip-tls-verify": False}}],
+    }
+    (tmp_path / "serverless").write_text(json.dumps(nowhere))
     server = f"--server=127.0.0.1:{free_port()}"
     return lambda *flags, **env: CliRunner().invoke(main, ["bridge", server, *flags], env=env)
 
@@ -33,6 +39,7 @@ def bridge(tmp_path, monkeypatch):
         pytest.param(["--kubeconfig=absent"], "does not exist", id="no such kubeconfig"),
         pytest.param(["--kubeconfig=empty"], "cannot log in to Kubernetes with empty", id="empty"),
         pytest.param(["--kubeconfig=prose"], "cannot log in to Kubernetes with prose", id="prose"),
+        pytest.param(["--kubeconfig=serverless"], "no `server`", id="no address is assumed"),
         pytest.param(["--kubeconfig=empty", "-f", "node.json"], "the node n1", id="node in a file"),
         pytest.param(["--kubeconfig=empty", "--health=7090"], "HOST:PORT", id="bare port"),
         pytest.param(["--kubeconfig=empty", "--gang-timeout=0"], "gang-timeout", id="no time"),

@@ -143,10 +143,15 @@ def test_a_credential_plugin_is_run_again_when_its_token_is_refused(site):
     eventually(bridge.is_ready, 40)
 
 
-def test_a_newer_bridge_fences_the_older_and_stops_cleanly(site):
-    older = site.bridge("shadow")
+def test_going_back_to_shadow_mode_fences_the_enforcer_and_drops_its_decisions(site):
+    site.kube.create(*objects.racks(a=2))
+    older = site.bridge("enforce")
+    site.group("gang", 2)
+    site.await_bound("gang", 2)
     newer = site.bridge("shadow")
     assert older.process.wait(30) == 1
     assert "Traceback" not in older.log()
+    assert list(site.client.standings().standings) == []
+    assert site.gpus_used() == {"a0": 8, "a1": 8}
     newer.process.terminate()
     assert newer.process.wait(30) == 0
