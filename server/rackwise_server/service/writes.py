@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Collection, Sequence
+from math import inf
 
 from rackwise.v1 import scheduler_pb2 as pb
 
@@ -138,6 +139,8 @@ class Feed:
         # Under a standing promise, reopening is no sign of life: a client does that by itself.
         if not (known and known.max_silence and self._max_silence):
             batch.presence.hear(self.source, time.monotonic())
+        elif self.source in batch.view.stale_sources:
+            batch.presence.hear(self.source, -inf)  # Nor is promising less.
         batch.presence.streams[self.source] = self
         return pb.SyncResponse(header=batch.header(), sequence=record.sequence)
 
