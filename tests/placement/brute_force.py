@@ -51,6 +51,13 @@ class Puzzle:
                 self.members[pod.pod_set, pod.rank] = member
         self.waiting = [key for key in self.members if key not in self.running]
 
+    def start(self, seating):
+        """Counts these waiting pods as running."""
+        for key, name in seating.items():
+            self.free[name].subtract(dict(self.members[key].requests))
+            self.running[key] = name
+            self.waiting.remove(key)
+
     def _member(self, pod_set, name, rank, labels):
         ties = [("gang", self.spec.topology), (("set", name), pod_set.topology)]
         ties += [(("group", pod_set.group), pod_set.group_topology)]

@@ -87,7 +87,8 @@ class Ask:
                     pods = sum(counts[index] for index in dial.parts)
                     whole += min(pods // dial.totals[1], dial.groups)
             if whole < policy.min_count:
-                return f"it has {whole} of the {policy.min_count} {policy.name} sub-groups it needs"
+                needed = f"{policy.min_count} whole sub-groups of {policy.name}"
+                return f"it has {whole} of the {needed} that it needs"
         return None
 
 
@@ -116,16 +117,28 @@ def make_ask(gang: Gang, failed: Collection[str] = ()) -> Ask:
 
 
 def _stand_ins(gang: Gang, failed: Collection[str]) -> list[Pod]:
-    """A bound pod cannot move, so its new seat is for whichever pod replaces it."""
-    by_name, templates = {p.name: p for p in gang.pods}, {s.name: s for s in pod_sets_of(gang)}
+    """A bound pod cannot move, so its new seat is for whichever pod replaces it.
+
+    A seat whose pod is gone gets none, unless another pod of its set shows what binds it.
+    """
+    siblings = {} if gang.spec.sub_groups else {gang.set_of(pod): pod for pod in gang.pods}
     pods = []
-    for seat in gang.seats:
-        if seat.node in failed and not seat.leaving:
-            unknown = Pod("", seat.requests, template=templates.get(seat.pod_set))
-            pod = seat.pod or by_name.get(seat.meant_for, unknown)
-            name, rank = "" if pod.node else pod.name, seat.ranks[0] if seat.ranks else pod.rank
-            pods.append(replace(pod, name=name, node="", rank=rank, pod_set=seat.pod_set))
+    for seat, own in _occupants(gang):
+        if seat.node in failed and (pod := own or siblings.get(seat.pod_set)):
+            name = pod.name if pod.name == seat.meant_for and not pod.node else ""
+            rank = seat.ranks[0] if seat.ranks else pod.rank
+            pods.append(replace(pod, name=name, node="", rank=rank, requests=seat.requests))
     return pods
+
+
+def _occupants(gang: Gang) -> Iterator[tuple[Seat, Pod | None]]:
+    """Each seat that stays, with its pod, or else with the pod that last had its rank."""
+    by_name = {pod.name: pod for pod in gang.pods}
+    by_rank = {(gang.set_of(pod), pod.rank): pod for pod in gang.pods if pod.node}
+    for seat in gang.seats:
+        if not seat.leaving:
+            former = by_rank.get((seat.pod_set, seat.ranks[0])) if seat.ranks else None
+            yield seat, seat.pod or by_name.get(seat.meant_for) or former
 
 
 class _Builder:
@@ -282,11 +295,9 @@ def sub_group_of(gang: Gang, pod: Pod) -> tuple[SubGroupPolicy, tuple[str, ...]]
 
 def running_sub_groups(gang: Gang) -> dict[tuple[SubGroupPolicy, tuple[str, ...]], list[str]]:
     """The node of each seated pod, by sub-group."""
-    by_name = {pod.name: pod for pod in gang.pods}
     nodes = defaultdict(list)
-    for seat in gang.seats:
-        pod = seat.pod or by_name.get(seat.meant_for)
-        if pod and not seat.leaving and (key := sub_group_of(gang, pod)):
+    for seat, pod in _occupants(gang):
+        if pod and (key := sub_group_of(gang, pod)):
             nodes[key].append(seat.node)
     return nodes
 

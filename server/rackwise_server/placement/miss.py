@@ -1,54 +1,67 @@
 """Says why a gang does not fit, and how near it came."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
-from ..model.values import PODS, Ints, counted, show_amount
+from ..model.values import PODS, Floats, Ints, add_into, counted, show_amount
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
 from .eligibility import filters_in_turn
 from .floor import Effort, Floor
 from .layout import Group, Shape
+from .locality import supply_and_demand
 from .place import Request, seat
 
 
-@dataclass(slots=True)
-class _Miss:
-    """The cell that comes nearest to seating one shape."""
+@dataclass(frozen=True, slots=True)
+class _Spot:
+    """The cell that comes nearest to seating a group."""
 
     tree: Tree
-    shape: Shape
+    group: Group
     layer: int
     cell: int
+    pinned: bool = False
+    """Running pods leave no other."""
+
+    def is_top(self) -> bool:
+        return self.layer == len(self.tree.layers) - 1
+
+
+@dataclass(frozen=True, slots=True)
+class _Miss:
+    """How one shape fares in the spot of the innermost rule that binds it."""
+
+    spot: _Spot
+    shape: Shape
     seats: int
     loose: int
     """Its seats if slices did not matter."""
+    most: int
+    """Likewise, in the roomiest cell of the layer."""
     anywhere: int
-    pinned: bool
 
 
 def why_not(request: Request) -> Reason:
-    snapshot = request.snapshot
-    if not snapshot.fleet.names:
+    if not request.snapshot.fleet.names:
         return Reason(Code.NEVER_FITS, "the cluster has no nodes")
-    misses = _misses(request)
-    miss = min(misses, key=lambda miss: miss.seats / miss.shape.count)
+    if message := _torn(request):
+        return Reason(Code.NEVER_FITS, message)
+    misses, spots = _misses(request)
+    miss = _worst(misses)
+    alone = miss.seats < miss.shape.count
+    message = _describe(request, miss) if alone else _describe_together(request, spots)
     if not might_ever_fit(request):
-        code = Code.NEVER_FITS
-    elif all(m.anywhere >= m.shape.count for m in misses) and _enough_in_all(request, misses):
-        code = Code.FRAGMENTED
-    else:
-        code = Code.NO_ROOM
-    message = _describe(request, miss, len(misses) > 1)
-    if code is Code.NEVER_FITS:
         message += "; it would not fit even if every node were empty and well"
-    elif code is Code.FRAGMENTED and miss.seats < miss.shape.count:
-        message += f"; {_scattered(request, miss)}"
-    return Reason(code, message)
+        return Reason(Code.NEVER_FITS, message)
+    if all(m.anywhere >= m.shape.count for m in misses) and _enough_in_all(request, misses):
+        return Reason(Code.FRAGMENTED, f"{message}; {_scattered(miss)}" if alone else message)
+    return Reason(Code.NO_ROOM, message)
 
 
 def might_ever_fit(request: Request) -> bool:
@@ -60,75 +73,141 @@ def might_ever_fit(request: Request) -> bool:
 
 
 def hardest_shape(request: Request) -> Shape:
-    return min(_misses(request), key=lambda miss: miss.seats / miss.shape.count).shape
+    return _worst(_misses(request)[0]).shape
 
 
-def _misses(request: Request) -> list[_Miss]:
-    free = request.snapshot.room.free
-    return [
-        miss
-        for tree, root in request.layout()
-        for miss in _nearest(tree, Floor.of(tree, free), root, len(tree.layers) - 1, False)
-    ]
+def _worst(misses: list[_Miss]) -> _Miss:
+    return min(misses, key=lambda miss: miss.seats / miss.shape.count)
 
 
-def _nearest(tree: Tree, floor: Floor, group: Group, layer: int, pinned: bool) -> list[_Miss]:
-    if group.required is not None:
-        layer, pinned = min(layer, group.required), pinned or bool(group.anchors)
-    if group.members:
-        return [m for member in group.members for m in _nearest(tree, floor, member, layer, pinned)]
-    [shape] = group.shapes
-    seats = floor.seats(shape)
-    room = floor.capacities(seats, shape.slices, layer)[layer]
-    loose = floor.capacities(seats, (), layer)[layer]
-    eligible = floor.capacities(floor.allows(shape).astype(np.int64), (), layer)[layer]
-    cell = int(np.lexsort((-(eligible > 0).astype(np.int64), -loose, -room))[0])
-    if pinned and group.anchors:
-        cell = floor.layers[layer].cell_at(group.anchors[0])
-    numbers = int(room[cell]), int(loose[cell]), int(seats.sum())
-    return [_Miss(tree, shape, layer, cell, *numbers, pinned)]
+def _torn(request: Request) -> str | None:
+    """Labels can change under running pods, and others can bind them anywhere."""
+    for tree, root in request.layout():
+        for group in root.walk():
+            if group.required is not None and group.anchors:
+                cells = tree.layers[group.required]
+                if cells.cell_at(group.anchors[0]) != cells.cell_at(group.anchors[-1]):
+                    return (
+                        f"its running pods are not in one {_level_name(tree, group.required)} as "
+                        "it requires, so no new pod can join them; restart it"
+                    )
+    return None
+
+
+def _misses(request: Request) -> tuple[list[_Miss], list[_Spot]]:
+    """For each shape, and for each group of several."""
+    misses: list[_Miss] = []
+    spots: list[_Spot] = []
+
+    def visit(floor: Floor, group: Group, spot: _Spot) -> None:
+        spot = _nearest(floor, group, spot)
+        for member in group.members:
+            visit(floor, member, spot)
+        if len(group.shapes) > 1:
+            spots.append(spot)
+        elif not group.members:
+            [shape], layer, cell = group.shapes, spot.layer, spot.cell
+            seats = floor.seats(shape)
+            room, loose = (floor.capacities(seats, s, layer)[layer] for s in (shape.slices, ()))
+            numbers = room[cell], loose[cell], loose.max(), seats.sum()
+            misses.append(_Miss(spot, shape, *map(int, numbers)))
+
+    for tree, root in request.layout():
+        floor = Floor.of(tree, request.snapshot.room.free)
+        visit(floor, root, _Spot(tree, root, floor.top, 0))
+    return misses, spots
+
+
+def _nearest(floor: Floor, group: Group, outer: _Spot) -> _Spot:
+    if group.required is None or group.required >= outer.layer:
+        return replace(outer, group=group)
+    tree, layer = outer.tree, group.required
+    if group.anchors:
+        return _Spot(tree, group, layer, floor.layers[layer].cell_at(group.anchors[0]), True)
+
+    def shares(counts: Callable[[Shape], Ints], *, sliced: bool = False) -> list[Floats]:
+        return [
+            floor.capacities(counts(s), s.slices if sliced else (), layer)[layer] / s.count
+            for s in group.shapes
+        ]
+
+    supplied = [free / total for free, total in supply_and_demand(group, floor, layer)]
+    seated = np.min([*shares(floor.seats, sliced=True), *supplied], axis=0)
+    loose = np.minimum(shares(floor.seats), 1).sum(axis=0)
+    allowed = np.min(shares(lambda shape: floor.allows(shape).astype(np.int64)), axis=0) > 0
+    first, last = floor.below(outer.layer, outer.cell, layer)
+    order = np.lexsort([-key[first:last] for key in (allowed.astype(np.int64), loose, seated)])
+    return _Spot(tree, group, layer, first + int(order[0]))
 
 
 def _enough_in_all(request: Request, misses: list[_Miss]) -> bool:
-    free, totals = request.snapshot.room.free, Counter[str]()
-    for miss in misses:
-        totals.update({resource: n * miss.shape.count for resource, n in miss.shape.needs()})
+    free, totals = request.snapshot.room.free, _totals(miss.shape for miss in misses)
     allowed = np.logical_or.reduce([miss.shape.mask for miss in misses])
     return all(np.maximum(free[r][allowed], 0.0).sum() >= n for r, n in totals.items())
 
 
-def _describe(request: Request, miss: _Miss, several: bool) -> str:
-    shape, place = miss.shape, _name(request.snapshot, miss)
-    if miss.seats >= shape.count:
-        where = "anywhere" if miss.layer == len(miss.tree.layers) - 1 else "in one domain"
-        return f"each pod set fits alone, but they do not fit together {where}"
-    of = f" for {request.ask.parts[shape.parts[0][0]].pod_set.name}" if several else ""
-    beside = ", where its running pods are," if miss.pinned else ""
-    text = f"{place}{beside} seats {miss.seats} of {shape.count}{of}"
+def _describe(request: Request, miss: _Miss) -> str:
+    shape, ask = miss.shape, request.ask
+    text = f"{_name(request.snapshot, miss.spot)} seats {miss.seats} of {shape.count}"
+    own = dict.fromkeys(ask.parts[index].pod_set.name for index, _ in shape.parts)
+    if any(part.pod_set.name not in own for part in ask.parts):
+        text += f" for pod set {' and '.join(own)}"
     causes = _causes(request, miss)
     if miss.loose > miss.seats:
         causes.insert(0, f"{counted(miss.loose - miss.seats, 'more seat')} would split a slice")
     return f"{text}: {', '.join(causes[:3])}" if causes else text
 
 
-def _slots(miss: _Miss) -> Ints:
-    edges = miss.tree.layers[miss.layer].edges
-    return miss.tree.order[edges[miss.cell] : edges[miss.cell + 1]]
+def _describe_together(request: Request, spots: list[_Spot]) -> str:
+    """`spots` come innermost first."""
+    snapshot, text = request.snapshot, "each pod set fits alone, but not beside the others"
+    for spot in spots:
+        shapes, slots = spot.group.shapes, _slots(spot)
+        slots = slots[np.logical_or.reduce([shape.mask[slots] for shape in shapes])]
+        for resource, total in _totals(shapes).items():
+            if (free := sum(np.maximum(snapshot.room.free[resource][slots], 0).tolist())) < total:
+                has, needs = show_amount(resource, free), show_amount(resource, total)
+                return f"{text}: they need {needs}, and {_name(snapshot, spot)} has room for {has}"
+    if not spots:
+        return text
+    return f"{text}: {_name(snapshot, spots[-1])} has enough in all, but not on the right nodes"
 
 
-def _name(snapshot: Snapshot, miss: _Miss) -> str:
-    tree, slots = miss.tree, _slots(miss)
-    real = tree.layers[miss.layer].real
-    if miss.layer == len(tree.layers) - 1:
+def _totals(shapes: Iterable[Shape]) -> dict[str, int]:
+    """Devices first: they are what a person expects to hear of."""
+    totals: dict[str, int] = {}
+    for shape in shapes:
+        add_into(totals, dict(shape.needs()), shape.count)
+    return dict(sorted(totals.items(), key=lambda total: "/" not in total[0]))
+
+
+def _slots(spot: _Spot) -> Ints:
+    edges = spot.tree.layers[spot.layer].edges
+    return spot.tree.order[edges[spot.cell] : edges[spot.cell + 1]]
+
+
+def _name(snapshot: Snapshot, spot: _Spot) -> str:
+    tree, slots, real = spot.tree, _slots(spot), spot.tree.layers[spot.layer].real
+    if spot.is_top():
         return "the cluster"
-    if not miss.layer or (real is not None and not real[miss.cell]):
+    if not spot.layer or (real is not None and not real[spot.cell]):
         node = snapshot.fleet.nodes[slots[0]]
-        return f"node {node.name}" if node else "a node"
-    domain = tree.domains[tree.common_ancestor(tree.positions(slots[[0, -1]]).tolist())]
-    while tree.domains[domain.parent].tier <= tree.tiers[miss.layer - 1]:
-        domain = tree.domains[domain.parent]
-    namesakes = sum(other.path[-1:] == domain.path[-1:] for other in tree.domains)
-    return "/".join(domain.path) if namesakes > 1 else domain.path[-1]
+        name = f"node {node.name}" if node else "a node"
+    else:
+        domain = tree.domains[tree.common_ancestor(tree.positions(slots[[0, -1]]).tolist())]
+        while tree.domains[domain.parent].tier <= tree.tiers[spot.layer - 1]:
+            domain = tree.domains[domain.parent]
+        namesakes = sum(other.path[-1:] == domain.path[-1:] for other in tree.domains)
+        name = "/".join(domain.path) if namesakes > 1 else domain.path[-1]
+    return f"{name}, where its running pods are," if spot.pinned else name
+
+
+def _level_name(tree: Tree, layer: int) -> str:
+    if not layer:
+        return "node"
+    tier = tree.tiers[layer - 1]
+    level = next(domain.level for domain in tree.domains if domain.tier == tier)
+    return level.rpartition("/")[2] or f"tier {tier} domain"
 
 
 def removed_by_filters(request: Request, shape: Shape, slots: Ints) -> list[tuple[str, int]]:
@@ -138,9 +217,11 @@ def removed_by_filters(request: Request, shape: Shape, slots: Ints) -> list[tupl
     tests = [
         (name, mask[slots]) for name, mask in filters_in_turn(snapshot.fleet, filters, flavors)
     ]
+    if (tree := request.trees[index]).inside is not None:
+        labelled = tree.inside[tree.positions(slots)]
+        tests.append((f"missing a label of Topology {tree.name}", labelled | shape.mask[slots]))
     tests.append(("outside the domains that it may use", shape.mask[slots]))
-    # Devices first: they are what a person expects to hear of.
-    needs = sorted(shape.needs(), key=lambda need: "/" not in need[0])
+    needs = _totals([replace(shape, count=1)]).items()
     for table, text in (
         (snapshot.allocatable.rows, "too small in {}"),
         (snapshot.room.now, "short of {}"),
@@ -158,21 +239,20 @@ def removed_by_filters(request: Request, shape: Shape, slots: Ints) -> list[tupl
 
 
 def _causes(request: Request, miss: _Miss) -> list[str]:
-    removed = removed_by_filters(request, miss.shape, _slots(miss))
+    removed = removed_by_filters(request, miss.shape, _slots(miss.spot))
     return [
         f"{counted(count, 'node')} {'is' if count == 1 else 'are'} {name}"
         for name, count in sorted(removed, key=lambda entry: -entry[1])
     ]
 
 
-def _scattered(request: Request, miss: _Miss) -> str:
-    shape, tree = miss.shape, miss.tree
-    if miss.layer == len(tree.layers) - 1 or miss.loose >= shape.count or not shape.requests:
+def _scattered(miss: _Miss) -> str:
+    shape, spot = miss.shape, miss.spot
+    if spot.is_top() or miss.most >= shape.count or not shape.requests:
         return f"there is room for {miss.anywhere} in all"
     resource = max(shape.requests, key=lambda name: ("/" in name, name == "cpu"))
-    amount = shape.requests[resource]
-    tier = tree.tiers[miss.layer - 1] if miss.layer else None
-    level = next((d.level or f"tier {tier} domain" for d in tree.domains if d.tier == tier), "node")
-    free, most = (show_amount(resource, n * amount) for n in (miss.anywhere, miss.loose))
-    level = level.rpartition("/")[2]
+    free, most = (
+        show_amount(resource, n * shape.requests[resource]) for n in (miss.anywhere, miss.most)
+    )
+    level = _level_name(spot.tree, spot.layer)
     return f"{free} are free for it, but no {level} has more than {most.split()[0]}"

@@ -17,8 +17,7 @@ def barred(snapshot: Snapshot, ask: Ask) -> Reason | None:
     if gang.spec.paused:
         return Reason(Code.PAUSED, "it is paused")
     if ask.unsupported:
-        named = ", ".join(dict.fromkeys(ask.unsupported))
-        return Reason(Code.UNSUPPORTED_CONSTRAINT, f"Rackwise cannot honour {named}; remove it")
+        return unsupported(ask)
     if (gang.queue or gang.spec.local_queue) and (reason := _queue_bar(snapshot, gang)):
         return reason
     if not ask.parts:
@@ -28,6 +27,13 @@ def barred(snapshot: Snapshot, ask: Ask) -> Reason | None:
     if may_lack and (lack := ask.lacks(ask.full())):
         return Reason(Code.TOO_FEW_PODS, lack)
     return None
+
+
+def unsupported(ask: Ask) -> Reason | None:
+    if not (names := list(dict.fromkeys(ask.unsupported))):
+        return None
+    mend = "remove it" if len(names) == 1 else "remove them"
+    return Reason(Code.UNSUPPORTED_CONSTRAINT, f"Rackwise cannot honour {', '.join(names)}; {mend}")
 
 
 def _queue_bar(snapshot: Snapshot, gang: Gang) -> Reason | None:

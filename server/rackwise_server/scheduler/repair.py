@@ -17,6 +17,7 @@ from ..state.advance import advance
 from ..state.gang import Gang, without_ranks
 from ..state.snapshot import Snapshot
 from .commit import evict, ranks_of
+from .gate import unsupported
 from .planner import pending, plan_of
 from .transaction import Transaction
 
@@ -36,13 +37,17 @@ def plan_repair(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) -> 
         return pending(gang, Reason(Code.NOTHING_TO_PLACE, "none of its pods is on a failed node"))
     unwell = [replace(node, ready=False) for name in named if (node := snapshot.node(name))]
     snapshot = advance(snapshot, unwell, snapshot.revision).snapshot
+    gang = replace(gang, seats=snapshot.seats(gang))
     ask = make_ask(gang, failed)
-    if ask.unsupported:
-        message = f"Rackwise cannot honour {', '.join(dict.fromkeys(ask.unsupported))}"
-        return pending(gang, Reason(Code.UNSUPPORTED_CONSTRAINT, message))
+    if reason := unsupported(ask):
+        return pending(gang, reason)
     lost = sum(node in failed for on in seated_ranks(gang).values() for node in on.values())
-    if sum(ask.full()) < lost:
-        return pending(gang, Reason(Code.TOO_FEW_PODS, "some of its lost pods cannot be replaced"))
+    if unknown := lost - sum(ask.full()):
+        message = (
+            f"{unknown} of its {lost} lost pods cannot be replaced: there is no pod set or Pod to "
+            "tell what binds them, or their sub-group is short. Send the Pods that replace them"
+        )
+        return pending(gang, Reason(Code.TOO_FEW_PODS, message))
     sources = [_source(snapshot, gang, part) for part in ask.parts]
     ways = trees_for(snapshot, ask, sources)
     if isinstance(ways, Reason):
@@ -51,14 +56,19 @@ def plan_repair(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) -> 
     requests = [Request(snapshot, ask, ask.full(), sources, trees) for trees in ways]
     for request in requests:
         if placement := place(request, snapshot.room.free, effort):
-            nodes = ", ".join(sorted(failed)[:3]) + (" and others" if len(failed) > 3 else "")
-            reason = Reason(Code.REPAIRED, f"{counted(lost, 'pod')} can move off {nodes}")
+            reason = Reason(Code.REPAIRED, f"{counted(lost, 'pod')} can move off {_listed(failed)}")
             return replace(plan_of(placement, incomplete=effort.incomplete), reason=reason)
     return pending(gang, why_not(requests[0]), effort.incomplete)
 
 
+def _listed(nodes: Collection[str]) -> str:
+    return ", ".join(sorted(nodes)[:3]) + (f" and {len(nodes) - 3} more" if len(nodes) > 3 else "")
+
+
 def _source(snapshot: Snapshot, gang: Gang, part: Part) -> Source:
-    seat = next(seat for seat in gang.seats if seat.pod_set == part.pod_set.name)
+    # The flavors of work that was not admitted here are read off its nodes, so ask one that exists.
+    seats = (seat for seat in gang.seats if seat.pod_set == part.pod_set.name)
+    seat = min(seats, key=lambda seat: snapshot.node(seat.node) is None)
     known = seat.flavors or {resource: flavor for flavor, resource in gang.charges if flavor}
     charged = {r: name for r, name in known.items() if r == PODS or r in part.pod_set.requests}
     names = dict.fromkeys((charged or known).values())
@@ -91,7 +101,9 @@ def repair_or_requeue(txn: Transaction, gang: Gang) -> None:
     if plan.outcome is not Outcome.PENDING or plan.reason.code is Code.NOTHING_TO_PLACE:
         return
     failed = failed_nodes(txn.snapshot, gang)
-    reason = Reason(Code.NODE_LOST, f"node {min(failed)} has failed, and {plan.reason.message}")
+    lost = f"node {min(failed)} has" if len(failed) == 1 else f"nodes {_listed(failed)} have"
+    message = f"{lost} failed, and no repair is possible: {plan.reason.message}"
+    reason = Reason(Code.NODE_LOST, message)
     ask = make_ask(gang, failed)
     loose = not any(part.slices or part.pod_set.slices for part in ask.parts)
     sheds = gang.spec.elastic and not gang.spec.sub_groups and loose and ask.is_met()

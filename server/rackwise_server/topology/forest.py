@@ -122,6 +122,6 @@ def _partly_labelled(tree: Tree, fleet: Fleet) -> Iterator[Problem]:
         examples = ", ".join(names[:3]) + (", …" if len(names) > 3 else "")
         message = (
             f"the label {label} is missing from {counted(len(names), 'node')} ({examples}), which "
-            f"no gang that asks for a level of {tree.name} can use. Add the label if one should"
+            f"no gang that requires a level of {tree.name} can use. Add the label if one should"
         )
         yield Problem(Kind.TOPOLOGY, tree.name, Reason(Code.MISSING_LABEL, message))
