@@ -1,12 +1,13 @@
 """Workloads and pods, from the API's messages."""
 
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 from rackwise.v1 import objects_pb2 as pb
 
 from ..model.objects import (
-    ANYWHERE,
     MAIN,
     Filters,
     Level,
@@ -31,7 +32,7 @@ from ..model.selectors import (
     Taint,
     Toleration,
 )
-from ..model.values import EMPTY, INT64_MAX, FrozenMap, Pool, add_into
+from ..model.values import INT64_MAX, FrozenMap, Pool, add_into
 from . import fields as f
 from . import limits
 
@@ -193,61 +194,74 @@ def _check_totals(pod_sets: tuple[PodSet, ...]) -> None:
             raise f.invalid(f"pod_sets[{index}].requests[{resource}]", message)
 
 
+def _minimums(field: str, given: Mapping[str, int]) -> FrozenMap[str, int]:
+    f.at_most(field, given, limits.POD_SETS)
+    return FrozenMap(
+        {f.name(field, name): _pod_count(field, given[name]) for name in sorted(given)}
+    )
+
+
+def _as_is(field: str, value: object) -> object:
+    return value
+
+
+_WORKLOAD_FIELDS: dict[str, Callable[[str, Any], object]] = {
+    "name": _as_is,
+    "namespace": _as_is,
+    "aliases": _as_is,
+    "local_queue": _as_is,
+    "uid": f.text,
+    "generation": _as_is,
+    "create_time": f.moment,
+    "mode": lambda field, value: f.member(field, value, Mode),
+    "priority": _as_is,
+    "priority_class": f.reference,
+    "queue": f.reference,
+    "paused": _as_is,
+    "pod_sets": lambda field, value: f.each(field, _pod_set, value, limits.POD_SETS),
+    "min_count": _pod_count,
+    "pod_set_minimums": _minimums,
+    "topology": lambda field, value: f.within(field, _topology, value),
+    "sub_groups": lambda field, value: f.each(field, _sub_groups, value),
+    "strategy": lambda field, value: f.member(field, value, Strategy),
+    "elastic": _as_is,
+    "protected": _as_is,
+    "never_preempts": _as_is,
+    "preempts_above_minimum": _as_is,
+    "eviction_cost": lambda field, value: f.between(field, value, 0, limits.EVICTION_COST),
+    "min_runtime": f.seconds,
+    "running": lambda field, value: f.within(field, _running, value),
+}
+"""Most workloads set few of these, and only those that are set are read."""
+
+
 def workload(m: pb.Workload, source: str, default_mode: Mode = Mode.OBSERVED) -> Workload:
-    namespace = m.namespace
-    pod_sets = f.each("pod_sets", _pod_set, m.pod_sets, limits.POD_SETS)
-    _check_totals(pod_sets)
-    given = {field.name for field, _ in m.ListFields()}
-    sub_groups = f.each("sub_groups", _sub_groups, m.sub_groups) if "sub_groups" in given else ()
-    if sub_groups:
-        _distinct("sub_groups", [policy.name for policy in sub_groups])
-        if pod_sets:
+    given: dict[str, Any] = {"mode": default_mode}
+    for field, value in m.ListFields():
+        name = field.name
+        given[name] = _WORKLOAD_FIELDS[name](name, value)
+    namespace = given.pop("namespace", "")
+    given["name"] = f.namespaced(namespace, "name", given.get("name", ""))
+    if "aliases" in given:
+        aliases = f.each("aliases", lambda alias: f.namespaced(namespace, "", alias), m.aliases)
+        given["aliases"] = tuple(dict.fromkeys(aliases))
+    if "local_queue" in given:
+        given["local_queue"] = f.namespaced(namespace, "local_queue", m.local_queue)
+    spec = Workload(source=source, created=given.pop("create_time", None), **given)
+    _check_workload(spec)
+    return spec
+
+
+def _check_workload(spec: Workload) -> None:
+    _check_totals(spec.pod_sets)
+    if spec.sub_groups:
+        _distinct("sub_groups", [policy.name for policy in spec.sub_groups])
+        if spec.pod_sets:
             raise f.invalid("sub_groups", "they sort Pods; with pod sets, use slices instead")
-    running = f.within("running", _running, m.running) if "running" in given else None
-    for index, seats in enumerate(running.seats if running else ()):
-        if all(seats.pod_set != pod_set.name for pod_set in pod_sets):
+    for index, seats in enumerate(spec.running.seats if spec.running else ()):
+        if all(seats.pod_set != pod_set.name for pod_set in spec.pod_sets):
             message = f"it has no pod set named {seats.pod_set!r}; add one, or send the Pods"
             raise f.invalid(f"running.seats[{index}].pod_set", message)
-    minimums: FrozenMap[str, int] = EMPTY
-    if "pod_set_minimums" in given:
-        f.at_most("pod_set_minimums", m.pod_set_minimums, limits.POD_SETS)
-        listed = sorted(m.pod_set_minimums.items())
-        minimums = FrozenMap(
-            {f.name("pod_set_minimums", k): _pod_count("pod_set_minimums", n) for k, n in listed}
-        )
-    return Workload(
-        f.namespaced(namespace, "name", m.name),
-        pod_sets,
-        uid=f.text("uid", m.uid),
-        generation=m.generation,
-        source=source,
-        aliases=tuple(
-            dict.fromkeys(f.each("aliases", lambda a: f.namespaced(namespace, "", a), m.aliases))
-        )
-        if "aliases" in given
-        else (),
-        created=f.moment("create_time", m.create_time) if "create_time" in given else None,
-        mode=f.member("mode", m.mode, Mode) if "mode" in given else default_mode,
-        priority=m.priority if "priority" in given else None,
-        priority_class=f.reference("priority_class", m.priority_class),
-        queue=f.reference("queue", m.queue),
-        local_queue=m.local_queue and f.namespaced(namespace, "local_queue", m.local_queue),
-        paused="paused" in given,
-        min_count=_pod_count("min_count", m.min_count) if "min_count" in given else None,
-        pod_set_minimums=minimums,
-        topology=f.within("topology", _topology, m.topology) if "topology" in given else ANYWHERE,
-        sub_groups=sub_groups,
-        strategy=f.member("strategy", m.strategy, Strategy),
-        elastic="elastic" in given,
-        protected="protected" in given,
-        never_preempts="never_preempts" in given,
-        preempts_above_minimum="preempts_above_minimum" in given,
-        eviction_cost=f.between("eviction_cost", m.eviction_cost, 0, limits.EVICTION_COST)
-        if "eviction_cost" in given
-        else 1.0,
-        min_runtime=f.seconds("min_runtime", m.min_runtime) if "min_runtime" in given else 0.0,
-        running=running,
-    )
 
 
 def pod(m: pb.Pod, source: str) -> Pod:
