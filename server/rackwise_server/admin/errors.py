@@ -18,6 +18,8 @@ _STATUS = {
     Code.SHUTTING_DOWN: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_NAMES = {"under.tree": "tree", "under.path": "path", "page.token": "page_token", "nodes": "node"}
+"""Fields of the protobuf requests, as the parameters that fill them."""
 _LONGEST = 2000
 
 
@@ -38,7 +40,9 @@ def _tidy(text: str) -> str:
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RefusedError)
     async def refused(request: Request, error: RefusedError) -> Response:
-        return refusal(error)
+        return refusal(
+            RefusedError(error.code, error.message, _NAMES.get(error.field, error.field))
+        )
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 
 from rackwise.v1 import scheduler_pb2 as pb
 
@@ -12,9 +12,9 @@ from ..state.gang import Gang
 from ..wire import fields
 from ..wire.decisions import write_reason
 from . import models as m
-from .routing import Paging, TheService, TreeName, Under, answer
+from .routing import Paging, TheService, TreeName, Under, answer, refuse_unknown_parameters
 
-router = APIRouter(prefix="/v1", tags=["state"])
+router = APIRouter(prefix="/v1", tags=["state"], dependencies=[Depends(refuse_unknown_parameters)])
 
 _Search = Annotated[str, Query(description="Only names that contain this.")]
 WorkloadName = Annotated[str, Query(description="As namespace/name.")]

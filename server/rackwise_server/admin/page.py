@@ -7,8 +7,8 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from fastapi import APIRouter, FastAPI, Response
-from fastapi.responses import FileResponse
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 
@@ -43,11 +43,11 @@ class _Map(Reply):
     """Left out if the caller has it already."""
     allocatable: list[int]
     used: list[int]
+    free: list[int]
     held: list[int]
-    """Of nodes. This and the next two list positions."""
+    """This and the next two list the positions of the nodes that are so."""
     cordoned: list[int]
     not_ready: list[int]
-    free: list[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +76,12 @@ async def index() -> Response:
 @_router.get("/docs")
 async def docs() -> Response:
     return FileResponse(_WEB / "docs.html")
+
+
+@_router.get("/openapi.json")
+def spec(request: Request) -> Response:
+    """No coroutine, so that it is made off the event loop."""
+    return JSONResponse(request.app.openapi())
 
 
 @_router.get("/page/map")

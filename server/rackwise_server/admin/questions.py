@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 
 from rackwise import manifests
 from rackwise.v1 import scheduler_pb2 as pb
@@ -19,9 +19,11 @@ from ..wire.fields import invalid
 from . import models
 from .answers import ExplainReply, PlanReply, WhatIfReply, WhatIfRequest
 from .lists import WorkloadName
-from .routing import TheService, answer
+from .routing import TheService, answer, refuse_unknown_parameters
 
-router = APIRouter(prefix="/v1", tags=["questions"])
+router = APIRouter(
+    prefix="/v1", tags=["questions"], dependencies=[Depends(refuse_unknown_parameters)]
+)
 
 _MANIFESTS = "manifests"
 _CHANGE_FIELD = re.compile(r"changes\[(\d+)\]\.?(.*)")

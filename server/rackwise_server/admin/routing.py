@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
+from fastapi.dependencies.models import Dependant
 from pydantic import BaseModel
 
 from rackwise.v1 import scheduler_pb2 as pb
@@ -12,7 +13,7 @@ from rackwise.v1.decisions_pb2 import DomainRef
 from ..service.pages import USUAL_PAGE
 from ..service.reader import Reader
 from ..service.service import Service
-from ..wire import limits
+from ..wire import fields, limits
 
 # The dependencies are coroutines, since FastAPI would send a plain function to a thread.
 
@@ -45,6 +46,20 @@ async def _under(
 TheService = Annotated[Service, Depends(_service)]
 Paging = Annotated[pb.Page, Depends(_page)]
 Under = Annotated[DomainRef, Depends(_under)]
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt filter would otherwise return everything, and look like an answer."""
+    known = _parameters(request.scope["route"].dependant)
+    for name in request.query_params:
+        if name not in known:
+            mend = f"use one of {', '.join(known)}" if known else "this route takes none"
+            raise fields.invalid(name, f"there is no such parameter; {mend}")
+
+
+def _parameters(dependant: Dependant) -> list[str]:
+    own = [parameter.name for parameter in dependant.query_params]
+    return own + [name for each in dependant.dependencies for name in _parameters(each)]
 
 
 async def answer(

@@ -24,6 +24,7 @@ from .batch import Batch
 from .fragmentation import largest_gangs
 from .history import History
 from .reader import Reader
+from .statuses import story_of
 
 MOST_QUEUES = 200
 OTHER_QUEUES = "(other)"
@@ -196,5 +197,5 @@ def _starts(decision: Decision) -> bool:
 
 
 def _waiting_since(gang: Gang, history: History, revision: int) -> float:
-    story = history.story(gang.name, revision)
+    story = story_of(gang, history, revision)
     return max([gang.created, *(d.time for d in story if d.kind in _ENDINGS)])

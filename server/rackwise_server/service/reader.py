@@ -78,8 +78,7 @@ class Reader:
         )
 
     def story(self, gang: Gang) -> list[Decision]:
-        story = self.view.history.story(gang.name, self.snapshot.revision)
-        return [decision for decision in story if decision.uid == gang.spec.uid]
+        return statuses.story_of(gang, self.view.history, self.snapshot.revision)
 
     def tree(self, field: str, name: str) -> Tree:
         forest = self.snapshot.forest

@@ -8,7 +8,9 @@ import numpy as np
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef
 
+from ..model.decisions import Decision
 from ..model.objects import Node
+from ..model.reasons import Code
 from ..model.values import EMPTY, INT64_MAX, PODS, Ints
 from ..quota.accounts import Account
 from ..state.gang import Gang
@@ -17,6 +19,7 @@ from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
 from ..wire.decisions import write_reason, write_standing
 from ..wire.write_objects import write_object
+from .history import History
 from .view import View
 
 _WAITING_SHOWN = 100
@@ -107,6 +110,15 @@ def queue_status(
         waiting=sum(len(waiting.get(leaf, ())) for leaf in leaves),
         waiting_order=[gang.name for gang in waiting.get(account.name, ())[:_WAITING_SHOWN]],
     )
+
+
+def story_of(gang: Gang, history: History, revision: int) -> list[Decision]:
+    """Its recent decisions, without those of an earlier workload of the same name."""
+    story = [d for d in history.story(gang.name, revision) if d.uid == gang.spec.uid]
+    if gang.spec.uid:
+        return story
+    first = max((i + 1 for i, d in enumerate(story) if d.reason.code is Code.DELETED), default=0)
+    return [decision for decision in story[first:] if decision.time >= gang.created]
 
 
 def workload_status(view: View, gang: Gang) -> pb.WorkloadStatus:

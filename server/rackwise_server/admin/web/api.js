@@ -25,7 +25,9 @@ function request(path, options = {}) {
 }
 
 async function call(path, options) {
-  const response = await request(path, options);
+  const response = await request(path, options).catch(() => {
+    throw new Refusal(0, "the server does not answer");
+  });
   if (response.ok) return response.json();
   const body = await response.json().catch(() => null);
   throw new Refusal(response.status, body?.error?.message ?? `HTTP ${response.status}`);

@@ -6,7 +6,11 @@ import { get } from "./api.js";
 export const cluster = { layout_key: "", names: [], positions: new Map(), domains: [] };
 
 export async function loadCluster({ tree, resource }) {
-  const { layout, ...reply } = await get("page/map", { tree, resource, layout_key: cluster.layout_key });
+  const { layout, ...reply } = await get("page/map", {
+    tree,
+    resource,
+    layout_key: cluster.layout_key,
+  });
   for (const flag of ["held", "cordoned", "not_ready"]) reply[flag] = new Set(reply[flag]);
   Object.assign(cluster, reply);
   if (!layout) return;
@@ -15,7 +19,15 @@ export async function loadCluster({ tree, resource }) {
   cluster.domains = [];
   for (const [name, level, parentIndex, start, end] of layout.domains) {
     const parent = cluster.domains[parentIndex];
-    const domain = { name, level, start, end, parent, path: parent ? [...parent.path, name] : [], children: [] };
+    const domain = {
+      name,
+      level,
+      start,
+      end,
+      parent,
+      path: parent ? [...parent.path, name] : [],
+      children: [],
+    };
     parent?.children.push(domain);
     cluster.domains.push(domain);
   }
@@ -49,7 +61,8 @@ export function homeOf(position) {
 export function totals({ start, end }) {
   const sums = { allocatable: 0, used: 0, free: 0 };
   for (const column of Object.keys(sums)) {
-    for (let position = start; position < end; position++) sums[column] += cluster[column][position];
+    for (let position = start; position < end; position++)
+      sums[column] += cluster[column][position];
   }
   return sums;
 }

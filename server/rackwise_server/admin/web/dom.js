@@ -11,7 +11,7 @@ export function h(selector, properties, ...children) {
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(properties ?? {})) {
     if (name === "style") Object.assign(element.style, value);
-    else if (name.startsWith("on")) element[name] = value;
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== undefined) element.setAttribute(name, value);
   }
   element.append(...present(children));
@@ -22,7 +22,8 @@ export function h(selector, properties, ...children) {
 export function fill(parent, ...children) {
   const fresh = h("div", null, children).childNodes;
   const old = parent.childNodes;
-  if (fresh.length === old.length && [...fresh].every((node, i) => node.isEqualNode(old[i]))) return;
+  if (fresh.length === old.length && [...fresh].every((node, i) => node.isEqualNode(old[i])))
+    return;
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   parent.replaceChildren(...fresh);
   if (key) [...parent.querySelectorAll("[data-key]")].find((e) => e.dataset.key === key)?.focus();
@@ -31,10 +32,10 @@ export function fill(parent, ...children) {
 export const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (code) => code.toLowerCase().replaceAll("_", " ");
-export const sentence = (text) => text.replace(/^(it|the|no|each|some|room) /, capitalised);
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const shortName = (key) => key.slice(key.lastIndexOf("/") + 1);
-export const unitOf = (resource) => resource.replace(/^(.*\/)?([cg]pu)$/, (_, __, s) => `${s.toUpperCase()}s`);
+export const unitOf = (resource) =>
+  resource.replace(/^(.*\/)?([cg]pu)$/, (_, __, s) => `${s.toUpperCase()}s`);
 
 export function amount(resource, value) {
   if (resource === "cpu") return number(value / 1000);
@@ -49,7 +50,9 @@ export function age(time) {
   const minutes = Math.floor((Date.now() - Date.parse(time)) / 60_000);
   if (minutes < 1) return "just now";
   if (minutes < 120) return `${minutes} min ago`;
-  return minutes < 2880 ? `${Math.floor(minutes / 60)} h ago` : `${Math.floor(minutes / 1440)} days ago`;
+  return minutes < 2880
+    ? `${Math.floor(minutes / 60)} h ago`
+    : `${Math.floor(minutes / 1440)} days ago`;
 }
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, null, words(text));
@@ -57,5 +60,7 @@ export const nothing = (text) => h("p.nothing", null, text);
 
 /** A bar's part, as wide as `value` is of `whole`. */
 export function segment(kind, value, whole) {
-  return h(`i.${kind}`, { style: { width: `${whole ? Math.min(100, (100 * value) / whole) : 0}%` } });
+  return h(`i.${kind}`, {
+    style: { width: `${whole ? Math.min(100, (100 * value) / whole) : 0}%` },
+  });
 }

@@ -1,7 +1,7 @@
 // The lists of workloads, decisions and problems.
 
 import { get, unlessGone } from "./api.js";
-import { $, age, badge, counted, fill, h, nothing, quantity, sentence, words } from "./dom.js";
+import { $, age, badge, counted, fill, h, nothing, quantity, words } from "./dom.js";
 import { place, showWorkload } from "./place.js";
 
 const MOST_ROWS = 50;
@@ -10,7 +10,15 @@ const EXPLANATION_LIFE_MS = 15_000;
 const STATES = { waiting: ["pending", "holding"], running: ["running", "evicting"] };
 const TONES = {
   good: ["running", "admitted", "placed", "fits"],
-  bad: ["evicting", "evicted", "never_fits", "exceeds_quota", "unknown_queue", "unknown_level", "unsupported_constraint"],
+  bad: [
+    "evicting",
+    "evicted",
+    "never_fits",
+    "exceeds_quota",
+    "unknown_queue",
+    "unknown_level",
+    "unsupported_constraint",
+  ],
   warn: ["pending", "no_room", "fragmented", "quota_short", "behind_in_queue", "source_stale"],
   hold: ["holding", "held", "preempt", "needs_victims", "waiting_for_victims", "gathering"],
 };
@@ -18,31 +26,52 @@ const TONES = {
 /** The cycle keeps reasons for queued workloads only. The rest cost a search each, so are rationed. */
 let explained = new Map();
 
-export const tag = (code) => badge(code, Object.keys(TONES).find((t) => TONES[t].includes(code.toLowerCase())));
+export const tag = (code) =>
+  badge(
+    code,
+    Object.keys(TONES).find((t) => TONES[t].includes(code.toLowerCase())),
+  );
 
-export const workloadLink = (name) => h("button.link", { type: "button", onclick: () => showWorkload(name), "data-key": name }, name);
+export const workloadLink = (name) =>
+  h("button.link", { type: "button", onclick: () => showWorkload(name), "data-key": name }, name);
 
 export function shapeOf({ pod_sets, nodes, waiting }) {
-  if (pod_sets.length !== 1) return counted(Object.values(nodes).reduce((a, b) => a + b, waiting), "pod");
+  if (pod_sets.length !== 1)
+    return counted(
+      Object.values(nodes).reduce((a, b) => a + b, waiting),
+      "pod",
+    );
   const [{ count, requests }] = pod_sets;
-  const resource = Object.keys(requests).find((name) => name.includes("/")) ?? Object.keys(requests)[0];
+  const resource =
+    Object.keys(requests).find((name) => name.includes("/")) ?? Object.keys(requests)[0];
   return resource ? `${count} × ${quantity(resource, requests[resource])}` : counted(count, "pod");
 }
 
 export async function loadList(tab) {
   if (tab === "decisions") return get("v1/decisions", { page_size: MOST_ROWS });
   if (!STATES[tab]) return null;
-  const reply = await get("v1/workloads", { page_size: MOST_ROWS, state: STATES[tab], search: $("search").value });
-  reply.workloads.sort((a, b) => b.priority - a.priority || Date.parse(a.create_time) - Date.parse(b.create_time));
+  const reply = await get("v1/workloads", {
+    page_size: MOST_ROWS,
+    state: STATES[tab],
+    search: $("search").value,
+  });
+  reply.workloads.sort(
+    (a, b) => b.priority - a.priority || Date.parse(a.create_time) - Date.parse(b.create_time),
+  );
   return reply;
 }
 
 const lacksReason = ({ state, reason }) => state === "holding" || (state === "pending" && !reason);
 
 export async function explainSome({ workloads = [], header }) {
-  explained = new Map(workloads.filter(lacksReason).map(({ name }) => [name, explained.get(name) ?? { at: 0 }]));
+  explained = new Map(
+    workloads.filter(lacksReason).map(({ name }) => [name, explained.get(name) ?? { at: 0 }]),
+  );
   const due = [...explained]
-    .filter(([, { at, revision }]) => revision !== header.revision && Date.now() - at > EXPLANATION_LIFE_MS)
+    .filter(
+      ([, { at, revision }]) =>
+        revision !== header.revision && Date.now() - at > EXPLANATION_LIFE_MS,
+    )
     .sort(([, a], [, b]) => a.at - b.at);
   for (const [workload] of due.slice(0, EXPLAINED_IN_A_ROUND)) {
     const reply = await get("v1/explain", { workload }).catch(unlessGone);
@@ -52,15 +81,29 @@ export async function explainSome({ workloads = [], header }) {
 
 export function drawList({ workloads, decisions, next_page_token }) {
   const rows = workloads?.map(workloadRow) ?? decisions.map(decisionRow);
-  const none = decisions ? "Nothing has been decided yet." : $("search").value ? "None has that in its name." : `Nothing is ${place().tab}.`;
+  const none = decisions
+    ? "Nothing has been decided yet."
+    : $("search").value
+      ? "None has that in its name."
+      : `Nothing is ${place().tab}.`;
   fill(
     $("list"),
     rows.length ? h("ul.rows", null, rows) : nothing(none),
-    workloads && next_page_token && nothing(`These are the first ${MOST_ROWS} by name. Search for the others.`),
+    workloads &&
+      next_page_token &&
+      nothing(`These are the first ${MOST_ROWS} by name. Search for the others.`),
   );
 }
 
-export function listRow({ name, key = name, code, facts, reason, chosen, onclick = () => showWorkload(name) }) {
+export function listRow({
+  name,
+  key = name,
+  code,
+  facts,
+  reason,
+  chosen,
+  onclick = () => showWorkload(name),
+}) {
   return h(
     "li",
     null,
@@ -69,7 +112,7 @@ export function listRow({ name, key = name, code, facts, reason, chosen, onclick
       { type: "button", onclick, "data-key": key, "aria-pressed": chosen },
       h("span.caption", null, h("b", null, name), tag(code)),
       facts && h("span.soft.small", null, facts.filter(Boolean).join(" · ")),
-      reason && h("span.why", null, sentence(reason.message)),
+      reason && h("span.why", null, reason.message),
     ),
   );
 }
@@ -96,8 +139,17 @@ export function drawProblems({ problems, next_page_token }) {
     h(
       "li.problem",
       null,
-      h("span.caption", null, h("b", null, `${words(object.kind)} ${object.name}`), badge(reason.code, "bad")),
-      h("span.why", null, sentence(reason.message)),
+      h(
+        "span.caption",
+        null,
+        h("b", null, `${words(object.kind)} ${object.name}`),
+        badge(reason.code, "bad"),
+      ),
+      h("span.why", null, reason.message),
     );
-  fill($("problems"), h("ul.rows", null, problems.map(row)), next_page_token && nothing("`rackwise check` lists the rest."));
+  fill(
+    $("problems"),
+    h("ul.rows", null, problems.map(row)),
+    next_page_token && nothing("`rackwise check` lists the rest."),
+  );
 }

@@ -1,6 +1,6 @@
 // Keeps the page current: one refresh at a time, and a slow server is asked less often.
 
-import { forgetToken, get, hasToken, setToken } from "./api.js";
+import { forgetToken, get, hasToken, Refusal, setToken } from "./api.js";
 import { cluster, loadCluster, totals } from "./cluster.js";
 import { drawDetail, loadDetail } from "./detail.js";
 import { $, amount, fill, h, number, shortName, unitOf } from "./dom.js";
@@ -13,7 +13,7 @@ import { whatIfLights } from "./what-if.js";
 const PAUSE_MS = 2000;
 const THEME = "rackwise-theme";
 
-const seen = { map: "", queues: "", detail: "" };
+const seen = { map: "", queues: "", detail: "", drawn: "" };
 let detail = null;
 let wake = () => {};
 let wanted = false;
@@ -40,13 +40,17 @@ async function refresh() {
   if (!header) return;
   await once("map", [header, here.tree, here.resource], () => loadCluster(here));
   await Promise.all([
-    once("detail", [header, here.workload, here.node], async () => (detail = await loadDetail(here))),
+    once(
+      "detail",
+      [header, here.workload, here.node],
+      async () => (detail = await loadDetail(here)),
+    ),
     once("queues", [header, cluster.resource, $("queue-search").value], async () => {
       drawQueues(await loadQueues());
       drawProblems(await loadProblems());
     }),
   ]);
-  drawCluster();
+  await once("drawn", [seen.map, seen.detail], drawCluster);
   drawStatus(header);
   const list = await loadList(here.tab);
   if (!list || place().tab !== here.tab) return;
@@ -68,11 +72,15 @@ function drawCluster() {
   drawDetail(current);
   $("detail").dataset.name = current?.name ?? "";
   if (opened) $("detail").focus();
-  if (!current && hadFocus) [...document.querySelectorAll("[data-key]")].find((e) => e.dataset.key === returnTo)?.focus();
+  if (!current && hadFocus)
+    [...document.querySelectorAll("[data-key]")].find((e) => e.dataset.key === returnTo)?.focus();
 }
 
 function drawChoice(select, options, value) {
-  fill(select, options.map((option) => h("option", { value: option }, option)));
+  fill(
+    select,
+    options.map((option) => h("option", { value: option }, option)),
+  );
   Object.assign(select, { value, hidden: options.length < 2 });
 }
 
@@ -81,21 +89,40 @@ function drawFigures() {
   const sums = totals(domains[0]);
   const lowest = domains.filter((domain) => domain.parent && !domain.children.length);
   const most = lowest.reduce((best, domain) => Math.max(best, totals(domain).free), 0);
-  const unwell = [cordoned.size && `${number(cordoned.size)} cordoned`, not_ready.size && `${number(not_ready.size)} not ready`];
-  const figure = (term, value, note) => h("div", null, h("dt", null, term), h("dd", null, value, h("span", null, note)));
+  const unwell = [
+    cordoned.size && `${number(cordoned.size)} cordoned`,
+    not_ready.size && `${number(not_ready.size)} not ready`,
+  ];
+  const figure = (term, value, note) =>
+    h("div", null, h("dt", null, term), h("dd", null, value, h("span", null, note)));
   fill(
     $("figures"),
-    figure("Nodes", number(names.length), unwell.filter(Boolean).join(", ")),
+    figure(
+      "Nodes",
+      number(names.length),
+      unwell.filter(Boolean).join(", ") || (names.length > 0 && "all ready"),
+    ),
     sums.allocatable > 0 && [
-      figure("In use", `${Math.round((100 * sums.used) / sums.allocatable)}%`, `${amount(resource, sums.used)} of ${amount(resource, sums.allocatable)}`),
+      figure(
+        "In use",
+        `${Math.round((100 * sums.used) / sums.allocatable)}%`,
+        `${amount(resource, sums.used)} of ${amount(resource, sums.allocatable)}`,
+      ),
       figure("Free", amount(resource, sums.free), unitOf(resource)),
-      lowest.length > 0 && figure(`Most free in one ${shortName(lowest[0].level) || "domain"}`, amount(resource, most), unitOf(resource)),
+      lowest.length > 0 &&
+        figure(
+          `Most free in one ${shortName(lowest[0].level) || "domain"}`,
+          amount(resource, most),
+          unitOf(resource),
+        ),
     ],
   );
 }
 
 function drawStatus({ revision, stale_sources }) {
-  const stale = stale_sources.length > 0 && `Out of touch: ${stale_sources.join(", ")}. What is shown may be old, and nobody is evicted meanwhile.`;
+  const stale =
+    stale_sources.length > 0 &&
+    `Out of touch: ${stale_sources.join(", ")}. What is shown may be old, and nobody is evicted meanwhile.`;
   announce(`${stale ? "Stale" : "Live"} · revision ${revision}`, stale);
 }
 
@@ -131,7 +158,9 @@ function drawTabs() {
 
 function switchTheme() {
   const root = document.documentElement;
-  const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const dark = root.dataset.theme
+    ? root.dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem(THEME, (root.dataset.theme = dark ? "light" : "dark"));
   drawMap();
 }
@@ -141,9 +170,12 @@ $("theme").onclick = switchTheme;
 $("tree").onchange = (event) => go({ tree: event.target.value, path: [] });
 $("resource").onchange = (event) => go({ resource: event.target.value });
 $("search").oninput = $("queue-search").oninput = document.onvisibilitychange = refreshSoon;
-$("tabs").onclick = ({ target }) => target.dataset.tab && go({ tab: target.dataset.tab, workload: "", node: "" });
+$("tabs").onclick = ({ target }) =>
+  target.dataset.tab && go({ tab: target.dataset.tab, workload: "", node: "" });
 $("tabs").onkeydown = ({ key, target }) => {
-  const next = { ArrowLeft: target.previousElementSibling, ArrowRight: target.nextElementSibling }[key];
+  const next = { ArrowLeft: target.previousElementSibling, ArrowRight: target.nextElementSibling }[
+    key
+  ];
   next?.focus();
   next?.click();
 };
@@ -154,7 +186,7 @@ $("sign-in").onsubmit = (event) => {
   refreshSoon();
 };
 $("sign-out").onclick = () => (forgetToken(), location.reload());
-document.onkeydown = ({ key }) => key === "Escape" && go({ workload: "", node: "" });
+addEventListener("keydown", ({ key }) => key === "Escape" && go({ workload: "", node: "" }));
 addEventListener("hashchange", () => {
   drawTabs();
   if (cluster.domains.length) drawCluster();
@@ -168,12 +200,15 @@ async function keepCurrent() {
     try {
       if (!document.hidden) await refresh();
     } catch (error) {
-      const isFault = !error.status && !/fetch|network|load failed|timed out|abort/i.test(error.message);
-      if (isFault) console.error(error);
-      announce("Not connected", `The page could not be updated, and will keep trying: ${error.message}`);
+      if (!(error instanceof Refusal)) console.error(error);
+      announce(
+        "Not connected",
+        `The page could not be updated, and will keep trying: ${error.message}`,
+      );
     }
     const pause = Math.max(PAUSE_MS, 4 * (performance.now() - began));
-    if (!wanted) await new Promise((resolve) => setTimeout((wake = resolve), Math.min(pause, 30_000)));
+    if (!wanted)
+      await new Promise((resolve) => setTimeout((wake = resolve), Math.min(pause, 30_000)));
   }
 }
 

@@ -6,8 +6,13 @@ import { paint, palette, partsOf, pitchFor } from "./paint.js";
 import { go, place, showNode } from "./place.js";
 
 const TILES_AT_A_TIME = 240;
-const [GAP, PADDING, MAP_HEIGHT, CAPTION_HEIGHT] = [10, 26, 520, 58];
-const MARKS = { pods: "Its pods", victims: "Victims", planned: "Would go here", drained: "Drained" };
+const [GAP, PADDING, MAP_HEIGHT, CAPTION_HEIGHT] = [10, 26, 560, 58];
+const MARKS = {
+  pods: "Its pods",
+  victims: "Victims",
+  planned: "Would go here",
+  drained: "Drained",
+};
 
 let shown = { path: "", count: TILES_AT_A_TIME };
 let lit = {};
@@ -31,14 +36,25 @@ export function drawMap(lights = lit) {
   fill(
     $("map"),
     flat && h("div.field", null, h("canvas", { role: "img", "aria-label": "Every node" })),
-    children.length > 0 && h("div.tiles", null, children.map((child) => domainTile(child, marks))),
+    children.length > 0 &&
+      h(
+        "div.tiles",
+        null,
+        children.map((child) => domainTile(child, marks)),
+      ),
     nodes.length > 0 && h("div.nodes", null, nodes),
-    !children.length && !own && nothing("No nodes here yet. Send some with `rackwise apply`, or try `rackwise demo`."),
+    !children.length &&
+      !own &&
+      nothing("No nodes here yet. Send some with `rackwise apply`, or try `rackwise demo`."),
   );
   paintTiles(flat ? [domain] : children, marks, flat);
   const left = domain.children.length - children.length + domain.ownEnd - domain.start - own;
   const more = () => ((shown.count += TILES_AT_A_TIME), drawMap());
-  fill($("map-more"), left > 0 && h("button.more", { onclick: more, "data-key": "more" }, `Show more (${number(left)} left)`));
+  fill(
+    $("map-more"),
+    left > 0 &&
+      h("button.more", { onclick: more, "data-key": "more" }, `Show more (${number(left)} left)`),
+  );
   drawLegend(lights);
   if (moved && hadFocus) $("map").querySelector("button")?.focus({ preventScroll: true });
 }
@@ -59,10 +75,14 @@ function drawCrumbs(domain) {
   for (let above = domain.parent; above; above = above.parent) {
     const { name, path } = above;
     const onclick = () => go({ path });
-    crumbs.unshift(h("button.link", { onclick, "data-key": JSON.stringify(path) }, name), h("span.soft", null, "›"));
+    crumbs.unshift(
+      h("button.link", { onclick, "data-key": JSON.stringify(path) }, name),
+      h("span.soft", null, "›"),
+    );
   }
   const level = domain.children[0]?.level;
-  const inside = domain.children.length && `${counted(domain.children.length, shortName(level) || "domain")}, `;
+  const inside =
+    domain.children.length && `${counted(domain.children.length, shortName(level) || "domain")}, `;
   const size = `${inside || ""}${counted(domain.end - domain.start, "node")}`;
   const title = domain.parent || domain.children.length ? domain.name : "All nodes";
   fill($("crumbs"), crumbs, h("h2", null, title), h("span.soft", null, size));
@@ -83,13 +103,18 @@ function domainTile(domain, marks) {
   return h(
     `button.tile${marked ? ".lit" : ""}`,
     { onclick: () => go({ path: domain.path }), "data-key": JSON.stringify(domain.path) },
-    h("span.caption", null, h("b", { title: domain.name }, domain.name), h("span.soft", null, percent)),
+    h(
+      "span.caption",
+      null,
+      h("b", { title: domain.name }, domain.name),
+      h("span.soft", null, percent),
+    ),
     h("canvas", { "aria-hidden": true }),
     h(
       "span.caption.soft.small",
       null,
       h("span", null, `${amount(cluster.resource, sums.free)} free`),
-      marked > 0 && h("span.count", null, `${number(marked)} lit`),
+      marked > 0 && h("span.count", null, counted(marked, "node")),
     ),
   );
 }
@@ -112,7 +137,12 @@ function nodeTile(position, marks) {
       "span.caption.soft.small",
       null,
       h("span", null, usage(sums)),
-      h("span.condition", null, kinds.map((kind) => h(`i.swatch.${kind}`, { title: MARKS[kind] })), conditionOf(position)),
+      h(
+        "span.condition",
+        null,
+        kinds.map((kind) => h(`i.swatch.${kind}`, { title: MARKS[kind] })),
+        conditionOf(position),
+      ),
     ),
   );
 }
@@ -120,14 +150,17 @@ function nodeTile(position, marks) {
 function paintTiles(domains, marks, flat) {
   const full = $("map").clientWidth;
   if (!domains.length || !full) return;
-  const columns = Math.min(domains.length, Math.ceil(Math.sqrt(domains.length)) + (domains.length > 2), Math.floor(full / 124) || 1);
+  const columns = Math.min(
+    Math.max(4, Math.ceil(Math.sqrt(domains.length)) + 1),
+    Math.floor(full / 124) || 1,
+  );
   const rows = Math.ceil(domains.length / columns);
   const across = Math.ceil(domains.length / rows);
   $("map").style.setProperty("--columns", across);
   const width = flat ? full : Math.floor((full - GAP * (across - 1)) / across) - PADDING;
   const height = Math.max(44, Math.min(flat ? 400 : 230, MAP_HEIGHT / rows - CAPTION_HEIGHT));
   const parts = domains.map(partsOf);
-  const options = { width, pitch: pitchFor(parts, width, height), colors: palette(), marks };
+  const options = { room: width, pitch: pitchFor(parts, width, height), colors: palette(), marks };
   for (const [index, canvas] of $("map").querySelectorAll("canvas").entries()) {
     const nodeAt = paint(canvas, parts[index], options);
     canvas.onpointermove = (event) => showTip(event, nodeAt(event.offsetX, event.offsetY));
@@ -155,7 +188,11 @@ function drawLegend(lights) {
     entry("held", "Held"),
     entry("cordoned", "Cordoned"),
     entry("down", "Not ready"),
-    h("span.lights", null, Object.entries(MARKS).map(([kind, text]) => lights[kind]?.length > 0 && entry(kind, text))),
+    h(
+      "span.lights",
+      null,
+      Object.entries(MARKS).map(([kind, text]) => lights[kind]?.length > 0 && entry(kind, text)),
+    ),
   );
 }
 

@@ -3,13 +3,19 @@
 import { cluster } from "./cluster.js";
 
 const STEPS = 8;
-const PITCHES = [44, 36, 30, 24, 20, 16, 13, 11, 9, 8, 7, 6, 5, 4, 3, 2, 1];
+const PITCHES = [52, 44, 36, 30, 24, 20, 16, 13, 11, 9, 8, 7, 6, 5, 4, 3, 2, 1];
 
 export function palette() {
-  // Read through `color`, which resolves light-dark() and color-mix().
+  // `color` resolves light-dark(), and a pixel turns that into the rgb() that a canvas sets quickly.
   const probe = document.body.appendChild(document.createElement("i"));
-  const resolve = (value) => ((probe.style.color = value), getComputedStyle(probe).color);
-  const names = ["idle", "hot", "held", "down", "faint", "pods", "planned", "victims", "drained", "tile"];
+  const pen = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
+  const resolve = (value) => {
+    probe.style.color = value;
+    pen.fillStyle = getComputedStyle(probe).color;
+    pen.fillRect(0, 0, 1, 1);
+    return `rgb(${pen.getImageData(0, 0, 1, 1).data.slice(0, 3).join()})`;
+  };
+  const names = ["idle", "hot", "held", "down", "faint", "pods", "planned", "victims", "drained"];
   const colors = Object.fromEntries(names.map((name) => [name, resolve(`var(--${name})`)]));
   colors.heat = Array.from({ length: STEPS + 1 }, (_, step) => {
     const part = step && 20 + (80 * step) / STEPS;
@@ -25,27 +31,32 @@ export function partsOf(domain) {
   return parts.filter(([start, end]) => end > start);
 }
 
+/** The fewest columns that need no more rows than `most` would. */
+const evenly = (count, most) => Math.ceil(count / Math.ceil(count / most));
+
 /** Puts the blocks in rows, with squares of `pitch` pixels. */
 function arrange(parts, width, pitch) {
   const across = Math.max(1, Math.floor((width + 1) / pitch));
   const gap = Math.max(2, Math.round(pitch * 0.45));
   const blocks = [];
-  let [x, y, rowHeight] = [0, 0, 0];
+  let [x, y, rowHeight, right] = [0, 0, 0, 0];
   for (const [start, end] of parts) {
     const side = Math.ceil(Math.sqrt(end - start));
     const even = [side, side + 1, side - 1].find((n) => n && (end - start) % n === 0) ?? side;
-    const columns = parts.length === 1 ? across : Math.min(across, even);
+    const columns = parts.length > 1 ? Math.min(across, even) : evenly(end - start, across);
     if (x && x + columns * pitch > width + 1) [x, y, rowHeight] = [0, y + rowHeight + gap, 0];
     blocks.push({ start, end, x, y, columns });
     rowHeight = Math.max(rowHeight, Math.ceil((end - start) / columns) * pitch);
+    right = Math.max(right, x + columns * pitch);
     x += columns * pitch + gap;
   }
-  return { blocks, height: y + rowHeight };
+  return { blocks, width: right, height: y + rowHeight };
 }
 
 /** The largest squares with which every one of these fits its box. */
 export function pitchFor(partsOfEach, width, height) {
-  const fits = (pitch) => partsOfEach.every((parts) => arrange(parts, width, pitch).height <= height);
+  const fits = (pitch) =>
+    partsOfEach.every((parts) => arrange(parts, width, pitch).height <= height);
   return PITCHES.find(fits) ?? 1;
 }
 
@@ -56,14 +67,14 @@ function heatOf(position) {
 }
 
 /** Returns a function from a point to the position of the node there. */
-export function paint(canvas, parts, { width, pitch, colors, marks }) {
-  const { blocks, height } = arrange(parts, width, pitch);
+export function paint(canvas, parts, { room, pitch, colors, marks }) {
+  const { blocks, width, height } = arrange(parts, room, pitch);
   const scale = devicePixelRatio;
   Object.assign(canvas, { width: width * scale, height: height * scale });
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
   const pen = canvas.getContext("2d");
   pen.scale(scale, scale);
-  const size = pitch - (pitch > 15 ? 3 : pitch > 8 ? 2 : pitch > 2 ? 1 : 0);
+  const size = pitch - (pitch > 15 ? 3 : pitch > 8 ? 2 : pitch > 4 ? 1 : 0);
   for (const { start, end, x, y, columns } of blocks) {
     for (let position = start; position < end; position++) {
       const index = position - start;
@@ -85,17 +96,25 @@ function paintNode(pen, position, [x, y], size, colors, marks) {
     pen.fillStyle = color;
     if (size < 8) return pen.fillRect(x + inset, y + inset, size - 2 * inset, size - 2 * inset);
     pen.beginPath();
-    pen.roundRect(x + inset, y + inset, size - 2 * inset, size - 2 * inset, Math.max(1, size / 6 - inset / 2));
+    pen.roundRect(
+      x + inset,
+      y + inset,
+      size - 2 * inset,
+      size - 2 * inset,
+      Math.max(1, size / 6 - inset / 2),
+    );
     pen.fill();
   };
   const kinds = marks.get(position);
-  pen.globalAlpha = kinds || !marks.size ? 1 : 0.3;
+  pen.globalAlpha = kinds || !marks.size ? 1 : 0.4;
   if (kinds) {
     square(colors[kinds[0]]);
     if (kinds[1] && size > 5) square(colors[kinds[1]], Math.round(size / 4));
     return;
   }
-  const off = cluster.not_ready.has(position) ? colors.down : cluster.cordoned.has(position) && colors.faint;
+  const off = cluster.not_ready.has(position)
+    ? colors.down
+    : cluster.cordoned.has(position) && colors.faint;
   const held = cluster.held.has(position) && colors.held;
   if (size < 8) return square(off || held || colors.heat[heatOf(position)]);
   square(colors.heat[heatOf(position)]);

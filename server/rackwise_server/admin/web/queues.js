@@ -6,7 +6,8 @@ import { $, amount, badge, fill, h, nothing, number, segment, unitOf } from "./d
 
 const MOST_QUEUES = 60;
 
-export const loadQueues = () => get("v1/queues", { page_size: MOST_QUEUES, search: $("queue-search").value });
+export const loadQueues = () =>
+  get("v1/queues", { page_size: MOST_QUEUES, search: $("queue-search").value });
 
 export function drawQueues({ queues, next_page_token }) {
   const names = new Set(queues.map((queue) => queue.name));
@@ -27,7 +28,12 @@ export function drawQueues({ queues, next_page_token }) {
   fill(
     $("queues"),
     tops.map((queue) => rows(queue, 0, scales)),
-    !queues.length && nothing($("queue-search").value ? "No queue has that in its name." : "There are no queues, so no quota applies."),
+    !queues.length &&
+      nothing(
+        $("queue-search").value
+          ? "No queue has that in its name."
+          : "There are no queues, so no quota applies.",
+      ),
     next_page_token && nothing(`These are the first ${MOST_QUEUES}. Search for the others.`),
   );
 }
@@ -43,9 +49,18 @@ function row(queue, depth, scales) {
       { style: { paddingLeft: `${Math.min(depth, 5) * 16}px` } },
       h("b", null, queue.name),
       queue.closed && badge("closed", "bad"),
-      h("div.soft.small", null, `${number(queue.running)} running, ${number(queue.waiting)} waiting`),
+      h(
+        "div.soft.small",
+        null,
+        `${number(queue.running)} running, ${number(queue.waiting)} waiting`,
+      ),
     ),
-    h("div", null, quotas.map((quota) => bar(quota, scales.get(quota.resource))), !quotas.length && h("span.soft.small", null, "No quota")),
+    h(
+      "div",
+      null,
+      quotas.map((quota) => bar(quota, scales.get(quota.resource))),
+      !quotas.length && h("span.soft.small", null, "No quota"),
+    ),
   );
 }
 
@@ -58,8 +73,19 @@ function bar({ flavor, resource, share, used, borrowed, held }, scale) {
     h(
       "div.caption.small",
       null,
-      h("span", null, `${show(used)}${of} ${unitOf(resource)}`, flavor && h("span.soft", null, ` · ${flavor}`)),
-      h("span.soft", null, [borrowed && `${show(borrowed)} borrowed`, held && `${show(held)} held`].filter(Boolean).join(", ")),
+      h(
+        "span",
+        null,
+        `${show(used)}${of} ${unitOf(resource)}`,
+        flavor && h("span.soft", null, ` · ${flavor}`),
+      ),
+      h(
+        "span.soft",
+        null,
+        [borrowed && `${show(borrowed)} borrowed`, held && `${show(held)} held`]
+          .filter(Boolean)
+          .join(", "),
+      ),
     ),
     h(
       "div.bar.tall",

@@ -22,7 +22,9 @@ function drainedNodes() {
   return [...drains.values()].flatMap(({ node, tree, path }) => {
     if (node) return [node];
     const domain = domainAt(path);
-    return tree === cluster.tree && domain.path.length === path.length ? cluster.names.slice(domain.start, domain.end) : [];
+    return tree === cluster.tree && domain.path.length === path.length
+      ? cluster.names.slice(domain.start, domain.end)
+      : [];
   });
 }
 
@@ -51,8 +53,12 @@ function addDrain() {
   const exact = below.filter((domain) => labelOf(domain) === text);
   const domains = exact.length ? exact : below.filter((domain) => domain.name === text);
   if (cluster.positions.has(text)) drains.set(text, { node: text });
-  else if (domains.length === 1) drains.set(labelOf(domains[0]), { tree: cluster.tree, path: domains[0].path });
-  else if (domains.length) return complain(`Several domains are named ${text}. Give the whole path, such as ${labelOf(domains[0])}.`);
+  else if (domains.length === 1)
+    drains.set(labelOf(domains[0]), { tree: cluster.tree, path: domains[0].path });
+  else if (domains.length)
+    return complain(
+      `Several domains are named ${text}. Give the whole path, such as ${labelOf(domains[0])}.`,
+    );
   else return complain(`${cluster.tree} has no node or domain named ${text}.`);
   $("drain").value = "";
   show(null);
@@ -61,8 +67,13 @@ function addDrain() {
 
 function suggest() {
   const text = $("drain").value;
-  const names = [...cluster.domains.slice(1).map(labelOf), ...cluster.names].filter((name) => name.includes(text));
-  fill($("places"), names.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })));
+  const names = [...cluster.domains.slice(1).map(labelOf), ...cluster.names].filter((name) =>
+    name.includes(text),
+  );
+  fill(
+    $("places"),
+    names.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })),
+  );
 }
 
 async function ask() {
@@ -86,7 +97,12 @@ function show(reply, plan = null) {
   [forecast, chosen, asked] = [reply, plan, asked + 1];
   const chip = (label) => {
     const onclick = () => (drains.delete(label), show(null), $("drain").focus());
-    return h("button.chip", { type: "button", onclick, "aria-label": `Do not drain ${label}` }, label, " ×");
+    return h(
+      "button.chip",
+      { type: "button", onclick, "aria-label": `Do not drain ${label}` },
+      label,
+      " ×",
+    );
   };
   fill($("drains"), [...drains.keys()].map(chip));
   // The rows hold on to their plans, so those of an earlier answer must not be kept.
@@ -95,7 +111,8 @@ function show(reply, plan = null) {
     $("forecast"),
     reply && Object.keys(GROUPS).map(group),
     reply?.notes.map(nothing),
-    reply?.truncated && nothing("There was too much to work through, so some workloads are not listed."),
+    reply?.truncated &&
+      nothing("There was too much to work through, so some workloads are not listed."),
     reply && nothing(`As of revision ${reply.header.revision}.`),
   );
   if (place().tab === "what-if") drawMap(whatIfLights());
@@ -109,7 +126,15 @@ function group(name) {
     const facts = nodes.length > 0 && [`To ${where}`, plan.span?.path.join(" › ")];
     const code = plan.outcome === "pending" ? plan.reason.code : plan.outcome;
     const onclick = () => show(forecast, plan === chosen ? null : plan);
-    return listRow({ name: plan.workload, key: `${name} ${plan.workload}`, code, facts, reason: plan.reason, chosen: plan === chosen, onclick });
+    return listRow({
+      name: plan.workload,
+      key: `${name} ${plan.workload}`,
+      code,
+      facts,
+      reason: plan.reason,
+      chosen: plan === chosen,
+      onclick,
+    });
   };
   return h(
     "section",
@@ -128,7 +153,9 @@ function writeExample() {
     "kind: Workload",
     "metadata: {name: trial}",
     "spec:",
-    `  podSets: [{count: 2, requests: {${request}}}]`,
+    "  podSets:",
+    "    - count: 2",
+    `      requests: {${request}}`,
   ].join("\n");
 }
 

@@ -1,0 +1,27 @@
+import pytest
+
+from tests.admin.support import Site
+
+
+@pytest.fixture(scope="session")
+def shared_site(tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("admin"), "--allowed-host", "Rackwise.Example") as site:
+        yield site
+
+
+@pytest.fixture
+def site(shared_site):
+    """An empty cluster. Starting a server for each test would take most of the time."""
+    shared_site.empty()
+    return shared_site
+
+
+@pytest.fixture(scope="session")
+def locked_site(tmp_path_factory):
+    with Site.locked(tmp_path_factory.mktemp("locked")) as site:
+        yield site
+
+
+@pytest.fixture(params=["rest", "grpc"])
+def front(request, site):
+    return site.rest if request.param == "rest" else site.rpc
