@@ -31,6 +31,14 @@ def test_mode(loaded, arguments, mode):
     assert stored.replace("UNSPECIFIED", "OBSERVED") == mode
 
 
+def test_deleting_a_submitted_job_frees_its_room(loaded):
+    loaded("submit", "-f", FITS)
+    eventually(lambda: state(loaded, RANKER) == "running")
+    assert loaded.json("delete", "-f", FITS)["deleted"] == {"Workload": 1}
+    assert RANKER not in loaded.workloads()
+    assert "rack-b4" in loaded("plan", "-f", FITS).stdout
+
+
 def test_a_submitted_job_starts_once_its_victims_are_released(loaded, server):
     with started("watch", "--server", server.address) as watch:
         assert "Watching" in watch.stderr.readline()

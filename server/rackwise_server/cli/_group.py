@@ -17,6 +17,7 @@ _COMMANDS = {
     "plan": "Say where workloads would run, and who would have to leave.",
     "apply": "Store the objects in files.",
     "submit": "Store workloads for the service to admit in turn.",
+    "delete": "Delete the objects in files.",
     "release": "Report a workload's pods as gone.",
     "repair": "Move a running gang's pods off failed nodes.",
     "get": "List the topology, nodes, queues or workloads.",

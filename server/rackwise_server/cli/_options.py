@@ -6,17 +6,18 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
 
-from rackwise import Client, Strategy, Tls
+from rackwise import AsyncClient, Client, Strategy, Tls
 from rackwise_server.cli._failures import BadInputError
 from rackwise_server.cli._words import enum_word
 
 DEFAULT_SERVER = "127.0.0.1:7070"
 
+_AnyClient = TypeVar("_AnyClient", Client, AsyncClient)
 Callback = Callable[..., None]
 Decorator = Callable[[Callback], Callback]
 _STRATEGIES = {enum_word(name, "STRATEGY_"): number for name, number in Strategy.items() if number}
@@ -52,6 +53,9 @@ class Server:
 
     def connect(self) -> Client:
         """A client that lasts as long as the command."""
+        return click.get_current_context().with_resource(self.client(Client))
+
+    def client(self, kind: type[_AnyClient]) -> _AnyClient:
         try:
             token = os.environ.get("RACKWISE_TOKEN") or None
             if self.token_file:
@@ -62,10 +66,9 @@ class Server:
             if self.tls_ca or self.tls_cert or self.tls_key:
                 tls = Tls(ca=self.tls_ca, cert=self.tls_cert, key=self.tls_key)
             addresses = self.addresses or DEFAULT_SERVER
-            client = Client(addresses, token=token, tls=tls, timeout=self.timeout)
+            return kind(addresses, token=token, tls=tls, timeout=self.timeout)
         except (ValueError, OSError) as error:
             raise BadInputError(str(error)) from None
-        return click.get_current_context().with_resource(client)
 
 
 def server_options(

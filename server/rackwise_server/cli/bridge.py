@@ -3,9 +3,7 @@
 import asyncio
 import dataclasses
 import importlib.util
-import os
 import signal
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,11 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackwise import AsyncClient, Tls
+from rackwise import AsyncClient
 from rackwise_server.cli import _files
 from rackwise_server.cli._failures import BadInputError, FailedError
 from rackwise_server.cli._options import (
-    DEFAULT_SERVER,
     Seconds,
     Server,
     files_option,
@@ -120,38 +117,12 @@ def command(
         raise BadInputError(str(error)) from None
 
 
-def _connect(server: Server) -> AsyncClient:
-    try:
-        token = os.environ.get("RACKWISE_TOKEN") or None
-        if server.token_file:
-            token = server.token_file.read_text(encoding="utf-8-sig", errors="replace")
-            if not token.strip():
-                raise ValueError(f"{server.token_file} is empty; put the token in it")
-        tls = None
-        if server.tls_ca or server.tls_cert or server.tls_key:
-            tls = Tls(ca=server.tls_ca, cert=server.tls_cert, key=server.tls_key)
-        addresses = server.addresses or DEFAULT_SERVER
-        return AsyncClient(addresses, token=token, tls=tls, timeout=server.timeout)
-    except (ValueError, OSError) as error:
-        raise BadInputError(str(error)) from None
-
-
 async def _run(server: Server, settings: "Settings") -> None:
-    import structlog
-
     from rackwise_kube import run
+    from rackwise_server.cli._logs import configure_logs
 
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.dev.ConsoleRenderer()
-            if sys.stderr.isatty()
-            else structlog.processors.JSONRenderer(),
-        ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
-    async with _connect(server) as client:
+    configure_logs()
+    async with server.client(AsyncClient) as client:
         bridge = asyncio.create_task(run(client, settings))
         for stop in (signal.SIGTERM, signal.SIGINT):
             with suppress(NotImplementedError):
@@ -163,7 +134,7 @@ async def _run(server: Server, settings: "Settings") -> None:
 async def _compare(server: Server) -> "list[Comparison]":
     from rackwise_kube import compare
 
-    async with _connect(server) as client:
+    async with server.client(AsyncClient) as client:
         return await compare(client)
 
 

@@ -4,8 +4,7 @@ import click
 
 from rackwise_server.cli._failures import BadInputError
 from rackwise_server.cli._output import say
-from rackwise_server.store import StoreError, copy_store
-from rackwise_server.store._url import parse_url
+from rackwise_server.store import StoreError, copy_store, parse_url
 
 
 @click.command("copy-store")

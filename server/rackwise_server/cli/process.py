@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import gc
 import ipaddress
-import logging
 import signal
 import socket
 import ssl
@@ -28,6 +27,7 @@ from ..service.access import Access
 from ..service.service import Service
 from ..store import open_journal
 from ..store.journal import StoreError
+from ._logs import configure_logs
 
 log = structlog.get_logger()
 
@@ -54,7 +54,7 @@ class Settings:
 
 
 def serve(settings: Settings) -> None:
-    _configure_logs(settings)
+    configure_logs(settings.log_format, settings.log_level)
     access = _checked(settings)
     host, port = _split("--grpc", settings.grpc)
     reachable = port and host not in ("0.0.0.0", "::")
@@ -131,33 +131,6 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-def _configure_logs(settings: Settings) -> None:
-    as_text = settings.log_format == "text" or (
-        settings.log_format == "auto" and sys.stderr.isatty()
-    )
-    shared: list[structlog.typing.Processor] = [
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
-        # As plain text: a traceback that showed local variables could show a token.
-        structlog.processors.format_exc_info,
-    ]
-    plain = structlog.dev.plain_traceback
-    renderer = (
-        structlog.dev.ConsoleRenderer(exception_formatter=plain)
-        if as_text
-        else structlog.processors.JSONRenderer()
-    )
-    structlog.configure(
-        processors=[*shared, renderer],
-        wrapper_class=structlog.make_filtering_bound_logger(settings.log_level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
-    handler = logging.StreamHandler()
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
 
 
 class _AdminServer(uvicorn.Server):

@@ -28,6 +28,7 @@ __all__ = [
     "StoreFullError",
     "copy_store",
     "open_journal",
+    "parse_url",
 ]
 
 
