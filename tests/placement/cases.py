@@ -1,5 +1,6 @@
 """Seeded small clusters, each with one gang. A function here gives the objects of one family."""
 
+from collections import Counter
 from dataclasses import replace
 
 from rackwise_server.model.objects import HyperNode, Strategy, SubGroupPolicy, Topology
@@ -171,6 +172,35 @@ def overlapping_flavors(rng):
     ]
     order = rng.sample(["any", "fast"], 2)
     return [*objects, queue(*order), gang(*sets, queue="q", strategy=rng.choice(STRATEGIES))]
+
+
+def planted(rng):
+    """Too large for brute force, but known to fit: the gang is what filled the nodes at random."""
+    shapes = rng.sample(
+        [(gpu, cpu) for gpu in range(5) for cpu in (4, 8, 12, 24, 32)], rng.randint(3, 6)
+    )
+    members = [
+        node(f"r/n{i}", rng.choice([4, 8, 8]), cpu=64) for i in range(rng.choice([32, 64, 256]))
+    ]
+    counts, paired = Counter(), rng.choice([None, shapes[0]])
+    for member in members:
+        gpus, cpus = member.allocatable[GPU], 64
+        for shape in rng.choices(shapes, k=8):
+            size = 2 if shape == paired else 1
+            if size * shape[0] <= gpus and size * shape[1] <= cpus:
+                gpus, cpus = gpus - size * shape[0], cpus - size * shape[1]
+                counts[shape] += size
+    sets = [
+        pods(
+            count,
+            gpu,
+            f"s{gpu}-{cpu}",
+            cpu,
+            slices=slices((2, "host")) if (gpu, cpu) == paired else (),
+        )
+        for (gpu, cpu), count in counts.items()
+    ]
+    return [RACKS, *members, gang(*sets)]
 
 
 def preferring(rng, shapes):

@@ -117,3 +117,12 @@ def test_balanced_has_the_largest_smallest_share_and_then_the_fewest_racks():
             assert score(seating) == best, f"seed {seed}"
             checked += 1
     assert checked >= 50
+
+
+def test_large_tight_gangs_that_are_known_to_fit_nearly_always_do_or_say_so():
+    missed = 0
+    for seed in seeds(40):
+        answer = plan(built(*cases.planted(Random(seed))))
+        assert answer.assignments or answer.incomplete, f"seed {seed}"
+        missed += not answer.assignments
+    assert missed <= len(seeds(40)) // 20

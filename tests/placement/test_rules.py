@@ -185,10 +185,23 @@ def test_pod_sets_fit_where_no_order_of_them_would(strategy, step):
     assert summary(answer, "large") == {"a": 1, "b": 1}
 
 
-def test_a_search_that_is_too_large_says_so_and_does_not_claim_never():
+def test_thousands_of_pods_fit_where_no_order_of_their_sets_would():
     sets = [pods(1200, 3, "large"), pods(2400, 2, "small")]
     answer = plan(built(*(node(f"n{i}", 7) for i in range(1200)), gang(*sets)))
-    assert answer.assignments or (answer.incomplete and answer.reason.code is Code.FRAGMENTED)
+    assert set(summary(answer).values()) == {3}
+
+
+def test_a_search_that_is_too_large_says_so_and_does_not_claim_never():
+    sets = [pods(1000, 5, "large"), pods(1000, 3, "small")]
+    answer = plan(built(*(node(f"n{i}", 7) for i in range(1200)), gang(*sets)))
+    assert (answer.reason.code, answer.incomplete) == (Code.FRAGMENTED, True)
+
+
+def test_an_elastic_gang_of_many_pod_sets_fills_its_block():
+    cluster = racks({f"r{i // 4}/n{i}": 1 for i in range(40)})
+    sets = [pods(4, name=f"s{i}", topology=within("rack")) for i in range(40)]
+    answer = plan(built(*cluster, gang(*sets, min_count=4, topology=within("block"))))
+    assert len(summary(answer)) == 40
 
 
 def test_an_elastic_gang_of_several_shapes_gets_the_most_pods():

@@ -14,7 +14,7 @@ from itertools import groupby
 
 from ..model.objects import ANYWHERE, Level, Pod, PodSet, Slice, SubGroupPolicy, TopologyRequest
 from ..model.selectors import selects
-from ..state.gang import Gang
+from ..state.gang import Gang, Seat
 
 Counts = Sequence[int]
 """How many pods of each part to place."""

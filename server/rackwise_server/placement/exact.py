@@ -5,8 +5,8 @@ of vectors is one big integer with a bit for each, spaced so that adding vectors
 rule then has the same form: at its layer, only some vectors are allowed. A slice allows multiples
 of its size, and a required level all of a group or none of it.
 
-The integers grow with the product of the counts. Past a size the search is not made, and the plan
-says that it is incomplete.
+The integers grow with the product of the counts. Where they are large, blending is tried first.
+Past a size the search is not made, and the plan says that it is incomplete.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,11 @@ from math import prod
 import numpy as np
 
 from ..model.values import Mask
+from .blend import seat_blended
 from .floor import Effort, Floor, Seated, Seating
 from .layout import Group
 
+_FEW_BITS = 1 << 14
 _MOST_BITS = 1 << 21
 _BITS_PER_STEP = 1 << 14
 
@@ -27,7 +29,10 @@ class _OutOfStepsError(Exception):
 
 
 def seat_exactly(group: Group, floor: Floor, effort: Effort) -> Seating | None:
-    if prod(2 * shape.count + 1 for shape in group.shapes) > _MOST_BITS:
+    bits = prod(2 * shape.count + 1 for shape in group.shapes)
+    if bits > _FEW_BITS and (seating := seat_blended(group, floor, effort)):
+        return seating
+    if bits > _MOST_BITS:
         effort.incomplete = True
         return None
     try:

@@ -21,6 +21,7 @@ _Axis = tuple[Sequence[int], Sequence[int]]
 
 _MOST_STARTS = 48
 _MOST_GROWN = 6
+_FEW_DIALS = 8
 _MOST_AXES = 32
 _MOST_BRANCHES = 2000
 _MOST_FURTHER_ATTEMPTS = 48
@@ -82,13 +83,29 @@ def smallest(ask: Ask, tops: Sequence[int] | None = None) -> Iterator[list[int]]
 
 
 def grown(
-    ask: Ask, setting: Sequence[int], found: T, attempt: Callable[[Counts], T | None]
+    ask: Ask,
+    setting: Sequence[int],
+    found: T,
+    attempt: Callable[[Counts], T | None],
+    effort: Effort,
 ) -> tuple[int, T]:
     """From a setting that works, the most pods that turning up each dial in turn reaches."""
-    setting = list(setting)
-    for dial in sorted(range(len(setting)), key=lambda dial: _pod_size(ask, dial)):
-        high = len(ask.dials[dial].totals) - 1
-        probe = high
+    setting, tops = list(setting), _tops(ask)
+    order = sorted(range(len(setting)), key=lambda dial: _pod_size(ask, dial))
+    # Of many dials, the first so many that can all go to the top are found by halving too.
+    low, high = 0, len(order) if len(order) > _FEW_DIALS else 0
+    while low < high:
+        middle, trial = (low + high + 1) // 2, list(setting)
+        for dial in order[:middle]:
+            trial[dial] = tops[dial]
+        if (result := attempt(counts_at(ask, trial))) is None:
+            high = middle - 1
+        else:
+            low, setting, found = middle, trial, result
+    for dial in order:
+        if len(order) > _FEW_DIALS and not effort.spend(0):
+            break
+        probe = high = tops[dial]
         while setting[dial] < high:
             result = attempt(counts_at(ask, [*setting[:dial], probe, *setting[dial + 1 :]]))
             if result is None:
@@ -159,8 +176,10 @@ class _Search(Generic[T]):
             if (found := self._tried(counts_at(ask, setting))) is not None
         )
         for start in islice(starts, _MOST_GROWN):
-            if (result := grown(ask, *start, self._tried))[0] > self._best[0]:
+            if (result := grown(ask, *start, self._tried, self._effort))[0] > self._best[0]:
                 self._best = result
+            if len(tops) > _FEW_DIALS and not self._effort.spend(0):
+                break
 
     def _is_hopeless(self, counts: Counts) -> bool:
         return any(all(map(ge, counts, failed)) for failed in self._failed)
@@ -178,7 +197,7 @@ class _Search(Generic[T]):
             if self._is_hopeless(counts := _turned(ask, low, parts, total)):
                 return
             self._branches -= 1
-            if self._branches < 0 or not self._attempts:
+            if self._branches < 0 or not self._attempts or not self._effort.spend(0):
                 self._effort.incomplete = True
                 return
             if axes[1:]:
