@@ -160,4 +160,4 @@ def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, now: float)
     if request and snapshot.fleet.names:
         found.filters = removed_by_filters(request, hardest_shape(request), snapshot.fleet.by_name)
     idle = [0] * len(ask.dials)
-    found.largest_fit, _ = grown(ask, idle, None, planner.fit)
+    found.largest_fit, _ = grown(ask, idle, None, planner.fit, planner.effort)

@@ -189,7 +189,7 @@ class Planner:
         for setting in islice(sizes.smallest(self.ask), _MOST_MINIMUMS):
             if found := self.best(sizes.counts_at(self.ask, setting)):
                 with_those = partial(self.best, among=found.units)
-                return sizes.grown(self.ask, setting, found, with_those)[1]
+                return sizes.grown(self.ask, setting, found, with_those, self.effort)[1]
         return None
 
     def _displace_own_pod(self) -> Preemption | None:
