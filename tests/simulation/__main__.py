@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 import traceback
 from collections import Counter
 
@@ -24,6 +25,8 @@ def main():
             if options.story:
                 print(*simulation.story, traceback.format_exc(), sep="\n")
             print(f"seed {seed}: {error!r}", flush=True)
+        if (done := seed - options.first + 1) % 250 == 0:
+            print(f"{done} done in {time.process_time():.0f} s of CPU", file=sys.stderr)
     for (kind, code), times in sorted(decisions.items()):
         print(f"{times:8} {kind.name} {code}")
     print(f"{failures} of {options.seeds} seeds failed")

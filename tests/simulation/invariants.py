@@ -218,7 +218,7 @@ def _eviction_is_sound(txn, index, books, before):
     require(standing.spared_until <= now, f"{fault} that was just refused")
     require(not run or run.started + victim.min_runtime <= now, f"{fault} that is too young")
     if not record.whole:
-        require(victim.elastic, f"{fault} that is not elastic")
+        require(victim.elastic or victim is preemptor, f"{fault} that is not elastic")
         _is_whole(books, name, books.of(name, *(LATER if name == preemptor.name else [STAYING])))
     # Its own queue's work may also go to bring the queue within its share, for a reclaim.
     others = [d for d in txn.decisions if d.kind is DecisionKind.EVICTING]
@@ -244,7 +244,7 @@ def _has_grounds(books, preemptor, victim, fault):
     else:
         rule = mine[0].reclaim
         require(not theirs[0].unreclaimable, f"{fault} that is unreclaimable")
-    high, low = preemptor.priority or 0, victim.priority or 0
+    high, low = books.priority_of(preemptor), books.priority_of(victim)
     allowed = {
         VictimRule.NEVER: False,
         VictimRule.LOWER_PRIORITY: low < high,

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from rackwise_server.model.decisions import UNDECIDED
-from rackwise_server.model.objects import Kind
+from rackwise_server.model.objects import Kind, Queue
 
 STAYING, LEAVING, HELD, GATHERED = "staying", "leaving", "held", "gathered"
 NOW, LATER = (STAYING, LEAVING), (STAYING, HELD)
@@ -34,12 +34,15 @@ def seats_in(assignments):
 class Recount:
     def __init__(self, snapshot):
         objects = snapshot.objects
-        self.nodes, self.queues = objects[Kind.NODE], objects[Kind.QUEUE]
+        self.nodes, listed = objects[Kind.NODE], dict(objects[Kind.QUEUE])
+        self.queues = {q.parent: Queue(q.parent) for q in listed.values() if q.parent} | listed
+        self.classes = objects[Kind.PRIORITY_CLASS]
         self.workloads, self.flavors = objects[Kind.WORKLOAD], objects[Kind.FLAVOR]
         self.standings = snapshot.standings
         self.pods = defaultdict(list)
+        owners = {n: w.name for w in self.workloads.values() for n in (w.name, *w.aliases)}
         for pod in objects[Kind.POD].values():
-            self.pods[pod.workload if pod.workload in self.workloads else ""].append(pod)
+            self.pods[owners.get(pod.workload, "")].append(pod)
         self.uses = [
             Use("", "", "", None, pod.name, pod.node, pod.requests, {}, STAYING)
             for pod in self.pods[""]
@@ -51,6 +54,11 @@ class Recount:
     def queue_of(self, spec):
         admission = self.standings.get(spec.name, UNDECIDED).admission
         return admission.queue if admission else spec.queue
+
+    def priority_of(self, spec):
+        if spec.priority is None and spec.priority_class in self.classes:
+            return self.classes[spec.priority_class].value
+        return spec.priority or 0
 
     def _uses_of(self, spec):
         standing, queue = self.standings.get(spec.name, UNDECIDED), self.queue_of(spec)
@@ -116,7 +124,9 @@ class Recount:
     def overfull_nodes(self, uses, phases, extra=()):
         """Of the nodes that these pods are on."""
         taken = self.on_nodes(phases, extra)
-        return {
+        pods = Counter(u.node for u in [*(u for u in self.uses if u.phase in phases), *extra])
+        slots = {name: node.allocatable.get("pods", 999) for name, node in self.nodes.items()}
+        return {use.node for use in uses if pods[use.node] > slots.get(use.node, 999)} | {
             use.node
             for use in uses
             for resource in use.requests
