@@ -164,6 +164,7 @@ def finish(environment, **_):
     if not hasattr(environment, "watcher"):
         return
     environment.process_exit_code = 1
+    environment.runner.stop()  # After a signal, the users are still at work.
     with measured("final recount", "check"), connect() as client:
         expect(not environment.watcher.dead, f"the watch ended: {environment.watcher.exception}")
         environment.watcher.kill()
@@ -183,10 +184,6 @@ def recount(client):
     for pod in (found.pod for found in dump.objects if found.HasField("pod")):
         pods.add(pod.name)
         taken[pod.node, "cpu"] += pod.requests["cpu"]
-    expect(
-        pods <= streamed_pods, f"deleted pods are still there: {sorted(pods - streamed_pods)[:5]}"
-    )
-    expect(pods >= streamed_pods, f"streamed pods are missing: {sorted(streamed_pods - pods)[:5]}")
     nodes = list(client.nodes())
     for status in nodes:
         for resource, room in status.node.allocatable.items():
@@ -194,6 +191,8 @@ def recount(client):
             expect(counted <= room, f"{name} is overbooked: {counted} of {room} {resource}")
             used = status.used.get(resource, 0)
             expect(used == counted, f"{name} reports {used} {resource} used, but has {counted}")
+    differing = sorted(pods ^ streamed_pods)
+    expect(not differing, f"the server's pods are not those that were streamed: {differing[:5]}")
     return (
         f"No node is overbooked: recounted {len(admissions):,} admissions and {len(pods):,} pods "
         f"on {len(nodes):,} nodes."

@@ -65,7 +65,7 @@ def _column_options(callback: Callback) -> Callback:
     callback=_priorities,
     help="What a word in the priority column means; may be repeated.",
 )
-@click.option("--time-unit", type=click.Choice(list(UNITS)), default="s", help="Of bare numbers.")
+@click.option("--time-unit", type=click.Choice(list(UNITS)), help="Of bare numbers.  [default: s]")
 @click.option("--time-format", default="", help="For other dates than ISO's: '%d/%m/%Y %H:%M'.")
 @click.option("--first", type=click.IntRange(1), metavar="N", help="Replay only the first N jobs.")
 @click.option(
@@ -166,7 +166,9 @@ def _read_trace(path: str, given: dict[str, Any]) -> Trace:
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
     titles = {role: title for role in ROLES if (title := given[f"{role}_column"]) is not None}
-    dialect = Dialect(titles, given["priorities"], UNITS[given["time_unit"]], given["time_format"])
+    dialect = Dialect(
+        titles, given["priorities"], UNITS.get(given["time_unit"]), given["time_format"]
+    )
     trace = read_trace(data, "standard input" if path == "-" else path, dialect)
     for line in trace.notes:
         note(f"note: {line}")
@@ -186,7 +188,7 @@ def _clusters(trace: Trace, given: dict[str, Any]) -> Iterator[tuple[str, Cluste
     rules = replace(_RULES, **{field: given[field] for field in asdict(_RULES)})
     base = _objects(given["files"]) if given["files"] else []
     if given["nodes"]:
-        base += grid(given["nodes"], *(given[flag] for flag in _GRID), resource=rules.gpu_resource)
+        base += grid(rules.gpu_resource, *(given[flag] for flag in ("nodes", *_GRID)))
     overlays: dict[str, list[Object]] = {"base": []}
     for path in dict.fromkeys(given["policies"]):
         name = path if Path(path).stem in overlays else Path(path).stem

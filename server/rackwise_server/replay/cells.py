@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+SERIAL = "serial"
+"""The time format of a spreadsheet's dates: days, as numbers."""
 _LARGEST = 1e15
 _LATEST = 1e11
 """Seconds. An epoch time above this is in a smaller unit."""
@@ -82,8 +84,9 @@ class Spelling:
         return seconds
 
     def moment(self, text: str) -> float:
-        if not self.time_format and (value := self.number(text)) is not None:
-            seconds, kind = value * self.unit, "a number"
+        if self.time_format in ("", SERIAL) and (value := self.number(text)) is not None:
+            seconds = round(value * UNITS["d"], 3) if self.time_format else value * self.unit
+            kind = "a number"
             if abs(seconds) > _LATEST:
                 raise ValueError("is thousands of years away; give --time-unit ms if it is in that")
         else:

@@ -47,7 +47,7 @@ class Rules:
 
 
 def grid(
-    nodes: int, gpus_per_node: int, nodes_per_rack: int, racks_per_block: int, resource: str
+    resource: str, nodes: int, gpus_per_node: int, nodes_per_rack: int, racks_per_block: int
 ) -> Iterator[Object]:
     yield Topology("racks", ("block", "rack"))
     room, width = FrozenMap({resource: gpus_per_node}), len(str(nodes))

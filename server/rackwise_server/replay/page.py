@@ -57,7 +57,7 @@ def render(trace: Trace, results: Sequence[Result]) -> str:
 
 
 def _sections(results: Sequence[Result]) -> Iterator[str]:
-    yield "<h2>Over time</h2>"
+    yield "<h2>Over time</h2><p>Where replays agree, the last one's line hides the others.</p>"
     timelines = [(result.name, result.timeline) for result in results]
     yield charts.lines("GPUs in use", [(n, t.step_seconds, t.busy_gpus) for n, t in timelines])
     waiting = [(name, line.step_seconds, line.waiting_gpus) for name, line in timelines]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ..model.values import counted
 from ..wire import limits
-from .cells import Spelling, decimal_mark
+from .cells import SERIAL, Spelling, decimal_mark
 from .sheet import Row, Sheet, read_sheet, refusal
 
 T = TypeVar("T")
@@ -27,6 +27,8 @@ ROLES = {
 
 _NO_VALUE = {"", "-", "n/a", "na", "nan", "none", "null", "unknown"}
 _INT32 = 2**31 - 1
+_SERIALS = (36_526, 73_051)
+"""The years 2000 and 2100 as a spreadsheet's dates."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,8 @@ class Dialect:
     """By role, where the two differ. An empty title leaves that role out."""
     priorities: Mapping[str, int] = field(default_factory=dict)
     """For a priority column that holds words."""
-    time_unit: float = 1.0
+    time_unit: float | None = None
+    """The seconds in a bare number. None: one, unless the numbers suggest otherwise."""
     time_format: str = ""
 
 
@@ -82,6 +85,12 @@ def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
     if not jobs:
         raise refusal("; ".join([f"{name} has no job to replay", *notes]))
     jobs.sort(key=lambda job: job.submit)
+    told = dialect.time_unit or dialect.time_format
+    if not told and _SERIALS[0] <= jobs[0].submit < jobs[-1].submit <= _SERIALS[1]:
+        raise refusal(
+            f"{name}, line {jobs[0].line}: times such as {jobs[0].submit:g} look like a "
+            f"spreadsheet's dates; give --time-format {SERIAL} if they are, or else --time-unit s"
+        )
     return Trace(name, [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes)
 
 
@@ -114,7 +123,7 @@ class _JobReader:
         numeric = [index for role, index in columns.items() if role != "queue"]
         cells = (cells[i] for _, cells in sheet.rows for i in numeric if i < len(cells))
         mark = decimal_mark(cells, sheet.delimiter)
-        self._spelling = Spelling(mark, dialect.time_unit, dialect.time_format)
+        self._spelling = Spelling(mark, dialect.time_unit or 1.0, dialect.time_format)
 
     def job(self, row: Row) -> Job | str:
         """Or what it lacks, if it is to be left out."""
@@ -165,4 +174,6 @@ class _JobReader:
         try:
             return parse(cells[index])
         except ValueError as error:
-            raise refusal(f"{place}: {cells[index][:60]!r} {error}") from None
+            problem = f"{cells[index][:60]!r} {error}"
+            empty = "the cell is empty; fill it in, or remove the row if it is no job"
+            raise refusal(f"{place}: {problem if cells[index] else empty}") from None
