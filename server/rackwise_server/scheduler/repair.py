@@ -95,6 +95,13 @@ def repair(txn: Transaction, gang: Gang, named: Collection[str] = ()) -> Plan:
     return plan
 
 
+def can_shed(gang: Gang, failed: Collection[str]) -> bool:
+    ask = make_ask(gang, failed)
+    loose = not any(part.slices or part.pod_set.slices for part in ask.parts)
+    sheds = gang.spec.elastic and not gang.spec.sub_groups and loose and ask.is_met()
+    return sheds and not any(pod.evicts_whole for pod in gang.pods)
+
+
 def repair_or_requeue(txn: Transaction, gang: Gang) -> None:
     """An elastic gang that can do without the lost pods sheds them, and grows back later."""
     plan = repair(txn, gang)
@@ -104,10 +111,7 @@ def repair_or_requeue(txn: Transaction, gang: Gang) -> None:
     lost = f"node {min(failed)} has" if len(failed) == 1 else f"nodes {_listed(failed)} have"
     message = f"{lost} failed, and no repair is possible: {plan.reason.message}"
     reason = Reason(Code.NODE_LOST, message)
-    ask = make_ask(gang, failed)
-    loose = not any(part.slices or part.pod_set.slices for part in ask.parts)
-    sheds = gang.spec.elastic and not gang.spec.sub_groups and loose and ask.is_met()
-    if sheds and not any(pod.evicts_whole for pod in gang.pods):
+    if can_shed(gang, failed):
         evict(txn, gang.name, [s for s in gang.seats if s.node in failed and not s.leaving], reason)
     else:
         evict(txn, gang.name, None, reason)
