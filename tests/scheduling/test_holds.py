@@ -223,6 +223,22 @@ def test_a_hold_is_not_taken_when_there_is_room_beside_it():
     assert (holding(world), holds_ended(world)) == (["p", "q"], [])
 
 
+def test_room_that_a_queue_only_gathers_does_not_open_its_holds_to_a_reclaim():
+    world = World(Policy(gather_after=100), node("n1"), node("n2"), job("fixed", on="n2"))
+    arrive(world, queue("a", 8, "c"), queue("b", 16, "c"), job("x", queue="a"))
+    arrive(world, job("p", queue="a", priority=5), job("patient", queue="a"))
+    world.wait(100)
+    arrive(world, job("q", queue="b", on="n1"))
+    assert (holding(world), holds_ended(world)) == (["p", "patient"], [])
+
+
+def test_a_hold_gives_way_if_a_reclaim_is_lawful_only_without_it():
+    world = World(node("n1"), node("n2"), queue("a", 8, "c"), queue("b", 0, "c"), queue("c", 99))
+    arrive(world, job("x", queue="b", on="n1"), job("y", queue="b", on="n2"))
+    arrive(world, job("p", 4, queue="a", on="n1"), job("q", 8, queue="a", on="n2", priority=5))
+    assert (holds_ended(world), evicted(world)) == ([("p", Code.HOLD_TAKEN)], ["x", "y"])
+
+
 def test_a_victim_that_runs_again_and_is_evicted_again_does_not_delay_the_first_holder(world):
     exits(world, "x")
     world.apply(node("n2", 4))
