@@ -9,25 +9,28 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import islice, zip_longest
 
 from ..model.changes import Change, Delete
 from ..model.decisions import Assignment, Outcome, Plan, Standing
 from ..model.objects import Kind, Node, Object, Pod, ReportedSeats, Workload
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, counted
-from ..placement.ask import make_ask
 from ..state.gang import Gang, Seat, seats_of, without_ranks
 from ..state.snapshot import Snapshot
 from .commit import ranks_of
 from .holds import review_hold
 from .in_turn import plan_and_suppose, plan_waiting
+from .order import waiting_by_queue
 from .release import finish_eviction
-from .repair import failed_nodes, plan_repair
+from .repair import can_shed, failed_nodes, plan_repair
 from .transaction import Transaction
 
 MOST_PLANS = 500
 """In each of the three steps."""
+_FEWEST_PLANS = 20
+_QUEUE_WORK = 5_000_000
+"""In nodes looked at. Choosing among the queues costs about as much as 20 for each."""
 
 
 @dataclass(slots=True)
@@ -79,7 +82,7 @@ class _Play:
             if plan.outcome is not Outcome.PENDING:
                 _reseat(txn, gang, failed, plan.assignments)
                 self.displaced[gang.name] = plan
-            elif _can_shed(gang, failed):
+            elif can_shed(gang, failed):
                 _reseat(txn, gang, failed, ())
                 pods = sum(seat.count for seat in gang.seats if seat.node in failed)
                 self.stopped[gang.name] = f"it goes on without {counted(pods, 'pod')}"
@@ -88,13 +91,16 @@ class _Play:
                 self.stopped[gang.name] = "it must restart whole"
 
     def run_queues(self, asked_about: Sequence[str]) -> None:
-        plans = plan_waiting(self.txn)
-        for plan in islice(plans, MOST_PLANS):
+        snapshot, done = self.txn.snapshot, 0
+        cost = len(snapshot.fleet.names) + 20 * len(waiting_by_queue(snapshot)) + 1
+        most = min(max(_QUEUE_WORK // cost, _FEWEST_PLANS), MOST_PLANS)
+        for plan in islice(plan_waiting(self.txn), most):
             self._record(plan)
+            done += 1
         gangs = self.txn.snapshot.gangs
         seen = self.others.keys() | self.displaced.keys() | self.stopped.keys()
         unreached = {name for name, gang in gangs.items() if gang.waiting and name not in seen}
-        self.truncated |= len(seen) >= MOST_PLANS and bool(unreached)
+        self.truncated |= done == most and bool(unreached)
         # However long the queues are, what was asked about gets its answer.
         for name in [name for name in dict.fromkeys(asked_about) if name in unreached][:MOST_PLANS]:
             self._record(plan_and_suppose(self.txn, self.txn.snapshot.gangs[name], victims=True))
@@ -120,13 +126,6 @@ def _fails_node(change: Change) -> bool:
     return isinstance(change, Node) and not change.ready
 
 
-def _can_shed(gang: Gang, failed: set[str]) -> bool:
-    spec = gang.spec
-    is_bound_up = any(s.slices for s in spec.pod_sets) or any(p.evicts_whole for p in gang.pods)
-    loose = spec.elastic and not spec.sub_groups and not is_bound_up
-    return loose and make_ask(gang, failed).is_met()
-
-
 def _reporting(gang: Gang, seats: Iterable[Seat]) -> Workload:
     assert gang.report
     given = (
@@ -148,8 +147,11 @@ def _reseat(txn: Transaction, gang: Gang, failed: set[str], new: Sequence[Assign
     named: dict[str, str] = {}
     unnamed: dict[str, list[str]] = defaultdict(list)
     for assignment in new:
-        named.update(zip(assignment.pods, assignment.node_of_each()))
-        unnamed[assignment.pod_set] += () if assignment.pods else assignment.node_of_each()
+        for name, node in zip_longest(assignment.pods, assignment.node_of_each()):
+            if name:
+                named[name] = node
+            else:
+                unnamed[assignment.pod_set].append(node)
 
     def new_node(pod: Pod, pod_set: str) -> str:
         return named.get(pod.name) or (unnamed[pod_set].pop() if unnamed[pod_set] else "")

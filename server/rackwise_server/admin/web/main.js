@@ -202,7 +202,7 @@ async function keepCurrent() {
     } catch (error) {
       if (!(error instanceof Refusal)) console.error(error);
       announce(
-        "Not connected",
+        "Not updating",
         `The page could not be updated, and will keep trying: ${error.message}`,
       );
     }
