@@ -1,5 +1,6 @@
 """Two replicas on three etcd members, all real processes."""
 
+import random
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -170,6 +171,33 @@ def test_a_fault_under_load_loses_nothing(pair, etcd, fault):
         load.advance()
         with load.preemption_in_flight():
             fault(pair, etcd, load)
+    pair.check_they_agree()
+
+
+def test_a_follower_that_slept_past_a_checkpoint_catches_up(pair, etcd):
+    def entries_kept():
+        keys = etcd.etcdctl("get", "--prefix", "/", "--keys-only").split()
+        return [int(key.split("/")[-2], 16) for key in keys if "@log/" in key]
+
+    def write_until_the_log_is_cut():
+        for index in range(10):
+            labels = {f"k{key}": noise.randbytes(250).hex() for key in range(500)}
+            client.apply(rackwise.Namespace(name=f"n{index}", labels=labels))
+        return min(entries_kept(), default=0) > known + 2
+
+    (writer, follower), noise = pair.roles(), random.Random(8)
+    with writer.client(timeout=PATIENCE) as client:
+        start, known = client.apply(node("a"), node("gone")), max(entries_kept())
+        watch = follower.stub.WatchDecisions(
+            pb.WatchDecisionsRequest(after_revision=start.revision)
+        )
+        next(watch)
+        follower.process.send_signal(signal.SIGSTOP)
+        client.delete(rackwise.Node, "gone")
+        eventually(write_until_the_log_is_cut, PATIENCE)
+        client.commit(client.plan(gang("w")))
+    follower.process.send_signal(signal.SIGCONT)
+    assert [decision.workload for decision in next(watch).decisions] == ["default/w"]
     pair.check_they_agree()
 
 

@@ -85,7 +85,7 @@ def test_long_searches_stall_nothing_and_those_past_their_deadline_are_dropped(t
             assert refusal(call.result)[0] == "DEADLINE_EXCEEDED"
         eventually(lambda: answers(stub.PlanPreemption, short, timeout=0.2))
         assert not any(search.done() for search in searches)
-        server.kill()
+        assert server.stop() == 0
 
 
 def _ends_in(method, request, seconds):

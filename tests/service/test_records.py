@@ -55,7 +55,7 @@ def fields_set_in(message):
 
 def test_the_samples_set_every_field():
     kinds = objects_pb2.DESCRIPTOR.message_types_by_name
-    fields = {f.full_name for n in kinds.keys() - {"Event", "ObjectRef"} for f in kinds[n].fields}
+    fields = {f.full_name for n in set(kinds) - {"Event", "ObjectRef"} for f in kinds[n].fields}
     fields -= {name for message in EVERY_KIND for name in fields_set_in(message)}
     assert fields == {"rackwise.v1.LabelSelector.match_labels"}, (
         "that one comes back as expressions"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import ipaddress
+import os
 import signal
 import socket
 import ssl
@@ -82,6 +83,8 @@ def serve(settings: Settings) -> None:
     if service.writer.failure:
         raise click.ClickException(str(service.writer.failure))
     log.info("stopped")
+    if service.is_working:
+        os._exit(0)  # Python would wait for a search that nobody is left to hear the end of.
 
 
 def _checked(settings: Settings) -> Access:
@@ -197,7 +200,9 @@ async def _run(settings: Settings, service: Service, access: Access) -> None:
     await stop.wait()
     service.begin_closing()
     admin.should_exit = True
-    await asyncio.gather(front.stop(_DRAIN_SECONDS), serving, failing)
+    # The store is given up at once, so that the next writer need not wait for slow callers.
+    resigning = asyncio.to_thread(service.writer.stop)
+    await asyncio.gather(front.stop(_DRAIN_SECONDS), serving, failing, resigning)
 
 
 async def _until_failure(service: Service) -> None:

@@ -37,15 +37,18 @@ class Lane:
         self._pool = ThreadPoolExecutor(threads, what)
         self._idle = asyncio.Semaphore(threads)
         self._in_flight = Gauge(limits.PLANS_IN_FLIGHT, what)
+        self.running = 0
 
     async def run(self, job: Callable[[], T]) -> T:
         with self._in_flight.taking():
             await self._idle.acquire()
             running = asyncio.wrap_future(self._pool.submit(job))
+            self.running += 1
             running.add_done_callback(self._finished)
             return await asyncio.shield(running)
 
     def _finished(self, job: asyncio.Future[T]) -> None:
+        self.running -= 1
         self._idle.release()
         if not job.cancelled():
             job.exception()  # Its caller may have left.

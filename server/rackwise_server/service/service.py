@@ -70,6 +70,10 @@ class Service:
     def view(self) -> View:
         return self.writer.view
 
+    @property
+    def is_working(self) -> bool:
+        return bool(self._searches.running or self._reads.running)
+
     def _wake_waiters(self) -> None:
         for waiter in self._waiters:
             if not waiter.done():
