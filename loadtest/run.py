@@ -129,11 +129,11 @@ def report(samples: list[Sample]) -> None:
     for index in sorted({last * step // REPORTED_SAMPLES for step in range(REPORTED_SAMPLES + 1)}):
         row = samples[index]
         print(f"{row.seconds:8.0f} {row.memory_mib:11.1f} {row.store_mib:10.1f}")
-    tail, first, end = samples[-len(samples) // 3 :], samples[0], samples[-1]
+    tail, first, end = samples[-len(samples) // 5 :], samples[0], samples[-1]
     if len(tail) > 1:
         minutes, memory = [s.seconds / 60 for s in tail], [s.memory_mib for s in tail]
         slope = statistics.linear_regression(minutes, memory).slope
-        print(f"Over the last third, the server's memory changed by {slope:+.2f} MiB a minute.")
+        print(f"Over the last fifth, the server's memory changed by {slope:+.2f} MiB a minute.")
         server = (end.server_cpu_seconds - first.server_cpu_seconds) / end.seconds
         locust = (end.locust_cpu_seconds - first.locust_cpu_seconds) / end.seconds
         print(f"The server used {server:.2f} of a core, and Locust {locust:.2f}.")

@@ -6,7 +6,7 @@ keep idle, and no load on the way to the root may pass its ceiling.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ..model.values import EMPTY, PODS, Charges, Pool, add_into

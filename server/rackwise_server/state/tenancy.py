@@ -129,7 +129,7 @@ _ENTRY = np.dtype([(name, np.int64) for name in ("unit", "slot", "requests", "co
 
 
 class Tenancy:
-    """A row for each unit, in the order of their gangs' names, and an entry for each of its nodes."""
+    """A row for each unit, in the order of their gangs' names, and an entry for each node."""
 
     def __init__(self) -> None:
         self.units: NDArray[Any] = np.zeros(0, object)
@@ -222,7 +222,7 @@ class Tenancy:
 
     def charged(self, pool: Pool) -> Ints:
         """For each unit."""
-        return self.charges.row(pool)[self.rows["charges"]]
+        return self.charges.row(pool).take(self.rows["charges"])
 
     def number_of(self, gang: Gang) -> int:
         return self._gangs.get(gang.name, -1)
