@@ -16,20 +16,17 @@ RACKWISE = str(Path(sys.executable).with_name("rackwise"))
 class Server:
     """`with Server(tmp_path) as server`. It keeps its ports, and its log, over a restart."""
 
-    def __init__(self, folder, *flags, store="memory", preexec=None):
+    def __init__(self, folder, *flags, store="memory"):
         self.address, self.admin = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.admin}"
         self.log_path = Path(folder) / f"server-{self.address.split(':')[1]}.log"
         ports = ["--grpc", self.address, "--admin", self.admin]
         self.command = [RACKWISE, "serve", *ports, "--store", store, *map(str, flags)]
         self.process = None
-        self._preexec = preexec
 
     def start(self, timeout=90):
         with self.log_path.open("ab") as log:
-            self.process = subprocess.Popen(
-                self.command, stdout=log, stderr=log, preexec_fn=self._preexec
-            )
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log)
         deadline = time.monotonic() + timeout
         while not all(map(_listens, (self.address, self.admin))):
             if self.process.poll() is not None or time.monotonic() > deadline:

@@ -19,7 +19,6 @@ from tests.servers import Server
 
 PATIENCE = 120
 """Seconds after which a call is taken to hang."""
-MEMORY_CAP = 2 << 30
 _UNBOUNDED = [("grpc.max_send_message_length", -1), ("grpc.max_receive_message_length", -1)]
 
 
@@ -116,12 +115,8 @@ class RawSync:
 
 
 def capped(folder, *flags, store="memory", **constants):
-    """A server that cannot take more than MEMORY_CAP, with these constants in place of its own."""
-
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
-
-    server = Server(folder, *flags, store=store, preexec=cap)
+    """A server that cannot take more than 2 GiB, with these constants in place of its own."""
+    server = Server(folder, *flags, store=store)
     server.command[:1] = [sys.executable, Path(__file__).with_name("tuned.py"), repr(constants)]
     return server
 

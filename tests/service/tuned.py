@@ -1,12 +1,17 @@
-"""`python tuned.py "{'WATCHERS': 2}" serve …`: the real command, with other limits."""
+"""`python tuned.py "{'WATCHERS': 2}" serve …`: the real command, capped, with other limits."""
 
 import ast
+import resource
 import sys
 
 from rackwise_server.model.objects import Kind
 from rackwise_server.wire import limits
 
+MEMORY_CAP = 2 << 30
+
 if __name__ == "__main__":
+    # Here, since a `preexec_fn` would run gRPC's fork handlers in the test's process.
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     constants = ast.literal_eval(sys.argv.pop(1))
     # First, since modules read some of them as they are imported.
     for name in constants.keys() & vars(limits):
