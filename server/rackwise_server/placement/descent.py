@@ -13,6 +13,8 @@ from .layout import Slicing
 Shares = list[tuple[int, int]]
 """Cells, ascending, each with its number of pods."""
 
+PACKING = (Strategy.BEST_FIT, Strategy.BALANCED)
+
 
 def descend(
     floor: Floor,
@@ -23,7 +25,7 @@ def descend(
     effort: Effort,
 ) -> Shares:
     """From shares of the layer's cells to shares of the nodes."""
-    by_layer = effort.strategy in (Strategy.BEST_FIT, Strategy.BALANCED)
+    by_layer = effort.strategy in PACKING
     while layer:
         # The other strategies care for no domain but those that hold slices.
         lower = layer - 1 if by_layer else max([0, *(at for at, _ in slices if at < layer)])
@@ -51,14 +53,13 @@ def step_at(slices: Slicing, layer: int) -> int:
 
 def fewest(room: list[int], count: int) -> Shares:
     """The roomiest first; but the rest goes to the tightest that holds it, to keep gaps large."""
-    order = sorted(range(len(room)), key=room.__getitem__, reverse=True)
-    shares = []
-    for taken, child in enumerate(order):
+    shares, rest = [], iter(sorted(range(len(room)), key=room.__getitem__, reverse=True))
+    for child in rest:
         if room[child] >= count:
-            holding = bisect_left(order, True, taken, key=lambda other: room[other] < count)
-            tightest = room[order[holding - 1]]
-            first = bisect_left(order, True, taken, key=lambda other: room[other] <= tightest)
-            shares.append((order[first], count))
+            for other in rest:
+                if count <= room[other] < room[child]:
+                    child = other
+            shares.append((child, count))
             break
         shares.append((child, room[child]))
         count -= room[child]

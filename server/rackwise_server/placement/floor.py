@@ -91,10 +91,12 @@ class Floor:
         needs = shape.needs()
         if self._local or self._allowed is not None or 2 * len(self.slots) < len(shape.mask):
             return seats_in([(self.free(r), n) for r, n in needs], self.allows(shape))
-        if any(resource not in self._rows for resource, _ in needs):
+        try:
+            rows = [(self._rows[resource], amount) for resource, amount in needs]
+        except KeyError:
             return np.zeros(len(self.slots), np.int64)
         # Over most of the fleet it is quicker to divide first, and put one row in order.
-        return seats_in([(self._rows[r], n) for r, n in needs], shape.mask)[self.slots]
+        return seats_in(rows, shape.mask).take(self.slots)
 
     def capacities(self, seats: Ints, slices: Slicing, top: int | None = None) -> list[Ints]:
         """For each layer up to `top`, how many pods each cell could take in whole slices."""
@@ -159,10 +161,14 @@ class Floor:
 
 def seats_in(rows: Sequence[tuple[Ints, int]], mask: Mask) -> Ints:
     """`rows` pairs what is free of each resource with what a pod needs. Pod slots come last."""
-    seats, quotients = rows[-1][0] * mask, None
+    seats, quotients = rows[-1][0].copy(), None
+    if len(mask) and not mask[mask.argmin()]:
+        seats *= mask
     for row, amount in rows[:-1]:
         if amount > 1:  # Exact division: multiplying by a reciprocal miscounts.
             row = quotients = np.floor_divide(row, amount, out=quotients)
         np.minimum(seats, row, out=seats)
     # An overfull node is rare, and looking for one is quicker than mending none.
-    return np.maximum(seats, 0, out=seats) if len(seats) and seats.min() < 0 else seats
+    if len(seats) and seats[seats.argmin()] < 0:
+        np.maximum(seats, 0, out=seats)
+    return seats

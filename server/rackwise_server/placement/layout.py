@@ -52,8 +52,11 @@ class Shape:
     """Tighter slicings that it would rather have, the best first."""
 
     def needs(self) -> list[tuple[str, int]]:
-        # An amount above the bound fits nowhere either way.
-        return [*((r, min(n, BOUND + 1)) for r, n in self.requests.items()), (PODS, 1)]
+        needs = [*self.requests.items(), (PODS, 1)]
+        for index, (resource, amount) in enumerate(needs):
+            if amount > BOUND:  # It fits nowhere either way.
+                needs[index] = resource, BOUND + 1
+        return needs
 
 
 @dataclass(slots=True, eq=False)
@@ -101,25 +104,32 @@ def _trees_for(
     snapshot: Snapshot, ask: Ask, sources: Sequence[Source]
 ) -> list[list[Tree]] | Reason:
     trees = snapshot.forest.trees
-    own = [_flavor_tree(snapshot, part, s) for part, s in zip(ask.parts, sources)]
-    bound = [tree for tree in own if tree]
-    if bound:
+    own: list[Tree | None] = []
+    levels: list[Level] = []
+    for part, source in zip(ask.parts, sources):
+        own.append(_flavor_tree(snapshot, part, source) if source.flavors else None)
+        levels += part.levels
+    if any(own):
+        first = next(filter(None, own))
         # Pods that one rule binds must lie in one tree.
         shared = ask.root.topology.required or ask.root.topology.preferred
         for rule in [ask.root] if shared else ask.root.members:
             parts = list(rule.parts()) if isinstance(rule, Rule) else ()
             common = next((own[part] for part in parts if own[part]), None)
-            for part in parts:
-                own[part] = common
-        return [[tree or bound[0] for tree in own]]
-    if not any(part.levels for part in ask.parts):
+            for index in parts:
+                own[index] = common
+        return [[tree or first for tree in own]]
+    if not levels:
         return [[snapshot.forest.default()] * len(own)]
     network = trees[HYPERNODES]
-    levels = [level for part in ask.parts for level in part.levels]
     by_tier = network.tiers and any(not level.label for level in levels)
     candidates = [network] if by_tier else snapshot.forest.shown()
-    if able := [tree for tree in candidates if unknown_level(tree, ask.root, ask) is None]:
-        return [[tree] * len(own) for tree in able if tree.labels or tree is able[0]]
+    ways: list[list[Tree]] = []
+    for tree in candidates:
+        if (tree.labels or not ways) and unknown_level(tree, ask.root, ask) is None:
+            ways.append([tree] * len(own))
+    if ways:
+        return ways
     known = dict.fromkeys(name for tree in trees.values() for name in tree.level_names())
     mend = f"use one of {', '.join(known)}, or add it" if known else "add a Topology or HyperNodes"
     level = unknown_level(candidates[0], ask.root, ask)
@@ -145,9 +155,10 @@ def unknown_level(tree: Tree, rule: Rule, ask: Ask) -> Level | None:
         elif level := unknown_level(tree, member, ask):
             return level
     for request in requests:
-        for level, wish in ((request.required, False), (request.preferred, True)):
-            if level and tree.layer_of(level, preferred=wish) is None:
-                return level
+        if request.required and tree.layer_of(request.required) is None:
+            return request.required
+        if request.preferred and tree.layer_of(request.preferred, preferred=True) is None:
+            return request.preferred
     return None
 
 
@@ -162,8 +173,7 @@ def lay_out(
 ) -> Layout:
     layout = []
     for tree in dict.fromkeys(trees):
-        mine = [count if of is tree else 0 for count, of in zip(counts, trees)]
-        resolver = _Resolver(snapshot, ask, mine, sources, tree, any_health)
+        resolver = _Resolver(snapshot, ask, counts, sources, trees, tree, any_health)
         if group := resolver.group(ask.root, None):
             layout.append((tree, group))
     return layout
@@ -175,7 +185,9 @@ class _Resolver:
     ask: Ask
     counts: Counts
     sources: Sequence[Source]
+    trees: Sequence[Tree]
     tree: Tree
+    """Only the parts that lie in this one are taken."""
     any_health: bool
 
     def group(self, rule: Rule, within: Mask | None) -> Group | None:
@@ -195,7 +207,9 @@ class _Resolver:
         for member in rule.members:
             if isinstance(member, Rule):
                 members += filter(None, [self.group(member, within)])
-            elif self.counts[member] and not _merged(shape := self._shape(member, within), plain):
+            elif not self.counts[member] or self.trees[member] is not tree:
+                continue
+            elif not _merged(shape := self._shape(member, within), plain):
                 plain.append(shape)
                 members.append(Group([shape]))
         if not members:

@@ -79,8 +79,8 @@ class Placement:
         found = {}
         for tree, seating in self.seatings:
             for seated in seating:
-                slots = tree.order[seated.positions].tolist()
-                names = [node.name for slot in slots if (node := nodes[slot])]
+                slot = tree.order.item
+                names = [node.name for at in seated.positions if (node := nodes[slot(at)])]
                 for index, total, on, counts in _by_part(seated, names):
                     part = request.ask.parts[index]
                     found[index] = Assignment(

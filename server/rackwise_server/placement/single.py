@@ -7,7 +7,7 @@ import numpy as np
 from ..model.objects import Strategy
 from ..model.values import Ints, Mask
 from .balanced import balance, share_layer
-from .descent import Shares, descend
+from .descent import PACKING, Shares, descend
 from .floor import Effort, Floor, Seated, Seating
 from .layout import Group, Slicing
 from .locality import Locality
@@ -18,9 +18,9 @@ def spans(group: Group, floor: Floor, effort: Effort) -> range:
     last = floor.top if group.required is None else min(group.required, floor.top)
     if group.preferred is not None:
         return range(min(group.preferred, last), last + 1)
-    packs = effort.strategy in (Strategy.BEST_FIT, Strategy.BALANCED)
-    ruled = any(g.required is not None or g.preferred is not None for g in group.walk())
-    return range(0 if packs and not ruled else last, last + 1)
+    free = group.required is None and effort.strategy in PACKING
+    free = free and all(g.required is None and g.preferred is None for g in group.walk())
+    return range(0 if free else last, last + 1)
 
 
 def usable(group: Group, floor: Floor, layer: int, last: int, fits: Mask) -> Ints:
@@ -75,9 +75,8 @@ def _fill(
     effort: Effort,
 ) -> Shares:
     [shape], preferred = group.shapes, group.preferred
-    room = capacities[layer][cells]
+    room = capacities[layer].take(cells)
     cell = cells.item(room.argmax() if effort.strategy is Strategy.SPREAD else room.argmin())
-    packs = effort.strategy in (Strategy.BEST_FIT, Strategy.BALANCED)
     if preferred is not None and layer > preferred:
         locality = Locality(floor, capacities, slices, preferred, group.anchors, effort)
         bound = -(-shape.count // int(capacities[preferred].max()))
@@ -91,7 +90,7 @@ def _fill(
         assert best
         _, cell, region = best
         # One layer up, the roomiest-first descent is as few already, and leaves better gaps.
-        if layer > preferred + 1 or group.anchors or not packs:
+        if layer > preferred + 1 or group.anchors or effort.strategy not in PACKING:
             floor = floor.only(preferred, region)
             capacities = floor.capacities(floor.seats(shape), slices, layer)
     return descend(floor, capacities, slices, layer, [(cell, shape.count)], effort)

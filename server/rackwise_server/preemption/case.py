@@ -16,6 +16,7 @@ from .law import Law
 class Case:
     def __init__(self, law: Law, table: Tenancy, free: Rows, size: int) -> None:
         self.law, self.table, self.free, self._size = law, table, free, size
+        self._stacks: dict[tuple[str, ...], tuple[Ints, Ints]] = {}
 
     def units(self, numbers: Iterable[int]) -> list[Unit]:
         return list(self.table.units[list(numbers)])
@@ -39,29 +40,41 @@ class Case:
         return not self.law.short or not self.law.shortages(self.units(numbers))
 
     def _entries(self, numbers: Iterable[int]) -> Ints:
-        return np.flatnonzero(self.mask(numbers)[self.table.entries["unit"]])
+        return self.mask(numbers)[self.table.entries["unit"]].nonzero()[0]
+
+    def _stacked(self, resources: Collection[str]) -> tuple[Ints, Ints]:
+        """With a row for each resource: what is free by slot, and what each kind of pod takes."""
+        if (key := tuple(resources)) not in self._stacks:
+            nothing = np.zeros(self._size, np.int64)
+            free = np.array([self.free.get(resource, nothing) for resource in key])
+            self._stacks[key] = free, self.table.requested(key)
+        return self._stacks[key]
 
     def free_after(self, numbers: Iterable[int], resources: Collection[str]) -> dict[str, Ints]:
-        entries = self._entries(numbers)
-        slots = self.table.entries["slot"][entries]
-        rows = {}
-        for resource, amounts in zip(resources, self.table.amounts(resources, entries)):
-            row = self.free.get(resource)
-            rows[resource] = row = np.zeros(self._size, np.int64) if row is None else row.copy()
-            np.add.at(row, slots, amounts)
-        return rows
+        entries, (free, requested) = self._entries(numbers), self._stacked(resources)
+        free = free.copy()
+        _add_at(free, self.table.entries["slot"][entries], self.table.amounts(requested, entries))
+        return dict(zip(resources, free))
 
     def needed(self, numbers: Sequence[int], load: Load) -> list[int]:
         """Those that this placement cannot do without. The first are the first to be spared."""
-        entries = self._entries(numbers)
-        owners, slots = self.table.entries["unit"][entries], self.table.entries["slot"][entries]
-        free = self.free_after(numbers, load)
-        slack = np.full((len(load), self._size), 2**62, np.int64)
-        for row, (resource, (used, taken)) in zip(slack, load.items()):
-            row[used] = free[resource][used] - taken
-        amounts = self.table.amounts(load, entries)
-        vital = set(owners[(amounts > slack[:, slots]).any(axis=0)].tolist())
-        in_the_way = set(owners[(slack[:, slots] < 2**62).any(axis=0)].tolist())
+        entries, (free, requested) = self._entries(numbers), self._stacked(load)
+        owners, amounts = (
+            self.table.entries["unit"][entries],
+            self.table.amounts(requested, entries),
+        )
+        # From here on, only the nodes that these units lie on have columns.
+        nodes, slots = np.unique(self.table.entries["slot"][entries], return_inverse=True)
+        taken = np.zeros((len(load), len(nodes) + 1), np.int64)
+        column = np.full(self._size, len(nodes))
+        column[nodes] = np.arange(len(nodes))
+        for row, (used, amount) in zip(taken, load.values()):
+            row[column[used]] = amount
+        taken, slack = taken[:, :-1], free.take(nodes, axis=1)
+        _add_at(slack, slots, amounts)
+        slack = np.where(taken > 0, slack - taken, 2**62)
+        vital = set(owners[(amounts > slack.take(slots, axis=1)).any(axis=0)].tolist())
+        in_the_way = set(owners[taken.max(axis=0)[slots] > 0].tolist())
         kept = dict.fromkeys(numbers)
         if self.lawful(near := [number for number in numbers if number in in_the_way]):
             kept = dict.fromkeys(near)
@@ -83,3 +96,9 @@ class Case:
             return True
         listed = list(numbers)
         return self.settles_quota(listed) and (not self.law.own_work_counts or self.permits(listed))
+
+
+def _add_at(rows: Ints, columns: Ints, amounts: Ints) -> None:
+    """Flat, since NumPy is many times slower at this in two dimensions."""
+    cells = np.arange(len(rows))[:, None] * rows.shape[1] + columns
+    np.add.at(rows.reshape(-1), cells.ravel(), amounts.ravel())

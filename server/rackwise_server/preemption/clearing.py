@@ -32,16 +32,16 @@ class Clearing:
         effort.spend(60 + int(last - first) // 8)
 
     def _less_forced(self, seam: Seam) -> Seam:
-        most = seam.seats(seam.after(seam.counted))
-        spare = int(self._seats.sum() + (most - seam.seats(seam.free)).sum()) - self._quarry.count
+        most = seam.most
+        spare = int(self._seats.sum() + (most - seam.have).sum()) - self._quarry.count
         owners, which = np.unique(seam.units, return_inverse=True)
-        forced = np.bincount(which, most[seam.nodes] - seam.without_each()) > spare
+        forced = np.bincount(which, most[seam.nodes] - seam.without_each) > spare
         forced &= ~self._quarry.table.rows["alternative"][owners]
         if not forced.any():
             return seam
         self.forced = owners[forced].tolist()
         seam = replace(seam, free=seam.after(forced[which]))
-        seats = self._seats[seam.positions - self._low] = seam.seats(seam.free)
+        seats = self._seats[seam.positions - self._low] = seam.have
         return seam.where(~forced[which] & (most > seats)[seam.nodes])
 
     def solutions(self, at_most: int | None, binding: Binding | None) -> Iterator[list[int]]:

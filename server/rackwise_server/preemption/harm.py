@@ -35,13 +35,13 @@ class Scale:
         self._weights = {pool: self._factors.get(pool[1], 0) for pool in table.pools}
 
         rows = table.rows
-        by_charges = np.zeros(len(table.charges.numbers))
-        held = {resource: np.zeros(len(by_charges), np.bool_) for resource in asked}
+        pools = {resource: list[Ints]() for resource in asked}
         for pool in sorted(table.pools):
-            if pool[1] in asked:
-                row = table.charges.row(pool)
-                by_charges += row / float(asked[pool[1]])
-                held[pool[1]] |= row > 0
+            if pool[1] in pools:
+                pools[pool[1]].append(table.charges.row(pool))
+        nothing = np.zeros(len(table.charges.numbers))
+        held = np.array([r[0] if len(r) == 1 else sum(r, nothing) for r in pools.values()], float)
+        by_charges = (held / np.array(list(asked.values()), float)[:, None]).sum(axis=0)
         self._costs: Ints = np.rint(rows["cost"] * _COST_SCALE).astype(np.int64)
         self.roughly: Floats = by_charges[rows["charges"]] * self._costs / _COST_SCALE
         """Sizes as floats, for bounds."""
@@ -52,13 +52,13 @@ class Scale:
         chosen = np.flatnonzero(units)
         keys = [
             -rows["started"][chosen],
-            -np.add.reduce(list(held.values()), dtype=np.int64)[rows["charges"][chosen]],
+            -(held > 0).sum(axis=0)[rows["charges"][chosen]],
             rows["pod_priority"][chosen],
             priorities[rows["queue"][chosen]],
             distances[rows["queue"][chosen]],
             self.ranks[chosen],
         ]
-        keys = [key for key in keys if len(key) and key.min() < key.max()]
+        keys = [key for key in keys if len(key) and key[key.argmin()] < key[key.argmax()]]
         self.order: Ints = chosen[np.lexsort(keys)] if keys else chosen
         """The units, the first to go first. The table's own order, by name, ends the ties."""
         self.ties: Ints = np.zeros(len(units), np.int64)

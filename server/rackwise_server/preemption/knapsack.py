@@ -14,8 +14,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..placement.floor import Effort
 from ..state.tenancy import Tenancy
 from .covers import Item, covers
@@ -60,8 +58,7 @@ class Knapsack:
         self, seam: Seam, count: int, table: Tenancy, scale: Scale, effort: Effort
     ) -> None:
         self.count, self.effort = count, effort
-        owners = np.unique(seam.units)
-        self.units: list[int] = owners[np.argsort(scale.ties[owners])].tolist()
+        self.units: list[int] = sorted(set(seam.units.tolist()), key=scale.ties.item)
         self.bits = (1 << len(self.units)) - 1
         self.costs, self.shift = scale.costs(self.units)
 
@@ -88,8 +85,8 @@ class Knapsack:
             self.items[node].append(Item(index, amounts, self.costs[index], kind, overlap))
         self.need: list[int] = seam.need[:, 0].tolist()
         self.free: list[list[int]] = seam.free.T.tolist()
-        self.have: list[int] = seam.seats(seam.free).tolist()
-        self.most: list[int] = seam.seats(seam.after(seam.counted)).tolist()
+        self.have: list[int] = seam.have.tolist()
+        self.most: list[int] = seam.most.tolist()
         self._sums: dict[int, tuple[int, int]] = {0: (0, 0)}
         effort.spend(len(seam.units))
 
@@ -183,32 +180,44 @@ class _Run:
         self, node: int, offers: list[_Offer], goal: int, gain: int, rate: int, nodes_left: int
     ) -> None:
         """After this node, `gain` more seats are on offer, at `rate` or more, toward `goal`."""
-        sack, count, tagged = self.sack, self.sack.count, bool(self.binding)
+        sack, count = self.sack, self.sack.count
         for item in sack.items[node]:
             self.left[item.unit] -= 1
             if not self.left[item.unit]:
                 self.open &= ~(1 << item.unit)
-        still, sum_of, states = self.open, sack.sum_of, dict[tuple[int, int, int], int]()
-        fewest, limit = goal - gain, self.limit
+        still, fewest, limit = self.open, goal - gain, self.limit
+        states: dict[tuple[int, int, int], int] = {}
+        priced: dict[int, list[tuple[int, int, int, int]]] = {}
         for (seats, paid, tag), cost in self.states.items():
-            if seats >= fewest and cost < states.get(key := (seats, paid & still, tag), cost + 1):
-                states[key] = cost
-            for offer in offers if seats < count else ():
-                if (reached := seats + offer.seats) < fewest:
+            if seats >= fewest:
+                known = states.get(key := (seats, paid & still, tag))
+                if known is None or cost < known:
+                    states[key] = cost
+            if seats >= count:
+                continue
+            if (choices := priced.get(paid)) is None:
+                choices = priced[paid] = self._priced(offers, paid)
+            for more, price, left_open, more_tag in choices:
+                if (reached := seats + more) < fewest:
                     continue
-                more_cost, more_tag = sum_of(fresh) if (fresh := offer.shared & ~paid) else (0, 0)
-                total = cost + offer.cost + more_cost
-                key = (
-                    reached if reached < count else count,
-                    (paid | offer.shared) & still,
-                    tag + offer.tag + more_tag if tagged else 0,
-                )
-                if (limit is None or total < limit) and total < states.get(key, total + 1):
-                    states[key] = total
+                total = cost + price
+                if limit is None or total < limit:
+                    key = reached if reached < count else count, left_open, tag + more_tag
+                    if (known := states.get(key)) is None or total < known:
+                        states[key] = total
         sack.effort.spend(1 + len(self.states) * (1 + len(offers)) // 3)
         rows = len({key[0] for key in states}) or 1
         affordable = sack.effort.steps // (nodes_left * rows * (1 + len(offers)))
         self._thin(states, goal, rate, max(_NARROWEST, min(_WIDEST, affordable)))
+
+    def _priced(self, offers: list[_Offer], paid: int) -> list[tuple[int, int, int, int]]:
+        """With these units paid for, each offer's seats, cost, open units and tag."""
+        priced = []
+        for offer in offers:
+            cost, tag = self.sack.sum_of(offer.shared & ~paid)
+            left_open, tag = (paid | offer.shared) & self.open, offer.tag + tag
+            priced.append((offer.seats, offer.cost + cost, left_open, tag if self.binding else 0))
+        return priced
 
     def _thin(
         self, states: dict[tuple[int, int, int], int], goal: int, rate: int, width: int

@@ -7,6 +7,7 @@ before any is searched.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..topology.tree import Tree
 from .harm import Scale
 
 
-@dataclass(slots=True)
+@dataclass
 class Seam:
     """Nodes, and an entry for each unit on each of them. Amounts have a row a resource."""
 
@@ -38,12 +39,14 @@ class Seam:
     def where(self, entries: Mask | slice) -> Seam:
         """With just these entries, and the nodes that have any."""
         nodes = self.nodes[entries]
+        if len(nodes) == len(self.nodes):
+            return self
         fresh = _firsts(nodes)
         kept = nodes[fresh]
         return Seam(
             self.need,
             self.positions[kept],
-            self.free[:, kept],
+            self.free.take(kept, axis=1),
             fresh.cumsum() - 1,
             self.units[entries],
             self.amounts[:, entries],
@@ -53,7 +56,7 @@ class Seam:
     def by_node(self, ufunc: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
         if not len(self.nodes):
             return values
-        return ufunc.reduceat(values, np.flatnonzero(_firsts(self.nodes)), axis=-1)
+        return ufunc.reduceat(values, self._starts, axis=-1)
 
     def after(self, entries: Mask) -> Ints:
         """What is free with these entries gone."""
@@ -64,14 +67,33 @@ class Seam:
         seats: Ints = np.maximum((free // self.need).min(axis=0, initial=BOUND), 0)
         return seats
 
+    @cached_property
+    def _starts(self) -> Ints:
+        return _firsts(self.nodes).nonzero()[0]
+
+    @cached_property
+    def _cleared(self) -> Ints:
+        return self.after(self.counted)
+
+    @cached_property
+    def have(self) -> Ints:
+        """Each node's seats as it is."""
+        return self.seats(self.free)
+
+    @cached_property
+    def most(self) -> Ints:
+        """With all its entries gone."""
+        return self.seats(self._cleared)
+
+    @cached_property
     def without_each(self) -> Ints:
         """For each entry, its node's seats if all but that entry went."""
-        cleared = self.after(self.counted)
-        return self.seats(cleared[:, self.nodes] - self.amounts)
+        return self.seats(self._cleared.take(self.nodes, axis=1) - self.amounts)
 
 
 def _firsts(values: Ints) -> Mask:
-    fresh = np.ones(len(values), np.bool_)
+    fresh = np.empty(len(values), np.bool_)
+    fresh[:1] = True
     np.not_equal(values[1:], values[:-1], out=fresh[1:])
     return fresh
 
@@ -108,13 +130,15 @@ class Quarry:
         # Resources that go hand in hand, as devices and their links do, need only one row.
         rows: dict[object, tuple[int, Ints, Ints]] = {}
         needs = dict(shape.needs())
-        for (resource, amount), taken in zip(needs.items(), table.amounts(needs, entries)):
+        takes = table.amounts(table.requested(needs), entries)
+        for (resource, amount), taken in zip(needs.items(), takes):
             free = floor.free_at(resource, slots)
             key = amount, free.tobytes(), taken.tobytes()
             rows.setdefault(key, (min(amount * bundle, BOUND + 1), free, taken))
         need, free_rows, amounts = (np.array(column) for column in zip(*rows.values()))
-        whole = table.rows["whole"]
-        covered = np.isin(table.rows["gang"][owners], table.rows["gang"][units & whole])
+        whole, gangs = table.rows["whole"], table.rows["gang"]
+        if not (counted := whole[owners]).all():
+            counted |= ~np.isin(gangs[owners], gangs[units & whole])
         self.seam = Seam(
             need[:, None],
             positions[nodes],
@@ -122,26 +146,31 @@ class Quarry:
             nodes.cumsum() - 1,
             owners,
             np.add.reduceat(amounts, starts, axis=1) if len(starts) else amounts,
-            whole[owners] | ~covered,
+            counted,
         )
 
     def reaches(self, units: Mask) -> Mask:
         """For each cell, whether it would seat the pods with all these units gone."""
-        seam, seats = self.seam, self.base.copy()
-        seats[seam.positions] = seam.seats(seam.after(units[seam.units]))
+        return self._fitting(self.seam.seats(self.seam.after(units[self.seam.units])))
+
+    def _fitting(self, on_seam: Ints) -> Mask:
+        seats = self.base.copy()
+        seats[self.seam.positions] = on_seam
         return self.floor.capacities(seats, self.slices, self.layer)[self.layer] >= self.count
 
-    def useful(self, units: Mask) -> Seam:
-        """These units, on the nodes where their going adds a seat, in the cells where it helps."""
-        seam, cells = self.seam, self.floor.layers[self.layer]
-        live = units[seam.units]
-        gains = seam.seats(seam.after(live)) > self.base[seam.positions]
-        gains &= self.reaches(units)[cells.cells_at(seam.positions)]
-        return seam.where(live & gains[seam.nodes])
+    def survey(self, units: Mask, scale: Scale) -> tuple[Seam, list[Prospect]]:
+        """These units where their going helps, and the cells that could do, the likeliest first."""
+        seam, live = self.seam, units[self.seam.units]
+        able = self._fitting(seats := seam.seats(seam.after(live)))
+        gains = seats > self.base[seam.positions]
+        gains &= able[self.floor.layers[self.layer].cells_at(seam.positions)]
+        seam = seam.where(live & gains[seam.nodes])
+        return seam, self._prospects(able.nonzero()[0], seam, scale)
 
-    def prospects(self, units: Mask, seam: Seam, scale: Scale) -> list[Prospect]:
-        """The cells that could do, the most promising first."""
-        layer, able = self.floor.layers[self.layer], np.flatnonzero(self.reaches(units))
+    def _prospects(self, able: Ints, seam: Seam, scale: Scale) -> list[Prospect]:
+        if len(able) < 2:  # With no rival, a bound is not worth working out.
+            return [Prospect(cell, 0.0, -1) for cell in able.tolist()]
+        layer = self.floor.layers[self.layer]
         wanted = np.maximum(self.count - self.floor.capacities(self.base, (), self.layer)[-1], 0)
         cells = layer.cells_at(seam.positions)
         rates, ties, gains = self.rates(seam, scale, cells, wanted)
@@ -149,7 +178,7 @@ class Quarry:
         cells, gains = cells[order], gains[order]
         earlier = gains.cumsum() - gains
         earlier -= earlier[cells.searchsorted(cells)]
-        taken = np.clip(wanted[cells] - earlier, 0, gains)
+        taken = np.minimum(np.maximum(wanted[cells] - earlier, 0), gains)
         least = np.bincount(cells, taken * rates[order], len(layer))[able]
         tie = np.full(len(layer), -1)
         np.maximum.at(tie, cells[taken > 0], ties[order][taken > 0])
@@ -164,7 +193,7 @@ class Quarry:
 
         A unit on several nodes is charged to each in equal parts, so that no sum overcounts it.
         """
-        have, most = seam.seats(seam.free), seam.seats(seam.after(seam.counted))
+        have, most = seam.have, seam.most
         shares = scale.roughly[seam.units]
         spanning = np.flatnonzero(np.bincount(seam.units)[seam.units] > 1)
         if len(spanning):
@@ -180,7 +209,7 @@ class Quarry:
             axis=0, initial=0.0
         )
         overlapping = self.table.rows["alternative"][seam.units]
-        vital = (seam.without_each() <= have[seam.nodes]) & ~overlapping
+        vital = (seam.without_each <= have[seam.nodes]) & ~overlapping
         gains = most - have
         rates = np.maximum(rates, seam.by_node(np.add, shares * vital) / np.maximum(gains, 1))
         ties = scale.ties[seam.units]

@@ -111,9 +111,8 @@ class Search:
             return self._within(rank) is not None
 
         levels = np.unique(ranks[eligible]).tolist()
-        if not levels or not could_do(levels[-1]):
+        if (low := bisect_left(levels, True, key=could_do)) == len(levels):
             return
-        low = bisect_left(levels, True, key=could_do)
         if works(levels[low]) or (low + 1 < len(levels) and works(levels[-1])):
             while self.best and (high := bisect_left(levels, self.best.harm[0])) > low + 1:
                 if not works(levels[middle := (low + high) // 2]):
@@ -128,13 +127,13 @@ class Search:
 
     def _dig(self, quarry: Quarry, units: Mask, rank: int) -> None:
         scale, effort, alone = self._scale, self._effort, len(self._targets) == 1
-        seam = quarry.useful(units)
+        seam, prospects = quarry.survey(units, scale)
         plain = not quarry.slices and not self._case.table.rows["alternative"][seam.units].any()
 
         def at_most() -> int | None:
             return harm[1] if (harm := self._within(rank)) else None
 
-        for tries, prospect in enumerate(quarry.prospects(units, seam, scale)):
+        for tries, prospect in enumerate(prospects):
             if harm := self._within(rank):
                 size = harm[1] / scale.one
                 if prospect.least > size * (1 + ROUNDING):
@@ -207,11 +206,11 @@ class Search:
             left &= ~(whole & np.isin(gangs, gangs[gone]))
             narrowed = replace(follower, shape=replace(follower.shape, mask=mask))
             quarry = self._quarry(narrowed, self._free(chosen, seated), left)
-            seam = quarry.useful(left)
+            seam, prospects = quarry.survey(left, self._scale)
             effort.spend(300 + len(left) // 50)
             options = [
                 (self._scale.harm(more), more, prospect.cell)
-                for prospect in quarry.prospects(left, seam, self._scale)[:_FREE_CELLS]
+                for prospect in prospects[:_FREE_CELLS]
                 for clearing in [Clearing(quarry, seam, prospect.cell, self._scale, effort)]
                 for more in clearing.solutions(None, None)
             ]

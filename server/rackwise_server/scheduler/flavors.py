@@ -130,15 +130,18 @@ class Menu:
         """In the queue's order. What `allows` refuses, it would refuse with more added."""
         if self.refusals and self.refusal(counts):
             return
-        account, steps = self.account, _MOST_STEPS
+        if (account := self.account) is None:
+            if (choice := self._choice(counts, (), ())) and (allows is None or allows(EMPTY)):
+                yield choice
+            return
+        steps = _MOST_STEPS
         slots = [slot for slot in self.slots if any(counts[part] for part in slot.parts)]
         stack: list[tuple[list[str], Charges]] = [([], EMPTY)]
         while stack and (steps := steps - 1):
             picked, charges = stack.pop()
             if len(picked) == len(slots):
-                if (key := (*counts, *picked)) not in self._made:
-                    self._made[key] = self.choice(counts, list(zip(slots, picked)))
-                if (choice := self._made[key]) and (allows is None or allows(choice.charges)):
+                choice = self._choice(counts, slots, picked)
+                if choice and (allows is None or allows(choice.charges)):
                     yield choice
                 continue
             slot = slots[len(picked)]
@@ -151,10 +154,17 @@ class Menu:
                 add_into(total, own)
                 if allows is None or allows(total):
                     level = 0
-                    if least_borrowing and account:
+                    if least_borrowing:
                         level = least_borrowing.borrowing_level(account, {p: total[p] for p in own})
                     options.append((level, len(options), [*picked, flavor], total))
             stack += [(path, total) for _, _, path, total in sorted(options, reverse=True)]
+
+    def _choice(
+        self, counts: Counts, slots: Sequence[Slot], picked: Sequence[str]
+    ) -> Choice | None:
+        if (key := (*counts, *picked)) not in self._made:
+            self._made[key] = self.choice(counts, list(zip(slots, picked)))
+        return self._made[key]
 
     def _charges(self, slot: Slot, flavor: str, counts: Counts) -> dict[Pool, int]:
         charges: dict[Pool, int] = {}

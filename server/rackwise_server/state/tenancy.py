@@ -213,11 +213,15 @@ class Tenancy:
         self.entries = _joined(self.entries, _columns(entries, _ENTRY))
         self.room = snapshot.room if snapshot.vague else None
 
-    def amounts(self, resources: Iterable[str], entries: Ints) -> Ints:
-        """How much each of these entries takes, with a row for each resource."""
+    def requested(self, resources: Iterable[str]) -> Ints:
+        """What each kind of pod takes, with a row for each resource."""
         one = np.ones(len(self.requests.numbers), np.int64)
-        table = np.array([one if name == PODS else self.requests.row(name) for name in resources])
-        amounts: Ints = table[:, self.entries["requests"][entries]] * self.entries["count"][entries]
+        return np.array([one if name == PODS else self.requests.row(name) for name in resources])
+
+    def amounts(self, requested: Ints, entries: Ints) -> Ints:
+        """The same for these entries."""
+        kinds, counts = self.entries["requests"][entries], self.entries["count"][entries]
+        amounts: Ints = requested.take(kinds, axis=1) * counts
         return amounts
 
     def charged(self, pool: Pool) -> Ints:

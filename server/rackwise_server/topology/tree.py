@@ -153,7 +153,7 @@ class Tree:
     def common_ancestor(self, positions: Iterable[int]) -> int:
         """The lowest domain that holds all these nodes, of which there is at least one."""
         known = list(positions)
-        domain, last = int(self._homes[min(known)]), int(self._homes[max(known)])
+        domain, last = self._homes.item(min(known)), self._homes.item(max(known))
         while self.after[domain] <= last:
             domain = self.domains[domain].parent
         return domain
