@@ -1,12 +1,11 @@
 """The facts that make one snapshot from another. They are also what the journal stores."""
 
-from dataclasses import dataclass
-
 from .decisions import Standing
 from .objects import Kind, Object
+from .values import immutable
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Delete:
     kind: Kind
     name: str
@@ -14,7 +13,7 @@ class Delete:
     """If set, only the object with this uid is deleted."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Cursor:
     """Where `spread` and sampling start in the zone-interleaved node order."""
 

@@ -4,25 +4,24 @@ pending ◄─► holding ─► admitted ◄─► evicting ─► pending or g
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from itertools import chain, repeat
 
 from .objects import Kind, Workload
 from .reasons import Reason
-from .values import EMPTY, FrozenMap, Labels, Resources
+from .values import EMPTY, FrozenMap, Labels, Resources, immutable
 
 Ranks = FrozenMap[str, frozenset[int]]
 """Pod set to some of its ranks."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class DomainRef:
     tree: str
     path: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Assignment:
     """Seats for pods of one shape: in order, `counts[i]` of them on `nodes[i]`."""
 
@@ -38,7 +37,7 @@ class Assignment:
         return chain.from_iterable(map(repeat, self.nodes, self.counts))
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Victim:
     workload: str
     uid: str
@@ -55,7 +54,7 @@ class Outcome(IntEnum):
     PENDING = 3
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Plan:
     workload: str
     uid: str
@@ -69,7 +68,7 @@ class Plan:
     next_cursor: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Proposal:
     """A plan as it comes back to be committed."""
 
@@ -78,7 +77,7 @@ class Proposal:
     spec_digest: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Admission:
     id: str
     queue: str
@@ -88,7 +87,7 @@ class Admission:
     finished: Ranks = EMPTY
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Hold:
     id: str
     queue: str
@@ -99,7 +98,7 @@ class Hold:
     bind_within: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Eviction:
     id: str
     whole: bool
@@ -111,7 +110,7 @@ class Eviction:
     issued: float
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Standing:
     workload: str
     uid: str = ""
@@ -141,7 +140,7 @@ class DecisionKind(IntEnum):
     EVICTION_REFUSED = 7
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Decision:
     revision: int
     index: int
@@ -161,7 +160,7 @@ class State(IntEnum):
     FINISHED = 5
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Problem:
     kind: Kind
     name: str

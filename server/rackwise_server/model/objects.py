@@ -3,12 +3,12 @@
 Times are seconds since the epoch, and durations are seconds.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from typing import ClassVar
 
 from .selectors import NodeTerm, Selector, Taint, Toleration
-from .values import EMPTY, FrozenMap, Labels, Pool, Resources
+from .values import EMPTY, FrozenMap, Labels, Pool, Resources, immutable
 
 HYPERNODES = "hypernodes"
 """The name of the tree that the HyperNodes form."""
@@ -49,7 +49,7 @@ class VictimRule(IntEnum):
     ANY = 4
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Object:
     kind: ClassVar[Kind]
 
@@ -65,7 +65,7 @@ def namespace_of(name: str) -> str:
     return name.partition("/")[0]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Node(Object):
     kind: ClassVar[Kind] = Kind.NODE
 
@@ -76,14 +76,14 @@ class Node(Object):
     cordoned: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Topology(Object):
     kind: ClassVar[Kind] = Kind.TOPOLOGY
 
     levels: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class HyperNode(Object):
     kind: ClassVar[Kind] = Kind.HYPER_NODE
 
@@ -95,7 +95,7 @@ class HyperNode(Object):
     children: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Flavor(Object):
     kind: ClassVar[Kind] = Kind.FLAVOR
 
@@ -105,7 +105,7 @@ class Flavor(Object):
     topology: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Quota:
     share: int | None = None
     guarantee: int | None = None
@@ -114,13 +114,13 @@ class Quota:
     borrowing_limit: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ResourceGroup:
     resources: tuple[str, ...]
     flavors: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Queue(Object):
     kind: ClassVar[Kind] = Kind.QUEUE
 
@@ -144,7 +144,7 @@ class Queue(Object):
     unreclaimable: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class LocalQueue(Object):
     kind: ClassVar[Kind] = Kind.LOCAL_QUEUE
 
@@ -152,14 +152,14 @@ class LocalQueue(Object):
     closed: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Namespace(Object):
     kind: ClassVar[Kind] = Kind.NAMESPACE
 
     labels: Labels = EMPTY
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class PriorityClass(Object):
     kind: ClassVar[Kind] = Kind.PRIORITY_CLASS
 
@@ -170,7 +170,7 @@ class PriorityClass(Object):
 POLICY_NAME = "policy"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Policy(Object):
     kind: ClassVar[Kind] = Kind.POLICY
 
@@ -186,7 +186,7 @@ class Policy(Object):
     search_steps: int = 200_000
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Level:
     """Exactly one field is set."""
 
@@ -198,7 +198,7 @@ class Level:
         return self.label or self.tier_name or f"tier {self.tier}"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class TopologyRequest:
     required: Level | None = None
     preferred: Level | None = None
@@ -208,13 +208,13 @@ class TopologyRequest:
 ANYWHERE = TopologyRequest()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Slice:
     size: int
     topology: TopologyRequest
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Filters:
     """Which nodes a pod will take."""
 
@@ -227,7 +227,7 @@ NO_FILTERS = Filters()
 MAIN = "main"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class PodSet:
     name: str = MAIN
     count: int = 1
@@ -241,7 +241,7 @@ class PodSet:
     unsupported: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class SubGroupPolicy:
     name: str
     selector: Selector = ()
@@ -251,7 +251,7 @@ class SubGroupPolicy:
     topology: TopologyRequest = ANYWHERE
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class ReportedSeats:
     pod_set: str
     count: int
@@ -259,7 +259,7 @@ class ReportedSeats:
     labels: Labels = EMPTY
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Running:
     queue: str = ""
     charges: FrozenMap[Pool, int] = EMPTY
@@ -268,7 +268,7 @@ class Running:
     leaving: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Workload(Object):
     kind: ClassVar[Kind] = Kind.WORKLOAD
 
@@ -312,7 +312,7 @@ class Workload(Object):
         )
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Pod(Object):
     kind: ClassVar[Kind] = Kind.POD
 

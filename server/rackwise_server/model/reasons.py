@@ -1,7 +1,8 @@
 """The stable codes that programs branch on. docs/api.md lists them."""
 
-from dataclasses import dataclass
 from enum import StrEnum
+
+from .values import immutable
 
 
 class Code(StrEnum):
@@ -78,7 +79,7 @@ class Code(StrEnum):
     QUOTA_ABOVE_HARDWARE = "QUOTA_ABOVE_HARDWARE"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Reason:
     code: Code
     message: str

@@ -1,7 +1,8 @@
 """Label selectors, taints and tolerations, with the meanings that Kubernetes gives them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+from .values import immutable
 
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
@@ -16,7 +17,7 @@ def _compares(operator: str, left: str | None, right: str) -> bool:
         return False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Requirement:
     key: str
     operator: str
@@ -42,7 +43,7 @@ def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
     return all(requirement.accepts(labels.get(requirement.key)) for requirement in selector)
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class NodeTerm:
     """One alternative of a node affinity. With no requirement it matches no node."""
 
@@ -50,14 +51,14 @@ class NodeTerm:
     names: Selector = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Taint:
     key: str
     value: str = ""
     effect: str = "NoSchedule"
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Toleration:
     key: str = ""
     operator: str = "Equal"

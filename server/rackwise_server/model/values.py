@@ -1,7 +1,8 @@
 """The small values that every layer shares."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NoReturn, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,12 @@ INT64_MAX = 2**63 - 1
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def immutable(cls: type[V]) -> type[V]:
+    """A frozen dataclass, as mypy enforces it. One frozen at run time is slow to make."""
+    return dataclass(slots=True, unsafe_hash=True)(cls)
 
 
 class FrozenMap(dict[K, V]):

@@ -8,11 +8,12 @@ every lot awake.
 from __future__ import annotations
 
 import heapq
-from bisect import bisect_left, insort
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
+
+from sortedcontainers import SortedList
 
 from ..model.objects import Mode, namespace_of
 from ..model.reasons import Code, Reason
@@ -34,7 +35,7 @@ class Trigger(IntEnum):
 class Lot:
     line: Line
     likeness: Hashable
-    places: list[Place] = field(default_factory=list)
+    places: SortedList[Place] = field(default_factory=SortedList)
     asleep: Trigger | None = None
     reason: Reason | None = None
 
@@ -44,7 +45,9 @@ class Line:
     """One queue."""
 
     name: str
-    places: list[Place] = field(default_factory=list)
+    places: SortedList[Place] = field(default_factory=SortedList)
+    first: Place | None = None
+    """For other threads, which may not look into `places`."""
     lots: dict[Hashable, Lot] = field(default_factory=dict)
     awake: list[Place] = field(default_factory=list)
     """A heap with the first of each lot that is awake, and some entries that are out of date."""
@@ -78,8 +81,9 @@ class Waitlist:
             queue, likeness, place = key
             line = self._lines.get(queue) or self._lines.setdefault(queue, Line(queue))
             lot = line.lots.get(likeness) or line.lots.setdefault(likeness, Lot(line, likeness))
-            insort(line.places, place)
-            insort(lot.places, place)
+            line.places.add(place)
+            lot.places.add(place)
+            line.first = line.places[0]
             self._entries[name] = lot, place
             self.labels.update(_labels(gang))
             if lot.places[0] is place:  # An older gang may have rights that a newer one lacks.
@@ -90,8 +94,9 @@ class Waitlist:
         line = lot.line
         del self._entries[name]
         was_first = lot.places[0] is place
-        del lot.places[bisect_left(lot.places, place)]
-        del line.places[bisect_left(line.places, place)]
+        lot.places.remove(place)
+        line.places.remove(place)
+        line.first = line.places[0] if line.places else None
         if not lot.places:
             del line.lots[lot.likeness]
             if lot.asleep is not None:
@@ -137,7 +142,7 @@ class Waitlist:
         """For each queue, the gang to try next, if it has one."""
         heads = []
         for name, line in list(self._stirring.items()):
-            place = line.places[0] if is_strict(snapshot, name) else self._first_awake(line)
+            place = line.first if is_strict(snapshot, name) else self._first_awake(line)
             if place and self._entries[place[-1]][0].asleep is None:
                 heads.append(snapshot.gangs[place[-1]])
             else:
@@ -157,11 +162,8 @@ class Waitlist:
         if (entry := self._entries.get(name)) is None:
             return None
         lot, place = entry
-        if is_strict(snapshot, lot.line.name) and (first := lot.line.places[:1]) not in (
-            [],
-            [place],
-        ):
-            return behind(first[0][-1], lot.line.name)
+        if is_strict(snapshot, lot.line.name) and (first := lot.line.first) and first != place:
+            return behind(first[-1], lot.line.name)
         return lot.reason
 
 

@@ -28,6 +28,8 @@ def bulk() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()
+        gc.unfreeze()  # They are now in the oldest generation, without having been scanned.
         if was_on:
             gc.enable()
 

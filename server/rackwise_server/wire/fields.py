@@ -89,7 +89,7 @@ def reference(field: str, value: str) -> str:
     # What is printable differs from one version of Python to the next.
     if not value.isprintable() and not _stored.get():
         raise invalid(field, f"{value[:60]!r} has a control character; remove it")
-    return text(field, value)
+    return value and text(field, value)
 
 
 def names(field: str, values: Sequence[str], limit: int = limits.LIST_LENGTH) -> tuple[str, ...]:
@@ -97,10 +97,14 @@ def names(field: str, values: Sequence[str], limit: int = limits.LIST_LENGTH) ->
 
 
 def namespaced(namespace: str, field: str, value: str) -> str:
-    for part_field, part in (("namespace", namespace), (field, value)):
-        if "/" in part:
-            raise invalid(part_field, f"{part[:60]!r} has a slash; give namespace and name apart")
-    return intern(f"{reference('namespace', namespace) or 'default'}/{name(field, value)}")
+    if "/" in namespace or "/" in value:
+        field, part = ("namespace", namespace) if "/" in namespace else (field, value)
+        raise invalid(field, f"{part[:60]!r} has a slash; give namespace and name apart")
+    whole = f"{namespace or 'default'}/{value}"
+    if not (value and len(whole) <= limits.TEXT_LENGTH and whole.isprintable()):
+        reference("namespace", namespace)
+        name(field, value)
+    return intern(whole)
 
 
 def full_name(field: str, value: str) -> str:
@@ -118,9 +122,10 @@ def labels(field: str, given: Mapping[str, str]) -> Labels:
 
 def resources(field: str, given: Mapping[str, int]) -> Resources:
     at_most(field, given, limits.RESOURCES_IN_AN_OBJECT, "resources")
-    amounts = FrozenMap([(key, given[key]) for key in sorted(given)])
-    if (known := sharing.values.get((field, amounts))) is not None:
+    keys = sorted(given)
+    if (known := sharing.values.get(key := (field, *keys, *map(given.get, keys)))) is not None:
         return known  # type: ignore[return-value]
+    amounts = {resource: given[resource] for resource in keys}
     for resource, amount in amounts.items():
         name(field, resource)
         not_negative(f"{field}[{resource}]", amount)
@@ -128,7 +133,7 @@ def resources(field: str, given: Mapping[str, int]) -> Resources:
     if field == "requests":
         kept = {r: n for r, n in kept if n and r != PODS}.items()
     result = shared(FrozenMap([(intern(r), n) for r, n in kept]), len(amounts))
-    sharing.values.keep((field, amounts), result, len(amounts))
+    sharing.values.keep(key, result, len(amounts))
     return result
 
 
