@@ -139,3 +139,83 @@ def test_the_later_of_two_copies_wins():
 
 def test_a_later_finished_copy_ends_the_earlier():
     assert read(pod(), pod(status="phase: Succeeded")).objects == []
+
+
+def workloads_of(*items):
+    return {o.workload.name: o.workload for o in read(*items).objects if o.HasField("workload")}
+
+
+IN_GROUP = {"scheduling.k8s.io/group-name": "pg"}
+GROUP = manifest(
+    VOLCANO,
+    "PodGroup",
+    "pg",
+    spec="{minMember: 2, queue: q, networkTopology: {highestTierAllowed: 1}}",
+)
+
+
+def job_in_group(name):
+    return manifest("batch/v1", "Job", name, spec={"template": template(IN_GROUP)})
+
+
+def test_jobs_that_name_a_pod_group_are_its_pod_sets():
+    for order in permutations([GROUP, job_in_group("a"), job_in_group("b")]):
+        (group,) = workloads_of(*order).values()
+        assert (group.name, group.queue, group.topology.required.tier) == ("pg", "q", 1)
+        assert [pods.name for pods in group.pod_sets] == ["a", "b"]
+
+
+def test_once_they_have_pods_the_group_is_made_of_those():
+    running = pod(spec="nodeName: n1", annotations=IN_GROUP)
+    (group,) = workloads_of(GROUP, job_in_group("a"), running).values()
+    assert (group.name, list(group.pod_sets)) == ("pg", [])
+
+
+def test_a_job_whose_pod_group_is_absent_keeps_its_pods_and_gets_a_note():
+    found = read(job_in_group("a"))
+    assert found.objects[0].workload.aliases == ["pg"]
+    assert found.notes[0].endswith("do not apply: default/pg")
+
+
+def test_pods_join_the_workload_of_their_owner_whatever_its_kind():
+    owner = ("kubeflow.org/v1", "PyTorchJob", "t", "u")
+    mine = pod("mine", spec="nodeName: n1", ownerReferences=owned_by(*owner))
+    older = pod("older", spec="nodeName: n1", ownerReferences=owned_by(*owner[:3], "old"))
+    found = read(mine, older, workload(*owner))
+    assert [o.pod.workload for o in found.objects[:2]] == ["wl", ""]
+
+
+def test_a_workload_with_no_class_has_the_default_one():
+    default = manifest("scheduling.k8s.io/v1", "PriorityClass", "usual") | {"globalDefault": True}
+    own = manifest(VOLCANO, "PodGroup", "own", spec="priorityClassName: low")
+    native = {"apiVersion": "rackwise/v1", "kind": "Workload", "metadata": {"name": "native"}}
+    found = workloads_of(JOB, GROUP, pod("p"), own, native, default)
+    classes = {name: each.priority_class for name, each in found.items()}
+    assert classes == {"j": "usual", "pg": "usual", "p": "usual", "own": "low", "native": ""}
+
+
+def test_a_job_whose_class_is_not_listed_has_the_priority_of_its_pods():
+    job = manifest("batch/v1", "Job", "j", spec={"template": template(priorityClassName="high")})
+    running = pod(
+        spec="{nodeName: n1, priority: 9}", ownerReferences=owned_by("batch/v1", "Job", "j")
+    )
+    assert workloads_of(job, running)["j"].priority == 9
+
+
+def test_a_job_and_a_lone_pod_may_name_a_volcano_queue():
+    named = {"scheduling.volcano.sh/queue-name": "q"}
+    job = manifest("batch/v1", "Job", "j", spec={"template": template(named)})
+    assert [each.queue for each in workloads_of(job, pod(annotations=named)).values()] == ["q", "q"]
+
+
+@pytest.mark.parametrize("source", [JOB, SET, VOLCANO_JOB, GROUP])
+def test_a_workload_that_is_being_deleted_does_not_start(source):
+    going = source | {"metadata": {"name": "x", "deletionTimestamp": "2026-01-01T00:00:00Z"}}
+    assert workloads_of(going)["x"].paused
+
+
+def test_the_succeeded_pods_of_a_volcano_job_are_not_placed_again():
+    spec = {"tasks": [{"name": "w", "replicas": 4, **JOB_SPEC}]}
+    status = "taskStatusCount: {w: {phase: {Running: 1, Succeeded: 3}}}"
+    job = workloads_of(manifest(VOLCANO_BATCH, "Job", spec=spec, status=status))["x"]
+    assert (job.min_count, job.pod_sets[0].count, job.pod_sets[0].min_count) == (1, 1, 1)

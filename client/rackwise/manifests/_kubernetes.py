@@ -53,7 +53,7 @@ def pod(manifest: Manifest) -> Pod | None:
     spec, status = manifest.spec, manifest.status
     if status.text("phase") in ("Succeeded", "Failed"):
         return None
-    volcano_group = _first(manifest, _VOLCANO_GROUP_KEYS)
+    volcano_group = pod_group_of(manifest)
     converted = Pod(
         **manifest.identity(),
         namespace=manifest.namespace,
@@ -79,6 +79,10 @@ def pod(manifest: Manifest) -> Pod | None:
         converted.template.CopyFrom(_pod_spec.constraints(spec))
         _kueue_topology.add_annotated_request(converted.template, manifest.annotations)
     return converted
+
+
+def pod_group_of(manifest: Manifest) -> str:
+    return _first(manifest, _VOLCANO_GROUP_KEYS)
 
 
 def _first(manifest: Manifest, keys: tuple[str, ...]) -> str:

@@ -15,6 +15,7 @@ from rackwise.v1 import objects_pb2 as api
 COHORT_PREFIX = "cohort/"
 CLASS_PREFIX = "workload/"
 
+_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
 _STOPPED = {"None": False, "Hold": True, "HoldAndDrain": True}
 _WITHIN_QUEUE = {
     "Never": api.VICTIM_RULE_NEVER,
@@ -134,15 +135,18 @@ def _quota(flavor_name: str, limits: Fields) -> api.Quota:
     )
 
 
-def queueing(manifest: Manifest, pod_specs: list[Fields]) -> dict[str, Any]:
-    """The Workload fields that Kueue would derive for a job or a group of pods."""
+def queueing(manifest: Manifest, templates: list[Manifest]) -> dict[str, Any]:
+    """The queue and the priority of a job or a group of pods."""
     fields: dict[str, Any] = {
         "local_queue": manifest.mark("kueue.x-k8s.io/queue-name"),
         "preempts_above_minimum": True,
     }
+    if not fields["local_queue"]:
+        named = (each.annotations.label(_VOLCANO_QUEUE) for each in (*templates, manifest))
+        fields["queue"] = next(filter(None, named), "")
     if name := manifest.labels.label("kueue.x-k8s.io/priority-class"):
         return fields | {"priority_class": CLASS_PREFIX + name}
-    for spec in pod_specs:
+    for spec in (template.spec for template in templates):
         name, priority = spec.text("priorityClassName"), spec.integer("priority")
         if name or priority is not None:
             return fields | {"priority_class": name, "priority": priority}

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,12 +19,14 @@ from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._manifest import Manifest
 from rackwise.manifests._relations import Entry, Origin
+from rackwise.manifests._slips import Slips
 from rackwise.v1.decisions_pb2 import Standing
 from rackwise.v1.objects_pb2 import KIND_POLICY, Object
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".conf")
 _CHUNK_BYTES = 1 << 20
 _NAMED_REPEATS = 10
+_NAMED_SLIPS = 10
 
 
 @dataclass
@@ -34,7 +37,7 @@ class Manifests:
     origins: list[Origin] = field(default_factory=list)
     """Where each of `objects` came from, in the same order."""
     notes: list[str] = field(default_factory=list)
-    """What was skipped or replaced, for a person to read."""
+    """What was skipped, ignored or replaced, for a person to read."""
     standings: list[Standing] = field(default_factory=list)
     """From a dump: the service's decisions."""
     cursor: int = 0
@@ -161,6 +164,8 @@ class _Reading:
         self._standings: dict[str, Standing] = {}
         self._skipped: Counter[str] = Counter()
         self._repeats: list[str] = []
+        self._slips = Slips()
+        self._slipped: list[str] = []
 
     def add_file(self, name: str, data: bytes | str) -> None:
         try:
@@ -198,6 +203,8 @@ class _Reading:
         elif reader := READERS.get(found):
             manifest = Manifest(fields)
             converted = reader.convert(manifest)
+            slips = islice(self._slips.find(found, fields.raw), _NAMED_SLIPS - len(self._slipped))
+            self._slipped += [f"{origin.file}: {origin.object}: {slip}" for slip in slips]
             if converted is not None:
                 self._keep(_relations.entry_for(converted, origin, found, manifest))
             else:
@@ -220,7 +227,9 @@ class _Reading:
 
     def finish(self) -> Manifests:
         result = self._result
+        result.notes += self._slipped
         settled = _relations.drop_stand_ins(list(self._entries.values()))
+        settled = _relations.join_pod_groups(settled, result.notes)
         self._entries = {}
         for entry in settled:
             key = _api_key(entry)
@@ -228,6 +237,7 @@ class _Reading:
             self._entries[key] = entry
         entries = list(self._entries.values())
         entries += _relations.implied_workloads(entries, result.notes)
+        _relations.fill_in_priorities(entries)
 
         result.objects = [entry.converted for entry in entries]
         result.origins = [entry.origin for entry in entries]

@@ -1,9 +1,10 @@
 """Settles, across objects, which one stands for each workload."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackwise.manifests import _kueue
+from rackwise.manifests import _jobs, _kueue
 from rackwise.manifests._kubernetes import POD_GROUP_NAME
 from rackwise.manifests._manifest import (
     JOB,
@@ -41,6 +42,10 @@ class Entry:
     owner: Owner | None = None
     implied: Workload | None = None
     """For a Pod, the workload that it needs if none is listed."""
+    pod_group: str = ""
+    """For a Job or a JobSet, the PodGroup that its pods name."""
+    is_default: bool = False
+    """For a PriorityClass, whether it is the class of workloads that name none."""
 
     @property
     def type(self) -> Type | None:
@@ -51,9 +56,12 @@ def entry_for(converted: Object, origin: Origin, found: Type, manifest: Manifest
     entry = Entry(converted, origin)
     if found == POD:
         entry.implied = _implied_workload(manifest, converted.pod)
+        entry.owner = None if converted.pod.workload else manifest.controller()
     elif converted.HasField("workload"):
         entry.owner = manifest.controller()
+        entry.pod_group = _jobs.named_pod_group(manifest) if found in (JOB, JOB_SET) else ""
     else:
+        entry.is_default = found.kind == "PriorityClass" and manifest.fields.flag("globalDefault")
         return entry
     entry.key, entry.uid = (found, manifest.namespace, manifest.name), manifest.uid
     return entry
@@ -68,7 +76,7 @@ def _implied_workload(manifest: Manifest, pod: Pod) -> Workload | None:
     )
     if pod.terminating or not (is_lone or is_grouped):
         return None
-    workload = manifest.workload(**_kueue.queueing(manifest, [manifest.spec]))
+    workload = manifest.workload(**_kueue.queueing(manifest, [manifest]))
     if is_grouped:
         # A group outlives any one of its pods, so it cannot take a pod's identity.
         workload.name, workload.uid, workload.generation = pod.workload, "", 0
@@ -79,9 +87,19 @@ def _implied_workload(manifest: Manifest, pod: Pod) -> Workload | None:
 def drop_stand_ins(entries: list[Entry]) -> list[Entry]:
     """Where an object and its owner describe one workload, keeps the one that says more."""
     by_key = {entry.key: entry for entry in entries if entry.key}
+    admitting = {
+        (entry.key[1], entry.owner): entry.converted.workload
+        for entry in entries
+        if entry.key and entry.owner and entry.type == KUEUE_WORKLOAD
+    }
     dropped = set()
     for entry in entries:
         if not (entry.key and entry.owner):
+            continue
+        if entry.type == POD:
+            # Its owner may be of a kind that is not read, such as a PyTorchJob.
+            if workload := admitting.get((entry.key[1], entry.owner)):
+                entry.converted.pod.workload, entry.implied = workload.name, None
             continue
         owner = by_key.get((entry.owner.type, entry.key[1], entry.owner.name))
         if owner is None or (entry.owner.uid and owner.uid not in ("", entry.owner.uid)):
@@ -99,6 +117,76 @@ def drop_stand_ins(entries: list[Entry]) -> list[Entry]:
         elif (entry.type, owner.type) == (JOB, JOB_SET):
             dropped.add(entry)
     return [entry for entry in entries if entry not in dropped]
+
+
+def join_pod_groups(entries: list[Entry], notes: list[str]) -> list[Entry]:
+    """A Job whose pods name a PodGroup is part of that group, and bound by its rules."""
+    jobs = [(entry, entry.key) for entry in entries if entry.key and entry.pod_group]
+    if not jobs:
+        return entries
+    by_key = {entry.key: entry for entry in entries if entry.key}
+    with_pods = {
+        (e.converted.pod.namespace, e.converted.pod.workload) for e in entries if e.type == POD
+    }
+    members: dict[Entry, list[Entry]] = defaultdict(list)
+    absent = []
+    for entry, (_, namespace, _) in sorted(jobs, key=lambda pair: pair[1]):
+        if group := by_key.get((POD_GROUP, namespace, entry.pod_group)):
+            members[group].append(entry)
+        else:
+            entry.converted.workload.aliases.append(entry.pod_group)
+            absent.append(f"{namespace}/{entry.pod_group}")
+    for group, owners in members.items():
+        workload = group.converted.workload
+        for owner in owners:
+            _inherit(workload, owner.converted.workload)
+        if (workload.namespace, workload.name) not in with_pods:
+            _take_pod_sets(workload, [owner.converted.workload for owner in owners])
+    if absent:
+        notes.append(
+            f"the PodGroup of {len(absent)} job(s) is not in the files, so its queue, minimum and "
+            f"topology do not apply: {min(absent)}{' and others' if len(set(absent)) > 1 else ''}"
+        )
+    joined = {owner for owners in members.values() for owner in owners}
+    return [entry for entry in entries if entry not in joined]
+
+
+def _take_pod_sets(group: Workload, jobs: list[Workload]) -> None:
+    for job in jobs:
+        for pods in job.pod_sets:
+            if len(jobs) > 1:
+                pods.name = job.name if len(job.pod_sets) == 1 else f"{job.name}/{pods.name}"
+            if pods.name in group.pod_set_minimums:
+                pods.min_count = min(pods.count, group.pod_set_minimums[pods.name])
+            if group.sub_groups:
+                pods.unsupported.append("a subGroupPolicy over Pods that do not exist yet")
+            group.pod_sets.append(pods)
+    group.ClearField("pod_set_minimums")
+    group.ClearField("sub_groups")
+
+
+def fill_in_priorities(entries: list[Entry]) -> None:
+    """What the API server would: a job's priority is its pods', else that of the default class."""
+    defaults = [entry.converted.priority_class for entry in entries if entry.is_default]
+    default = min(defaults, key=lambda found: (found.value, found.name), default=None)
+    of_pods: dict[tuple[str, str], int] = {}
+    for pod in (entry.converted.pod for entry in entries if entry.type == POD):
+        if pod.workload and pod.priority:
+            claim = pod.namespace, pod.workload
+            of_pods[claim] = max(pod.priority, of_pods.get(claim, pod.priority))
+    classes = {entry.converted.priority_class.name for entry in entries if not entry.key} - {""}
+    for entry in entries:
+        workload = entry.converted.workload
+        if not (entry.key and entry.converted.HasField("workload")) or workload.HasField(
+            "priority"
+        ):
+            continue
+        named, claim = workload.priority_class, (workload.namespace, workload.name)
+        is_unknown = named not in classes and not named.startswith(_kueue.CLASS_PREFIX)
+        if entry.type in (JOB, JOB_SET) and is_unknown and claim in of_pods:
+            workload.priority = of_pods[claim]
+        elif default and not named:
+            workload.priority_class = default.name
 
 
 def _inherit(winner: Workload, loser: Workload) -> None:
@@ -133,7 +221,7 @@ def implied_workloads(entries: list[Entry], notes: list[str]) -> list[Entry]:
             taken.add((pod.namespace, pod.workload))
         if (pod.namespace, pod.workload) not in known:
             known.add((pod.namespace, pod.workload))
-            added.append(Entry(Object(workload=workload), entry.origin))
+            added.append(Entry(Object(workload=workload), entry.origin, entry.key))
 
     orphans = [
         f"{pod.namespace}/{pod.workload}"

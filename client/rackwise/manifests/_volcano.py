@@ -115,10 +115,23 @@ def job(manifest: Manifest) -> api.Workload | None:
     if task_minimums > minimum:
         for pods in pod_sets:
             pods.ClearField("min_count")
+    minimum = _less_succeeded(pod_sets, minimum, manifest.status.child("taskStatusCount"))
     workload = _gang(manifest, minimum, templates)
     workload.pod_sets.extend(pod_sets)
-    workload.paused = phase in _STOPPING_PHASES
+    workload.paused |= phase in _STOPPING_PHASES
     return workload
+
+
+def _less_succeeded(pod_sets: list[api.PodSet], minimum: int, counts: Fields) -> int:
+    """Pods that have succeeded are not made again. Returns what is left of the minimum."""
+    for pods in pod_sets:
+        done = min(pods.count, counts.child(pods.name).child("phase").count("Succeeded", 0))
+        if done:
+            pods.count -= done
+            minimum = max(1, minimum - done)
+            if pods.HasField("min_count"):
+                pods.min_count = max(0, pods.min_count - done)
+    return minimum
 
 
 def _gang(manifest: Manifest, minimum: int, templates: list[Manifest]) -> api.Workload:
