@@ -257,3 +257,9 @@ def test_a_bad_question_is_refused(site, body, expected, words):
     response = site.http.post("/v1/what-if", json=body)
     assert refusal(response) == expected
     assert words in response.json()["error"]["message"]
+
+
+def test_a_drained_node_is_not_said_to_be_cordoned(site):
+    site.apply(*hardware(1, 1), running("job", *A1))
+    (plan,) = site.rest.what_if(nodes=["a1-1"])["displaced"]
+    assert "one node is drained" in plan["reason"]["message"]

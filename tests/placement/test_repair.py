@@ -236,3 +236,9 @@ def test_only_the_stranded_pod_is_evicted_and_its_successor_takes_the_new_seat(k
     cluster.send(member(0, "x", "next"))
     assert sorted(seat.node for seat in cluster.gang.seats if seat.pod) == list("bcdx")
     assert len(cluster.gang.seats) == 4
+
+
+def test_a_node_that_the_call_names_is_not_said_to_be_unready():
+    running = admitted(built(*FOUR, gang(pods(4))))
+    answer, _ = repaired(after(running, node("rack-1/b", ready=False)), "a", "b")
+    assert "one node is named as failed, one node is not ready" in answer.reason.message

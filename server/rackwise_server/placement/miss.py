@@ -8,14 +8,19 @@ import numpy as np
 
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
-from ..model.values import PODS, Floats, Ints, add_into, counted, show_amount
+from ..model.selectors import Taint
+from ..model.values import PODS, Floats, Ints, Mask, add_into, counted, show_amount
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
-from .eligibility import filters_in_turn
+from .eligibility import NOT_READY, filters_in_turn
 from .floor import Effort, Floor
 from .layout import Group, Shape
 from .locality import supply_and_demand
 from .place import Request, seat
+
+DRAINED = Taint("node.kubernetes.io/rackwise-drained")
+FAILED = Taint("node.kubernetes.io/rackwise-failed")
+"""Marks for a node that is only supposed to be out of use, so that a reason can say which."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,9 +219,12 @@ def removed_by_filters(request: Request, shape: Shape, slots: Ints) -> list[tupl
     """Each filter, room among them, with how many of these nodes it is the first to remove."""
     snapshot, index = request.snapshot, shape.parts[0][0]
     filters, flavors = request.ask.parts[index].pod_set.filters, request.sources[index].flavors
-    tests = [
-        (name, mask[slots]) for name, mask in filters_in_turn(snapshot.fleet, filters, flavors)
-    ]
+    tests = []
+    for name, mask in filters_in_turn(snapshot.fleet, filters, flavors):
+        if name == NOT_READY:
+            tests.append(("drained", _unmarked(snapshot, DRAINED)[slots]))
+            tests.append(("named as failed", _unmarked(snapshot, FAILED)[slots]))
+        tests.append((name, mask[slots]))
     if (tree := request.trees[index]).inside is not None:
         labelled = tree.inside[tree.positions(slots)]
         tests.append((f"missing a label of Topology {tree.name}", labelled | shape.mask[slots]))
@@ -236,6 +244,10 @@ def removed_by_filters(request: Request, shape: Shape, slots: Ints) -> list[tupl
         removed[name] += int(np.count_nonzero(left & ~passing))
         left &= passing
     return [(name, count) for name, count in removed.items() if count]
+
+
+def _unmarked(snapshot: Snapshot, mark: Taint) -> Mask:
+    return snapshot.fleet.taints().where(lambda taints: mark not in (taints or ()))
 
 
 def _causes(request: Request, miss: _Miss) -> list[str]:

@@ -11,7 +11,7 @@ from ..model.reasons import Code, Reason, RefusedError
 from ..model.values import PODS, FrozenMap, counted
 from ..placement.ask import Part, make_ask, seated_ranks
 from ..placement.layout import Source, trees_for
-from ..placement.miss import why_not
+from ..placement.miss import FAILED, why_not
 from ..placement.place import Request, effort_for, place
 from ..state.advance import advance
 from ..state.gang import Gang, without_ranks
@@ -35,7 +35,8 @@ def plan_repair(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) -> 
     """The new seats take the place of the old in the quota, so that is not asked again."""
     if not (failed := failed_nodes(snapshot, gang, named)):
         return pending(gang, Reason(Code.NOTHING_TO_PLACE, "none of its pods is on a failed node"))
-    unwell = [replace(node, ready=False) for name in named if (node := snapshot.node(name))]
+    nodes = (node for name in named if (node := snapshot.node(name)) and node.ready)
+    unwell = [replace(node, ready=False, taints=(*node.taints, FAILED)) for node in nodes]
     snapshot = advance(snapshot, unwell, snapshot.revision).snapshot
     gang = replace(gang, seats=snapshot.seats(gang))
     ask = make_ask(gang, failed)

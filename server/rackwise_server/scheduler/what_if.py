@@ -16,6 +16,7 @@ from ..model.decisions import Assignment, Outcome, Plan, Standing
 from ..model.objects import Kind, Node, Object, Pod, ReportedSeats, Workload
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, counted
+from ..placement.miss import DRAINED
 from ..state.gang import Gang, Seat, seats_of, without_ranks
 from ..state.snapshot import Snapshot
 from .commit import ranks_of
@@ -51,7 +52,7 @@ def what_if(
     _pin_vague_seats(play.txn, lost)
     play.txn.apply(changes)
     nodes = (play.txn.snapshot.node(name) for name in sorted(drained))
-    play.txn.apply([replace(node, cordoned=True) for node in nodes if node])
+    play.txn.apply([replace(n, cordoned=True, taints=(*n.taints, DRAINED)) for n in nodes if n])
     play.vacate(lost)
     play.run_queues([change.name for change in changes if isinstance(change, Workload)])
     forecast = Forecast(list(play.displaced.values()), truncated=play.truncated)
