@@ -109,3 +109,27 @@ def test_jobs_that_are_left_out_are_counted():
     assert "left out one job with no GPUs, the first on line 3" in done.stderr
     assert "left out 2 jobs with no duration, the first on line 4" in done.stderr
     assert done.exit_code == 0
+
+
+def test_queues_that_look_alike_get_a_note():
+    done = simulate("submit,duration,gpus,queue\n0,5,1,ml\n1,5,1,cv\n2,5,1,ML.\n", "--nodes=1")
+    assert "'ml' (line 2) and 'ML.' (line 4) count as two queues" in done.stderr
+
+
+def test_jobs_run_on_tainted_gpu_nodes_and_in_a_queue_that_selects_namespaces(tmp_path):
+    (cluster := tmp_path / "cluster.yaml").write_text("""
+apiVersion: v1
+kind: Node
+metadata: {name: n1}
+spec: {taints: [{key: nvidia.com/gpu, value: present, effect: NoSchedule}]}
+status: {allocatable: {nvidia.com/gpu: 8}}
+---
+apiVersion: rackwise/v1
+kind: Queue
+metadata: {name: ml}
+spec:
+  quotas: [{resource: nvidia.com/gpu, share: 8}]
+  namespaceSelector: {matchLabels: {team: ml}}
+""")
+    done = simulate("submit,duration,gpus,queue\n0,5,8,ml\n", "-f", cluster)
+    assert (done.exit_code, "could never run" in done.stderr) == (0, False)

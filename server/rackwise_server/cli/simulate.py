@@ -178,7 +178,9 @@ def _read_trace(path: str, given: dict[str, Any]) -> Trace:
 def _objects(paths: Sequence[str]) -> list[Object]:
     stored = offline(read(paths)).reader.snapshot.objects
     if count := len(stored[Kind.WORKLOAD]) + len(stored[Kind.POD]):
-        note(f"note: a replay starts empty, so {counted(count, 'workload or pod')} went unused")
+        note(
+            f"note: a replay starts empty, so the files' workloads and pods ({count:,}) went unused"
+        )
     kinds = (kind for kind in Kind if kind not in (Kind.WORKLOAD, Kind.POD))
     return [stored[kind][name] for kind in kinds for name in sorted(stored[kind])]
 

@@ -6,6 +6,7 @@ from functools import cache
 
 from ..model.objects import (
     ANYWHERE,
+    Filters,
     Kind,
     Level,
     Mode,
@@ -20,6 +21,7 @@ from ..model.objects import (
     VictimRule,
     Workload,
 )
+from ..model.selectors import Toleration
 from ..model.values import FrozenMap
 from ..scheduler.transaction import Transaction
 from ..state.snapshot import Snapshot
@@ -66,6 +68,9 @@ class Cluster:
         self.rules = rules
         txn = Transaction(Snapshot(), 0.0)
         txn.apply({(item.kind, item.name): item for item in objects}.values())
+        # A trace names queues and no namespaces.
+        queues: list[Queue] = list(txn.snapshot.objects[Kind.QUEUE].values())
+        txn.apply([replace(queue, namespace_selector=()) for queue in queues])
         if strategy:
             txn.apply([replace(txn.snapshot.policy, strategy=strategy)])
         self._nodes: list[Node] = list(txn.snapshot.objects[Kind.NODE].values())
@@ -151,4 +156,10 @@ def _pod_sets(resource: str, gpus: int, pods: int) -> tuple[PodSet, ...]:
     """The GPUs, divided as evenly as they can be."""
     each, larger = divmod(gpus, pods)
     shapes = (("main", pods - larger, each), ("larger", larger, each + 1))
-    return tuple(PodSet(name, n, FrozenMap({resource: size})) for name, n, size in shapes if n)
+    # GPU nodes are commonly tainted with the resource's name, which every GPU job tolerates.
+    filters = Filters(tolerations=(Toleration(resource, "Exists"),))
+    return tuple(
+        PodSet(name, n, FrozenMap({resource: size}), filters=filters)
+        for name, n, size in shapes
+        if n
+    )

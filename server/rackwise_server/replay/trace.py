@@ -4,6 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TypeVar
 
 from ..model.values import counted
@@ -26,6 +27,7 @@ ROLES = {
 """What a column can hold. Each is also that column's title, unless another is given."""
 
 _NO_VALUE = {"", "-", "n/a", "na", "nan", "none", "null", "unknown"}
+_MOST_LOOKALIKES = 10
 _INT32 = 2**31 - 1
 _SERIALS = (36_526, 73_051)
 """The years 2000 and 2100 as a spreadsheet's dates."""
@@ -84,6 +86,7 @@ def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
     ]
     if not jobs:
         raise refusal("; ".join([f"{name} has no job to replay", *notes]))
+    notes += _lookalike_queues(jobs)
     jobs.sort(key=lambda job: job.submit)
     told = dialect.time_unit or dialect.time_format
     if not told and _SERIALS[0] <= jobs[0].submit < jobs[-1].submit <= _SERIALS[1]:
@@ -92,6 +95,20 @@ def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
             f"spreadsheet's dates; give --time-format {SERIAL} if they are, or else --time-unit s"
         )
     return Trace(name, [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes)
+
+
+def _lookalike_queues(jobs: list[Job]) -> list[str]:
+    """A slip in a name makes one more queue, which changes every share."""
+    spellings: dict[str, dict[str, int]] = defaultdict(dict)
+    for job in jobs:
+        plain = unicodedata.normalize("NFKC", job.queue).casefold().strip(" .,;")
+        spellings[plain].setdefault(job.queue, job.line)
+    return [
+        " and ".join(f"{name!r} (line {line})" for name, line in islice(lines.items(), 2))
+        + " count as two queues; spell them alike if they are one"
+        for lines in spellings.values()
+        if len(lines) > 1
+    ][:_MOST_LOOKALIKES]
 
 
 def _find_columns(sheet: Sheet, titles: Mapping[str, str], dialect: Dialect) -> dict[str, int]:
