@@ -94,3 +94,19 @@ def test_label_sets_stay_bounded(site):
 
     site.apply(*(rackwise.deletion(Queue, name) for name in names))
     assert {s.labels["queue"] for s in Scrape(site).series("queue_waiting")} == {"", "(other)"}
+
+
+def test_a_second_release_moves_no_metric_and_use_ends_at_zero(site):
+    site.apply(*hardware(1, 1, 1), gang("low", 1))
+    admission = site.grpc.workload(site.until("low", "running")["name"]).workload.standing.admission
+    site.apply(gang("high", 1, priority=9))
+    site.until("low", "evicting")
+    assert site.grpc.release("low")
+    site.until("high", "running")
+    before = Scrape(site)
+    assert not site.grpc.release("low", admission.id)
+    assert Scrape(site)("decisions_total") == before("decisions_total")
+    site.apply(*(rackwise.deletion(rackwise.Workload, name) for name in ("low", "high")))
+    now = Scrape(site)
+    assert {sample.value for name in ("workloads", "holds") for sample in now.series(name)} == {0}
+    assert now("largest_free_gang", level="cluster", resource=GPU) == 8
