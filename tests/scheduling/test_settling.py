@@ -7,6 +7,7 @@ import pytest
 from rackwise_server.model.objects import Filters, Kind, PodSet, Policy
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import FrozenMap
+from rackwise_server.scheduler.explain import explain
 from tests.scheduling.support import (
     arrive,
     delete,
@@ -72,6 +73,12 @@ def test_two_gangs_with_grounds_against_each_other_come_to_rest(ring):
     ring.wait(86400)
     assert evicted(ring) == ["a"]
     assert "it made way for b" in why(ring, "a").message
+
+
+def test_explain_gives_the_bar_that_only_the_cycle_knows(ring):
+    gang, recorded = ring.snapshot.gangs["a"], why(ring, "a")
+    found = explain(ring.snapshot, gang, [gang], [], ring.now, trusted=True, recorded=recorded)
+    assert "it made way for b" in found.reason.message
 
 
 def test_arrivals_do_not_turn_a_ring_more_than_once_in_a_hold_timeout(ring):

@@ -53,8 +53,12 @@ def explain(
     now: float,
     *,
     trusted: bool,
+    recorded: Reason | None = None,
 ) -> Explanation:
-    """`line` is its queue's waiting gangs, in order, and `story` its own recent decisions."""
+    """`line` is its queue's waiting gangs, in order, and `story` its own recent decisions.
+
+    `recorded` is why the cycle has put it to sleep, if it has.
+    """
     found = Explanation(gang.state, _standing_reason(snapshot, gang))
     eviction = gang.standing.eviction or _last_eviction(story)
     found.evicted_by = eviction.preemptor if eviction else ""
@@ -69,7 +73,11 @@ def explain(
     found.ahead = [other.name for other in ahead]
     _add_numbers(found, *without_hold(snapshot, gang), now)
     if found.state is State.PENDING:
-        found.reason = _after(eviction, _pending_reason(snapshot, gang, plan, ahead, trusted))
+        reason = _pending_reason(snapshot, gang, plan, ahead, trusted)
+        # Only the cycle knows whom it may not evict in turn.
+        if reason.code is Code.NEEDS_VICTIMS and recorded and recorded.code in PASSING:
+            reason = recorded
+        found.reason = _after(eviction, reason)
     elif found.state is State.RUNNING:
         more = f"{found.reason.message}; {gang.waiting} more: {plan.reason.message}"
         found.reason = Reason(Code.RUNNING, more)
