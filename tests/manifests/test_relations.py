@@ -219,3 +219,9 @@ def test_the_succeeded_pods_of_a_volcano_job_are_not_placed_again():
     status = "taskStatusCount: {w: {phase: {Running: 1, Succeeded: 3}}}"
     job = workloads_of(manifest(VOLCANO_BATCH, "Job", spec=spec, status=status))["x"]
     assert (job.min_count, job.pod_sets[0].count, job.pod_sets[0].min_count) == (1, 1, 1)
+
+
+def test_convert_does_not_pause_what_is_being_deleted():
+    """The bridge reads a pod's metadata as a Job's, and a group outlives a terminating pod."""
+    going = JOB | {"metadata": {"name": "x", "deletionTimestamp": "2026-01-01T00:00:00Z"}}
+    assert not manifests.convert(going).workload.paused

@@ -93,8 +93,6 @@ class Manifest:
     def workload(self, **fields: Any) -> Workload:
         """A Workload with this object's identity, its rackwise/ annotations, and `fields`."""
         notes = self.annotations
-        if self.metadata.read("deletionTimestamp", as_time) is not None:
-            fields["paused"] = True
         return Workload(
             **self.identity(),
             namespace=self.namespace,

@@ -59,6 +59,7 @@ def entry_for(converted: Object, origin: Origin, found: Type, manifest: Manifest
         entry.owner = None if converted.pod.workload else manifest.controller()
     elif converted.HasField("workload"):
         entry.owner = manifest.controller()
+        converted.workload.paused |= manifest.metadata.has("deletionTimestamp")
         entry.pod_group = _jobs.named_pod_group(manifest) if found in (JOB, JOB_SET) else ""
     else:
         entry.is_default = found.kind == "PriorityClass" and manifest.fields.flag("globalDefault")

@@ -118,7 +118,7 @@ def job(manifest: Manifest) -> api.Workload | None:
     minimum = _less_succeeded(pod_sets, minimum, manifest.status.child("taskStatusCount"))
     workload = _gang(manifest, minimum, templates)
     workload.pod_sets.extend(pod_sets)
-    workload.paused |= phase in _STOPPING_PHASES
+    workload.paused = phase in _STOPPING_PHASES
     return workload
 
 
