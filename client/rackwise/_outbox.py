@@ -79,6 +79,8 @@ class Outbox:
         self._refused: list[EventError] = []
         self._kept: list[str] = []
         self._highest_sent = 0
+        # Durable when this connection opened. Its acknowledgement may still be missing.
+        self._landed = 0
         # Identifies the present connection, so that the requests of an earlier one stop.
         self._connection = 0
         self._resumed = False
@@ -197,10 +199,13 @@ class Outbox:
                     with self._changed:
                         if self._resumed:
                             self._attempts.renew(math.inf)
+                            self._acknowledge(reply)
                         else:
                             opened_at = time.monotonic()
                             self._resume(reply)
-                        self._acknowledge(reply)
+                        self._router.observe(reply.header)
+                        self.header = reply.header
+                        self._wake()
                 return stream_ended()
             except grpc.RpcError as failure:
                 return failure
@@ -215,7 +220,7 @@ class Outbox:
     def _resume(self, reply: SyncResponse) -> None:
         """Check the answer to Open against what this outbox has sent and heard."""
         if self.header is None:
-            self.last_added = self._highest_sent = reply.sequence
+            self.last_added = self.last_durable = self._highest_sent = reply.sequence
         elif reply.header.store_id != self.header.store_id:
             raise store_reset(
                 f"the server's store changed from {self.header.store_id} "
@@ -235,7 +240,8 @@ class Outbox:
                 grpc.StatusCode.ABORTED,
                 "FENCED",
             )
-        self._resumed = True
+        self._open.open.epoch = reply.epoch
+        self._resumed, self._landed = True, reply.sequence
 
     def _acknowledge(self, reply: SyncResponse) -> None:
         while self._unacknowledged and self._unacknowledged[0].sequence <= reply.sequence:
@@ -246,10 +252,7 @@ class Outbox:
                     error.index += batch.first_index
                     self._refused.append(error)
                 self._kept.extend(reply.kept)
-        self._router.observe(reply.header)
         self.last_durable = max(self.last_durable, reply.sequence)
-        self.header = reply.header
-        self._wake()
 
     def _requests(self, connection: int) -> Iterator[SyncRequest]:
         yield self._open
@@ -264,6 +267,8 @@ class Outbox:
                         sent = batch.sequence
                         self._highest_sent = max(self._highest_sent, sent)
                         requests = batch.requests
+                        if sent <= self._landed:  # Only to hear again what it had refused.
+                            requests = [SyncRequest(batch=SyncRequest.Batch(sequence=sent))]
                         break
                     left = quiet_until - time.monotonic()
                     if self._heartbeats_paused or not self._resumed or left == math.inf:

@@ -106,7 +106,16 @@ class Mirror:
                 waiter.set_result(None)
 
     async def _flush(self, stream: AsyncSyncStream) -> SyncResult:
-        result = await stream.flush(timeout=_ACKNOWLEDGE_SECONDS)
+        was_open = self._open
+        while True:
+            try:
+                result = await stream.flush(timeout=_ACKNOWLEDGE_SECONDS)
+                break
+            except Unavailable as outage:
+                # The stream keeps trying. A new one would fence a bridge that has since taken over.
+                log.warning("Rackwise does not answer", cause=str(outage))
+                self._open = False
+        self._open = was_open
         for error in result.refused:
             cause = ": ".join(filter(None, (error.object.name, error.field, error.reason.message)))
             self.refusals[Key(error.object.kind, error.object.name)] = cause

@@ -109,9 +109,12 @@ class Replica:
 class Relay:
     """Passes bytes to a replica. Frozen, it is like a paused process: connected but silent."""
 
-    def __init__(self, replica):
+    def __init__(self, port):
         self.frozen = False
-        self._port = replica.port
+        self.one_way = False
+        """Loses what the replica sends."""
+        self._port = port
+        self._cutting = False
         self._stopped = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -122,9 +125,18 @@ class Relay:
         self._stopped = True
         self._thread.join()
 
+    def cut(self):
+        """Drops the connections with all that they hold, and passes new ones as usual."""
+        self._cutting = True
+        eventually(lambda: not self._cutting)
+
     def _run(self):
         peers = {}
         while not self._stopped:
+            if self._cutting:
+                while peers:
+                    peers.popitem()[0].close()
+                self.frozen = self.one_way = self._cutting = False
             watched = [] if self.frozen else [self._listener, *peers]
             for ready in select.select(watched, [], [], 0.02)[0]:
                 if self.frozen:
@@ -136,7 +148,8 @@ class Relay:
                     continue
                 with contextlib.suppress(OSError):
                     if data := ready.recv(65536):
-                        peers[ready].sendall(data)
+                        if not (self.one_way and ready.getpeername()[1] == self._port):
+                            peers[ready].sendall(data)
                         continue
                 del peers[ready]
                 ready.close()

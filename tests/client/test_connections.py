@@ -80,7 +80,7 @@ def test_reads_ask_for_the_highest_revision_of_the_present_store(serve, connect)
 
 @pytest.mark.parametrize("connected", [case(True, id="mid-use"), case(False, id="from the start")])
 def test_paused_replica_is_left(serve, connect, connected):
-    relay = Relay(serve(Apply=[api.ApplyResponse(header=header(1))]))
+    relay = Relay(serve(Apply=[api.ApplyResponse(header=header(1))]).port)
     try:
         client = connect(relay, serve(Apply=[APPLIED]), timeout=15)
         if connected:

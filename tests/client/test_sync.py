@@ -39,6 +39,10 @@ class Source:
                 continue
             replacing = request.HasField("replace")
             sequence = request.replace.sequence or request.batch.sequence
+            if sequence <= self.durable:
+                assert not (request.batch.events or replacing)
+                yield api.SyncResponse(header=header(self.durable), sequence=sequence)
+                continue
             assert sequence == self.durable + 1
             nodes += [event.upsert.node for event in request.batch.events]
             nodes += [item.node for item in request.replace.objects]

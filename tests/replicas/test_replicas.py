@@ -12,6 +12,7 @@ import pytest
 import rackwise
 from rackwise import Outcome
 from rackwise.v1 import scheduler_pb2 as pb
+from tests.client.scripted import Relay
 from tests.etcd_cluster import EtcdCluster
 from tests.servers import Server, eventually
 from tests.service.load import Load
@@ -199,6 +200,27 @@ def test_a_follower_that_slept_past_a_checkpoint_catches_up(pair, etcd):
     follower.process.send_signal(signal.SIGCONT)
     assert [decision.workload for decision in next(watch).decisions] == ["default/w"]
     pair.check_they_agree()
+
+
+def test_a_watcher_leaves_a_follower_that_is_cut_off_from_etcd(etcd, tmp_path):
+    etcd.heal()
+    with ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor(1))
+        relay = Relay(int(etcd.members[0].endpoint.rpartition(":")[2]))
+        stack.callback(relay.stop)
+        writer = stack.enter_context(Replica(tmp_path, store=etcd.url("cut")))
+        direct = stack.enter_context(writer.client(timeout=PATIENCE))
+        start = direct.apply(node("a"), node("b"))
+        follower = stack.enter_context(Replica(tmp_path, store=f"etcd://{relay.address}/cut"))
+        both = stack.enter_context(rackwise.Client([follower.address, writer.address]))
+        decisions = both.watch(start)
+        direct.plan(gang("before"), commit=True)
+        assert next(decisions).workload == "default/before"
+
+        relay.frozen = True
+        direct.plan(gang("after"), commit=True)
+        assert pool.submit(next, decisions).result(PATIENCE).workload == "default/after"
+        assert follower.status().header.revision < writer.status().header.revision
 
 
 def test_a_follower_plans_at_a_revision_and_sends_writes_to_the_writer(pair):

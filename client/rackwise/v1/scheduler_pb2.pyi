@@ -133,7 +133,12 @@ class SyncRequest(_message.Message):
 
         SOURCE_FIELD_NUMBER: _builtins.int
         MAX_SILENCE_FIELD_NUMBER: _builtins.int
+        EPOCH_FIELD_NUMBER: _builtins.int
         source: _builtins.str
+        epoch: _builtins.int
+        """To go on after a break, the epoch from the first answer to Open. If a newer stream has
+        opened since, this one fails with FENCED and the newer one goes on. 0: a new stream.
+        """
         @_builtins.property
         def max_silence(self) -> _duration_pb2.Duration:
             """A promise to send something at least this often. Unset: none. It stands until the next Open."""
@@ -143,10 +148,11 @@ class SyncRequest(_message.Message):
             *,
             source: _builtins.str = ...,
             max_silence: _duration_pb2.Duration | None = ...,
+            epoch: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["max_silence", b"max_silence"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["max_silence", b"max_silence", "source", b"source"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "max_silence", b"max_silence", "source", b"source"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -157,7 +163,9 @@ class SyncRequest(_message.Message):
         SEQUENCE_FIELD_NUMBER: _builtins.int
         EVENTS_FIELD_NUMBER: _builtins.int
         sequence: _builtins.int
-        """One more than the last. A repeat is acknowledged and ignored; a gap ends the stream."""
+        """One more than the last; a gap ends the stream. A repeat changes nothing, and within one
+        epoch is acknowledged with the first `errors` and `kept`, even if it has no events.
+        """
         @_builtins.property
         def events(self) -> _containers.RepeatedCompositeFieldContainer[_objects_pb2.Event]: ...
         def __init__(
@@ -266,8 +274,11 @@ class SyncResponse(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     KEPT_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """The batch that this acknowledges. In answer to Open, the source's last durable one; 0 if none."""
+    epoch: _builtins.int
+    """In answer to Open: what to open with after a break."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
@@ -283,10 +294,11 @@ class SyncResponse(_message.Message):
         sequence: _builtins.int = ...,
         errors: _abc.Iterable[Global___EventError] | None = ...,
         kept: _abc.Iterable[_builtins.str] | None = ...,
+        epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "header", b"header", "kept", b"kept", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "errors", b"errors", "header", b"header", "kept", b"kept", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -21,11 +21,14 @@ from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import write_decision
 from ..wire.events import Events
+from .resuming import ResumableFeed
 
 _WINDOW = 8
 """Batches of one stream that may wait for the disk. Beyond that, gRPC holds the sender back."""
 _MOST_SENT = 500
 _MOST_SENT_WEIGHT = 50_000
+_ADRIFT_SECONDS = 5.0
+"""How long a replica that knows of no writer keeps its watchers. An election takes less."""
 
 _Acks = asyncio.Queue["asyncio.Future[pb.SyncResponse] | None"]
 
@@ -41,7 +44,7 @@ class Streams:
         first = await anext(requests, None)
         if first is None or not first.HasField("open"):
             raise f.invalid("open", "the stream must begin with Open")
-        feed = Feed(first.open)
+        feed = ResumableFeed(first.open)
         try:
             opened = await self._service.write(feed.open)
         except BaseException:
@@ -181,7 +184,24 @@ class Streams:
                 if response.decisions or stale != sent:
                     sent = stale
                     yield response
-                await service.until(partial(_is_news, position, sent))
+                await self._await_news(partial(_is_news, position, sent))
+
+    async def _await_news(self, is_news: Callable[[View], bool]) -> None:
+        """A replica that is cut off from etcd would stay quiet while the others decide."""
+        service = self._service
+        await service.until(lambda view: is_news(view) or _is_adrift(view))
+        if is_news(service.view):
+            return
+        try:
+            async with asyncio.timeout(_ADRIFT_SECONDS):
+                await service.until(lambda view: is_news(view) or not _is_adrift(view))
+        except TimeoutError:
+            message = "this replica knows of no writer, so it may miss decisions; watch on another"
+            raise RefusedError(Code.NOT_WRITER, message) from None
+
+
+def _is_adrift(view: View) -> bool:
+    return not (view.is_writer or view.writer)
 
 
 def _is_news(position: Position, stale: tuple[str, ...] | None, view: View) -> bool:

@@ -26,7 +26,7 @@ from rackwise.v1 import decisions_pb2 as rackwise_dot_v1_dot_decisions__pb2
 from rackwise.v1 import objects_pb2 as rackwise_dot_v1_dot_objects__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"rackwise_server/wire/records.proto\x12\x11rackwise.store.v1\x1a\x1brackwise/v1/decisions.proto\x1a\x19rackwise/v1/objects.proto\"P\n\x04Head\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x03\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\x12\x15\n\rstale_sources\x18\x04 \x03(\t\"C\n\x0cStoredObject\x12\x0e\n\x06source\x18\x01 \x01(\t\x12#\n\x06object\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Object\"/\n\x06Source\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x13\n\x0bmax_silence\x18\x02 \x01(\x01\"5\n\tDecisions\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.rackwise.v1.Decision\"E\n\x07Receipt\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0erequest_digest\x18\x02 \x01(\x0c\x12\x10\n\x08response\x18\x03 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"rackwise_server/wire/records.proto\x12\x11rackwise.store.v1\x1a\x1brackwise/v1/decisions.proto\x1a\x19rackwise/v1/objects.proto\"P\n\x04Head\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x03\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\x12\x15\n\rstale_sources\x18\x04 \x03(\t\"C\n\x0cStoredObject\x12\x0e\n\x06source\x18\x01 \x01(\t\x12#\n\x06object\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Object\">\n\x06Source\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x13\n\x0bmax_silence\x18\x02 \x01(\x01\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\"5\n\tDecisions\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.rackwise.v1.Decision\"E\n\x07Receipt\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0erequest_digest\x18\x02 \x01(\x0c\x12\x10\n\x08response\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,9 +38,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STOREDOBJECT']._serialized_start=195
   _globals['_STOREDOBJECT']._serialized_end=262
   _globals['_SOURCE']._serialized_start=264
-  _globals['_SOURCE']._serialized_end=311
-  _globals['_DECISIONS']._serialized_start=313
-  _globals['_DECISIONS']._serialized_end=366
-  _globals['_RECEIPT']._serialized_start=368
-  _globals['_RECEIPT']._serialized_end=437
+  _globals['_SOURCE']._serialized_end=326
+  _globals['_DECISIONS']._serialized_start=328
+  _globals['_DECISIONS']._serialized_end=381
+  _globals['_RECEIPT']._serialized_start=383
+  _globals['_RECEIPT']._serialized_end=452
 # @@protoc_insertion_point(module_scope)

@@ -87,18 +87,22 @@ class Source(_message.Message):
 
     SEQUENCE_FIELD_NUMBER: _builtins.int
     MAX_SILENCE_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     max_silence: _builtins.float
     """In seconds. 0: no promise."""
+    epoch: _builtins.int
+    """Of the newest stream."""
     def __init__(
         self,
         *,
         sequence: _builtins.int = ...,
         max_silence: _builtins.float = ...,
+        epoch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["max_silence", b"max_silence", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "max_silence", b"max_silence", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -128,7 +132,7 @@ Global___Decisions: _TypeAlias = Decisions  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
-    """"receipt/REQUEST_ID" """
+    """"receipt/REQUEST_ID", or for a batch of a stream its source, epoch and sequence, joined by tabs."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
