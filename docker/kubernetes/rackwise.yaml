@@ -120,8 +120,10 @@ spec:
             httpGet: {path: /healthz, port: admin}
             timeoutSeconds: 5
             failureThreshold: 6
+          # Not /readyz, which fails while the bridge is silent: the Service would then keep the
+          # bridge from coming back.
           readinessProbe:
-            httpGet: {path: /readyz, port: admin}
+            httpGet: {path: /healthz, port: admin}
             periodSeconds: 5
             timeoutSeconds: 5
           resources:

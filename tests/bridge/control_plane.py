@@ -51,7 +51,7 @@ class ControlPlane:
         self.etcd = EtcdCluster(folder / "etcd")
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
-        self._ca = folder / "certs" / "apiserver.crt"
+        self.ca = folder / "certs" / "apiserver.crt"
         self._token = secrets.token_hex(16)
         self._process = self.http = None
 
@@ -119,7 +119,7 @@ class ControlPlane:
         try:
             self.http = self.http or httpx.Client(
                 base_url=self.url,
-                verify=ssl.create_default_context(cafile=self._ca),
+                verify=ssl.create_default_context(cafile=self.ca),
                 headers={"Authorization": f"Bearer {self._token}"},
                 trust_env=False,
                 timeout=60,
@@ -137,7 +137,7 @@ class ControlPlane:
         self._process = self.http = None
 
     def write_kubeconfig(self, name, user):
-        cluster = {"server": self.url, "certificate-authority": str(self._ca)}
+        cluster = {"server": self.url, "certificate-authority": str(self.ca)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

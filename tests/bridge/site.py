@@ -12,20 +12,19 @@ from tests.bridge.control_plane import path_of, sealed_environment
 from tests.programs import free_port
 from tests.servers import RACKWISE, eventually
 
-COMMAND = [RACKWISE, "bridge"]
-
 
 class Bridge:
-    def __init__(self, flags, log):
+    def __init__(self, flags, log, command=(RACKWISE,), environment=()):
         self._health = f"127.0.0.1:{free_port()}"
-        self._command = [*COMMAND, f"--health={self._health}", *flags]
+        self._command = [*command, "bridge", f"--health={self._health}", *flags]
+        self._environment = sealed_environment() | dict(environment)
         self._log = log
         self.process = None
 
     def start(self, wait=True):
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, env=sealed_environment()
+                self._command, stdout=log, stderr=log, env=self._environment
             )
         if wait:
             eventually(self.is_ready, 90)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.bridge import objects
 from tests.bridge.site import racks_of
-from tests.servers import eventually
+from tests.servers import Server, eventually
 
 
 def half_bound(site, turnstile, *flags):
@@ -33,6 +33,21 @@ def test_the_gang_is_finished_after_a_kill_in_mid_bind(site, turnstile, victim):
     assert sorted(site.await_bound("gang", 4).values()) == ["a0", "a1", "a2", "a3"]
     eventually(lambda: site.gpus_used() == {"a0": 8, "a1": 8, "a2": 8, "a3": 8})
     assert site.terminating() == set()
+
+
+def test_the_gang_is_finished_after_a_failover_in_mid_bind(site, turnstile):
+    store = site.kube.etcd.url(compact="false")
+    with Server(site.folder, store=store) as first, first.client() as client:
+        eventually(lambda: client.status().is_writer)
+        with Server(site.folder, store=store) as second:
+            bridge = half_bound(site, turnstile, f"--server={second.address},{first.address}")
+            first.kill()
+            turnstile.open()
+            site.group("next", 5)
+            assert racks_of(site.await_bound("next", 5)) == {"b"}
+            assert sorted(site.await_bound("gang", 4).values()) == ["a0", "a1", "a2", "a3"]
+            assert site.terminating() == set()
+            assert bridge.log().count("mirrored the cluster") == 1
 
 
 def test_the_gang_is_rolled_back_if_its_room_was_taken_meanwhile(site, turnstile):

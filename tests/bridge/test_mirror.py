@@ -8,8 +8,7 @@ from rackwise import Mode, State
 from tests.bridge import objects
 from tests.bridge.control_plane import sealed_environment
 from tests.bridge.objects import GPU, KUEUE, manifest
-from tests.bridge.site import COMMAND
-from tests.servers import eventually
+from tests.servers import RACKWISE, eventually
 
 
 def placed_by_another(site, name, nodes):
@@ -22,7 +21,7 @@ def placed_by_another(site, name, nodes):
 
 
 def report(site, *flags):
-    command = [*COMMAND, "--report", f"--server={site.service.address}", *flags]
+    command = [RACKWISE, "bridge", "--report", f"--server={site.service.address}", *flags]
     return subprocess.check_output(command, text=True, env=sealed_environment())
 
 
@@ -50,6 +49,21 @@ def test_shadow_mode_explains_and_reports_but_writes_nothing(site):
     assert {request["verb"] for request in site.requests()} == {"get", "list", "watch"}
     assert site.bindings("waiting") == {}
     assert site.condition("waiting-0") == {}
+
+
+def test_no_pods_environment_is_kept(site):
+    secret = "an-environment-value"
+    container = objects.pod_spec()["containers"][0] | {"env": [{"name": "KEY", "value": secret}]}
+    job = objects.job(site.namespace, "job", 1, containers=[container])
+    job["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": secret}
+    (job,) = site.kube.create(job)
+    lone = objects.pod(site.namespace, "lone", containers=[container])
+    site.kube.create(objects.job_pod(job, 0), lone)
+    bridge = site.bridge("shadow")
+    assert site.status("job") and site.status("pod:lone")
+    stored = b"".join(path.read_bytes() for path in site.folder.glob("rackwise.db*"))
+    assert b"pod:lone" in stored
+    assert secret not in f"{stored}{site.client.dump()}{site.service.log()}{bridge.log()}"
 
 
 def test_a_job_that_kueue_admitted_is_one_workload_and_counted_once(site):

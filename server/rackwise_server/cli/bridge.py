@@ -110,11 +110,17 @@ def command(
         raise BadInputError("name one cluster: give either --kubeconfig FILE or --in-cluster")
     if in_cluster and flags["context"]:
         raise BadInputError("--context picks from a kubeconfig; leave it out with --in-cluster")
+    files = [path for path in files if not _is_empty_folder(Path(path))]
     settings = Settings(objects=_files.read(files).objects, **flags)
     try:
         asyncio.run(_run(server, settings))
     except SettingsError as error:
         raise BadInputError(str(error)) from None
+
+
+def _is_empty_folder(path: Path) -> bool:
+    """An empty ConfigMap is mounted as one, but for the kubelet's own `..data`."""
+    return path.is_dir() and all(entry.name.startswith("..") for entry in path.iterdir())
 
 
 async def _run(server: Server, settings: "Settings") -> None:
