@@ -2,7 +2,7 @@
 
 import pytest
 
-from rackwise import Flavor, HyperNode, LocalQueue, Node, Queue, Quota
+from rackwise import Flavor, HyperNode, LocalQueue, Node, Queue, Quota, Workload
 from tests.admin.clusters import GPU, hardware, queue
 
 
@@ -45,6 +45,9 @@ def in_flavor(flavor, share):
         pytest.param([Flavor(name="f", topology="lost")], "flavor", "DANGLING", "lost", id="tree"),
         pytest.param(
             [LocalQueue(name="q", queue="lost")], "local_queue", "DANGLING", "lost", id="lost queue"
+        ),
+        pytest.param(
+            [Workload(name="w", priority_class="lost")], "workload", "DANGLING", "lost", id="class"
         ),
         pytest.param([in_flavor("lost", 8)], "queue", "DANGLING", "lost", id="lost flavor"),
         pytest.param(

@@ -29,6 +29,14 @@ CASES = {
         Code.NEVER_FITS,
         "r1 seats 8 of 9" + NEVER,
     ),
+    "larger than any rack, and the largest is busy": (
+        [
+            *racks({"r1/a": 4, "r1/b": 4, "r2/c": 4}),
+            *(pod("p", "a", 4), pod("q", "b", 4), gang(pods(9), topology=ONE_RACK)),
+        ],
+        Code.NEVER_FITS,
+        "at best, r1 seats 8 of 9" + NEVER,
+    ),
     "larger than any node": (
         [*TWO_RACKS, gang(pods(1, 5))],
         Code.NEVER_FITS,

@@ -142,7 +142,7 @@ class Recount:
             queue.name
             for name, pool in charged
             for queue in self.lineage(name)
-            if self._load(queue, pool, used) > self._ceiling(queue, pool)
+            if self._load(queue, pool, used, [*self.lineage(name)]) > self._ceiling(queue, pool)
         }
 
     def lineage(self, name):
@@ -165,9 +165,10 @@ class Recount:
         lent = quota.lending_limit
         return max(quota.guarantee or 0, 0 if lent is None else self._share(queue, pool) - lent)
 
-    def _load(self, queue, pool, used):
+    def _load(self, queue, pool, used, own):
+        """Floors can come to more than is left of the hardware. A queue's `own` never bar it."""
         return used[queue.name, pool] + sum(
-            max(self._load(child, pool, used), self._floor(child, pool))
+            max(self._load(child, pool, used, own), 0 if child in own else self._floor(child, pool))
             for child in self._children(queue)
         )
 

@@ -33,6 +33,19 @@ def test_the_invariants_hold_and_evictions_stop(first):
     assert decisions[DecisionKind.HELD, Code.GATHERING]
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3121, id="a sibling is no victim just to make a fair share look lower"),
+        pytest.param(9905, id="nor is one with no weight"),
+        pytest.param(7711, id="a gang that exceeds its quota does not gather"),
+        pytest.param(7963, id="guarantees come to more than the nodes that are left"),
+    ],
+)
+def test_a_rare_history(seed):
+    assert Simulation(seed).run()
+
+
 class Onlooker(Auditor):
     """Judges by the evictions alone: a recount would see at once that the holds keep nothing."""
 

@@ -325,9 +325,13 @@ class Plan(_message.Message):
     incomplete: _builtins.bool
     """A search ran out of steps: a better answer may exist."""
     spec_digest: _builtins.str
-    """Stands for the spec that was planned, so that a commit can tell if it has changed."""
+    """Stands for the spec that was planned, so that a commit can tell if it has changed.
+    Opaque: pass it back unchanged.
+    """
     next_cursor: _builtins.int
-    """Where the next `spread` or sampled plan starts in the node order, once this is committed."""
+    """Where the next `spread` or sampled plan starts in the node order, once this is committed.
+    Opaque: pass it back unchanged.
+    """
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
         """New pods only."""

@@ -62,6 +62,9 @@ def why_not(request: Request) -> Reason:
     alone = miss.seats < miss.shape.count
     message = _describe(request, miss) if alone else _describe_together(request, spots)
     if not might_ever_fit(request):
+        # The work that is in the way now is beside the point.
+        if miss.seats < (best := _worst(_misses(request, idle=True)[0])).seats < best.shape.count:
+            message = f"at best, {_seats(request, best)}"
         message += "; it would not fit even if every node were empty and well"
         return Reason(Code.NEVER_FITS, message)
     if all(m.anywhere >= m.shape.count for m in misses) and _enough_in_all(request, misses):
@@ -99,7 +102,7 @@ def _torn(request: Request) -> str | None:
     return None
 
 
-def _misses(request: Request) -> tuple[list[_Miss], list[_Spot]]:
+def _misses(request: Request, *, idle: bool = False) -> tuple[list[_Miss], list[_Spot]]:
     """For each shape, and for each group of several."""
     misses: list[_Miss] = []
     spots: list[_Spot] = []
@@ -117,8 +120,9 @@ def _misses(request: Request) -> tuple[list[_Miss], list[_Spot]]:
             numbers = room[cell], loose[cell], loose.max(), seats.sum()
             misses.append(_Miss(spot, shape, *map(int, numbers)))
 
-    for tree, root in request.layout():
-        floor = Floor.of(tree, request.snapshot.room.free)
+    free = request.snapshot.allocatable.rows if idle else request.snapshot.room.free
+    for tree, root in request.layout(any_health=idle):
+        floor = Floor.of(tree, free)
         visit(floor, root, _Spot(tree, root, floor.top, 0))
     return misses, spots
 
@@ -151,13 +155,17 @@ def _enough_in_all(request: Request, misses: list[_Miss]) -> bool:
     return all(np.maximum(free[r][allowed], 0.0).sum() >= n for r, n in totals.items())
 
 
-def _describe(request: Request, miss: _Miss) -> str:
+def _seats(request: Request, miss: _Miss) -> str:
     shape, ask = miss.shape, request.ask
     text = f"{_name(request.snapshot, miss.spot)} seats {miss.seats} of {shape.count}"
     own = dict.fromkeys(ask.parts[index].pod_set.name for index, _ in shape.parts)
     if any(part.pod_set.name not in own for part in ask.parts):
         text += f" for pod set {' and '.join(own)}"
-    causes = _causes(request, miss)
+    return text
+
+
+def _describe(request: Request, miss: _Miss) -> str:
+    text, causes = _seats(request, miss), _causes(request, miss)
     if miss.loose > miss.seats:
         causes.insert(0, f"{counted(miss.loose - miss.seats, 'more seat')} would split a slice")
     return f"{text}: {', '.join(causes[:3])}" if causes else text

@@ -80,12 +80,20 @@ class Case:
             kept = dict.fromkeys(near)
         order = np.argsort(owners, kind="stable")
         sorted_owners = owners[order]
-        for number in [number for number in kept if number not in vital]:
+        doubtful = [number for number in kept if number not in vital]
+        trials = [(number, self.lawful) for number in doubtful]
+        if self.law.own_work_counts:
+            # Another queue's work never goes just to make the rest lawful: they then are not.
+            foreign = (n for n in doubtful if self.law.is_foreign(self.table.units[n]))
+            trials += [(number, self.settles_quota) for number in foreign]
+        for number, suffices in trials:
+            if number not in kept:
+                continue
             own = order[slice(*sorted_owners.searchsorted([number, number + 1]))]
             used, which = np.unique(slots[own], return_inverse=True)
             left = slack[:, used]
             np.subtract.at(left.T, which, amounts[:, own].T)
-            if (left >= 0).all() and self.lawful(other for other in kept if other != number):
+            if (left >= 0).all() and suffices(other for other in kept if other != number):
                 slack[:, used] = left
                 del kept[number]
         return list(kept)

@@ -11,17 +11,16 @@ from rackwise.v1 import scheduler_pb2 as pb
 from ..model.objects import Kind
 from ..model.reasons import Code, RefusedError
 from ..service.batch import Batch
+from ..service.feed import Feed, fenced
 from ..service.history import END_OF_REVISION, Position, weight
 from ..service.lanes import Gauge
 from ..service.service import Service
 from ..service.view import View
 from ..service.writer import not_writer, overloaded
-from ..service.writes import Feed, fenced
 from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import write_decision
 from ..wire.events import Events
-from .resuming import ResumableFeed
 
 _WINDOW = 8
 """Batches of one stream that may wait for the disk. Beyond that, gRPC holds the sender back."""
@@ -44,7 +43,7 @@ class Streams:
         first = await anext(requests, None)
         if first is None or not first.HasField("open"):
             raise f.invalid("open", "the stream must begin with Open")
-        feed = ResumableFeed(first.open)
+        feed = Feed(first.open)
         try:
             opened = await self._service.write(feed.open)
         except BaseException:

@@ -39,6 +39,14 @@ def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
         for flavor in {flavor for flavor, _ in queue.quotas}
         if flavor and not snapshot.flavor(flavor)
     ]
+    # Such a workload has priority 0, so it may be evicted for work that should rank below it.
+    references += [
+        (Kind.WORKLOAD, spec.name, "priority class", spec.priority_class)
+        for spec in objects[Kind.WORKLOAD].values()
+        if spec.priority_class
+        and spec.priority is None
+        and not snapshot.priority_class(spec.priority_class)
+    ]
     for kind, name, what, target in references:
         message = f"{name} names the {what} {target}, which does not exist; add it, or name another"
         yield Problem(kind, name, Reason(Code.DANGLING, message))

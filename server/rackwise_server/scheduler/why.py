@@ -64,13 +64,15 @@ def _obstacle(request: Request, charges: Charges, account: Account | None) -> Re
     miss = (
         None if short and seat(request.layout(), snapshot.room.free, effort) else why_not(request)
     )
+    # What can never be had must not hide behind what is only taken, or the gang would gather room.
+    never = snapshot.ledger().emptied().shortages(account, charges) if account and short else []
     # A divided tree's root is bounded by the hardware. That is a lack of room, not of quota.
     if miss and account and account.queue.divided:
         short = [s for s in short if s.pool in s.account.ceiling]
-    if miss and (not short or miss.code is Code.NEVER_FITS):
+    if miss and (not (short or never) or miss.code is Code.NEVER_FITS):
         return miss
     assert account
-    if never := snapshot.ledger().emptied().shortages(account, charges):
+    if never:
         pool, asked = never[0].pool, charges[never[0].pool]
         message = (
             f"it asks for {_amount(pool, asked)}, but queue {account.name} can never have more "

@@ -271,8 +271,15 @@ class Reader:
         else:
             gang = gang_named(snapshot, "workload", name)
             line = self.cached(waiting_by_queue).get(queue_key(gang), []) if gang.waiting else []
-            trusted = self.view.trusted
-            found = explain(snapshot, gang, line, self.story(gang), self.now, trusted=trusted)
+            found = explain(
+                snapshot,
+                gang,
+                line,
+                self.story(gang),
+                self.now,
+                trusted=self.view.trusted,
+                recorded=self.view.waiting_reason(snapshot, name),
+            )
         response = pb.ExplainResponse(
             header=self.view.header(),
             state=pb.State.ValueType(found.state),

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Collection, Sequence
-from math import inf
+from collections.abc import Sequence
 
 from rackwise.v1 import scheduler_pb2 as pb
 
-from ..model.changes import Delete
 from ..model.decisions import Outcome, Plan, Proposal, Standing
-from ..model.objects import Kind, Object
-from ..model.reasons import Code, ConflictError, RefusedError
+from ..model.objects import Kind
+from ..model.reasons import ConflictError
 from ..scheduler.commit import commit
 from ..scheduler.in_turn import plan_listed
 from ..scheduler.release import Action, Release, release
@@ -21,10 +18,8 @@ from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import read_proposal, read_ranks, write_plan, write_standing
 from ..wire.events import Events, count_objects
-from ..wire.records_pb2 import Source
 from .batch import Batch
 from .plans import Question, gang_named
-from .sources import spent
 
 
 def apply(batch: Batch, request: pb.ApplyRequest) -> pb.ApplyResponse:
@@ -119,94 +114,3 @@ def repair_gang(batch: Batch, request: pb.RepairRequest) -> pb.RepairResponse:
         return response
 
     return batch.once(request.request_id, request, pb.RepairResponse, act)
-
-
-class Feed:
-    """One stream of a source."""
-
-    def __init__(self, opening: pb.SyncRequest.Open) -> None:
-        self.source = f.name("open.source", opening.source)
-        self._max_silence = f.seconds("open.max_silence", opening.max_silence)
-        self.is_open = True
-
-    def open(self, batch: Batch) -> pb.SyncResponse:
-        known = batch.source(self.source)
-        if known is None:
-            _make_room_for_a_source(batch)
-        record = Source(sequence=known.sequence if known else 0, max_silence=self._max_silence)
-        if record != known:
-            batch.sources[self.source] = record
-        # Under a standing promise, reopening is no sign of life: a client does that by itself.
-        if not (known and known.max_silence and self._max_silence):
-            batch.presence.hear(self.source, time.monotonic())
-        elif self.source in batch.view.stale_sources:
-            batch.presence.hear(self.source, -inf)  # Nor is promising less.
-        batch.presence.streams[self.source] = self
-        return pb.SyncResponse(header=batch.header(), sequence=record.sequence)
-
-    def _is_next(self, batch: Batch, sequence: int) -> bool:
-        speaker, known = batch.presence.streams.get(self.source), batch.source(self.source)
-        if speaker is None or known is None:
-            raise RefusedError(Code.NOT_WRITER, "the writer has changed; open the stream again")
-        if speaker is not self:
-            raise fenced(self.source)
-        if not 0 < sequence <= known.sequence + 1:
-            message = f"batch {sequence} came after {known.sequence}; send {known.sequence + 1}"
-            raise RefusedError(Code.SEQUENCE_GAP, message, "sequence")
-        if sequence > known.sequence:
-            batch.sources[self.source] = Source(sequence=sequence, max_silence=self._max_silence)
-        return sequence > known.sequence
-
-    def send(self, batch: Batch, given: pb.SyncRequest.Batch) -> pb.SyncResponse:
-        events = Events(self.source, keep_records=True)
-        if self._is_next(batch, given.sequence):
-            batch.ingest(events.add_events(given.events))
-        return pb.SyncResponse(header=batch.header(), sequence=given.sequence, errors=events.errors)
-
-    def replace(
-        self,
-        batch: Batch,
-        sequence: int,
-        kinds: Collection[Kind],
-        acted_through: int,
-        events: Events,
-    ) -> pb.SyncResponse:
-        if not self._is_next(batch, sequence):
-            return pb.SyncResponse(header=batch.header(), sequence=sequence)
-        snapshot, deletes, kept = batch.txn.snapshot, [], []
-        for kind in kinds:
-            listed = {change.name for change in events.changes if change.kind is kind}
-            listed |= {name for of_kind, name in events.refused if of_kind == kind}
-            value: Object
-            for name, value in snapshot.objects[kind].items():
-                if value.source == self.source and name not in listed:
-                    standing = snapshot.standings.get(name) if kind is Kind.WORKLOAD else None
-                    if standing and standing.revision > acted_through:
-                        kept.append(name)
-                    else:
-                        deletes.append(Delete(kind, name))
-        batch.ingest(events, deletes)
-        header, errors, kept = batch.header(), events.errors, sorted(kept)
-        del kept[limits.LISTED_IN_A_REPLY :]
-        return pb.SyncResponse(header=header, sequence=sequence, errors=errors, kept=kept)
-
-
-def _make_room_for_a_source(batch: Batch) -> None:
-    sources, streams = batch.all_sources(), batch.presence.streams
-    if len(sources) < limits.SOURCES:
-        return
-    in_use = {name for name, feed in streams.items() if isinstance(feed, Feed) and feed.is_open}
-    unused = spent(batch.txn.snapshot, sources) - in_use
-    if (count := len(sources) - len(unused) + 1) > limits.SOURCES:
-        error = f.over_limit("open.source", count, limits.SOURCES, "sources")
-        error.message += "; to retire one, open it with no promise and replace it with nothing"
-        raise error
-    for name in unused:
-        batch.sources[name] = None
-        batch.presence.forget(name)
-
-
-def fenced(source: str) -> RefusedError:
-    return RefusedError(
-        Code.FENCED, f"a newer stream speaks for the source {source}; stop this one"
-    )
