@@ -135,10 +135,12 @@ def command(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
     with _progress(len(trace.jobs)) as begin:
         for name, cluster in clusters.items():
             results.append(measure(name, cluster, replay(cluster, trace.jobs, begin(name))))
-    _show(trace, results, as_json)
-    if html:
-        html.write_text(page.render(trace, results), encoding="utf-8", errors="replace")
-        note(f"Wrote {html}.")
+    try:
+        _show(trace, results, as_json)
+    finally:  # A closed pipe must not cost a long replay's page.
+        if html:
+            html.write_text(page.render(trace, results), encoding="utf-8", errors="replace")
+            note(f"Wrote {html}.")
 
 
 def _check_flags(path: str, html: Path | None, given: dict[str, Any]) -> None:

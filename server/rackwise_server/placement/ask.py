@@ -105,7 +105,7 @@ def make_ask(gang: Gang, failed: Collection[str] = ()) -> Ask:
         for name, ranks in lost.items():
             for rank in ranks:
                 del seated[name][rank]
-    anchors = [seat.node for seat in gang.seats if seat.node and not seat.leaving]
+    anchors = [s.node for s in gang.seats if s.node and not s.leaving] if gang.seats else []
     ask = Ask(gang, Rule(gang.spec.topology, anchors))
     builder = _Builder(ask, seated)
     if gang.spec.pod_sets:
@@ -347,7 +347,9 @@ def _note_levels(ask: Ask, rule: Rule, above: tuple[Level, ...]) -> None:
             _note_levels(ask, member, above)
         else:
             part = ask.parts[member]
-            part.levels = sum((_levels(s.topology) for s in part.slices), above)
+            part.levels = above
+            for layer in part.slices:
+                part.levels += _levels(layer.topology)
 
 
 def _levels(topology: TopologyRequest) -> tuple[Level, ...]:

@@ -41,7 +41,8 @@ def descend(
                 assert effort.turns is not None
                 turns = effort.turns[floor.slots[floor.layers[lower].edges[first:last]]]
                 split = _in_turn(room, count, step_at(slices, lower), turns)
-            handed += [(first + child, pods) for child, pods in split]
+            for child, pods in split:
+                handed.append((first + child, pods))
         layer, shares = lower, handed
     return shares
 

@@ -161,13 +161,15 @@ class Floor:
 
 def seats_in(rows: Sequence[tuple[Ints, int]], mask: Mask) -> Ints:
     """`rows` pairs what is free of each resource with what a pod needs. Pod slots come last."""
-    seats, quotients = rows[-1][0].copy(), None
+    seats, quotients = rows[-1][0], None
+    for index, (row, amount) in enumerate(rows[:-1]):
+        if amount > 1:  # Exact division: multiplying by a reciprocal miscounts.
+            row = quotients = np.floor_divide(row, amount, quotients)
+        seats = np.minimum(seats, row, out=seats) if index else np.minimum(seats, row)
+    if len(rows) == 1:
+        seats = seats.copy()
     if len(mask) and not mask[mask.argmin()]:
         seats *= mask
-    for row, amount in rows[:-1]:
-        if amount > 1:  # Exact division: multiplying by a reciprocal miscounts.
-            row = quotients = np.floor_divide(row, amount, out=quotients)
-        np.minimum(seats, row, out=seats)
     # An overfull node is rare, and looking for one is quicker than mending none.
     if len(seats) and seats[seats.argmin()] < 0:
         np.maximum(seats, 0, out=seats)

@@ -151,7 +151,8 @@ def unknown_level(tree: Tree, rule: Rule, ask: Ask) -> Level | None:
     requests = [rule.topology]
     for member in rule.members:
         if not isinstance(member, Rule):
-            requests += [layer.topology for layer in ask.parts[member].slices]
+            for layer in ask.parts[member].slices:
+                requests.append(layer.topology)
         elif level := unknown_level(tree, member, ask):
             return level
     for request in requests:

@@ -92,13 +92,15 @@ class Placement:
                         part.ranks[:total],
                         part.pods[:total],
                     )
-        return tuple([found[index] for index in sorted(found)])
+        return tuple(map(found.__getitem__, sorted(found)))
 
     def span(self) -> DomainRef | None:
         if len(self.seatings) != 1:
             return None
         [(tree, seating)], request = self.seatings, self.request
-        ends = [end for seated in seating for end in (seated.positions[0], seated.positions[-1])]
+        ends: list[int] = []
+        for seated in seating:
+            ends += seated.positions[0], seated.positions[-1]
         if anchors := request.ask.root.anchors:
             running = tree.positions([request.snapshot.slots[node] for node in anchors])
             ends += running[running >= 0].tolist()

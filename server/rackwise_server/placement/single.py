@@ -62,7 +62,11 @@ def seat_shape(group: Group, floor: Floor, effort: Effort) -> Seating | None:
         break
     if shares is None:
         return None
-    return [Seated(shape, [floor.start + node for node, _ in shares], [n for _, n in shares])]
+    seated = Seated(shape, [], [])
+    for node, count in shares:
+        seated.positions.append(floor.start + node)
+        seated.counts.append(count)
+    return [seated]
 
 
 def _fill(

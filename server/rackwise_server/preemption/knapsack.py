@@ -10,6 +10,7 @@ that the law forbids are dropped. Only a beam of states is kept for each number 
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -62,7 +63,7 @@ class Knapsack:
         self.bits = (1 << len(self.units)) - 1
         self.costs, self.shift = scale.costs(self.units)
 
-        buckets: dict[object, int] = defaultdict(lambda: _TAG_BITS * len(buckets))
+        buckets: dict[object, int] = defaultdict(itertools.count(0, _TAG_BITS).__next__)
         self.tags: list[int] = []
         traits: dict[int, tuple[int, object, tuple[object, bool] | None]] = {}
         for index, number in enumerate(self.units):

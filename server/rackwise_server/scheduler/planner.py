@@ -100,7 +100,7 @@ class Planner:
     def __init__(self, snapshot: Snapshot, ask: Ask, strategy: Strategy, now: float) -> None:
         self.snapshot, self.ask, self.now = snapshot, ask, now
         self.menu = Menu(snapshot, ask)
-        self._requests: dict[Choice, Sequence[Request | Reason]] = {}
+        self._requests: dict[Choice, list[Request | Reason]] = {}
         strategy = strategy or ask.gang.spec.strategy or snapshot.policy.strategy
         self.effort = effort_for(snapshot, strategy or Strategy.BEST_FIT)
 
@@ -130,11 +130,9 @@ class Planner:
         for choice in self.menu.choices(counts) if choices is None else choices:
             if (made := self._requests.get(choice)) is None:
                 ways = trees_for(self.snapshot, self.ask, choice.sources)
-                made = self._requests[choice] = (
-                    [ways]
-                    if isinstance(ways, Reason)
-                    else [Request(self.snapshot, self.ask, counts, choice.sources, t) for t in ways]
-                )
+                made = self._requests[choice] = [ways] if isinstance(ways, Reason) else []
+                for trees in () if isinstance(ways, Reason) else ways:
+                    made.append(Request(self.snapshot, self.ask, counts, choice.sources, trees))
             for request in made:
                 yield request, choice.charges
 

@@ -125,7 +125,6 @@ class _Builder:
         reshaped = any(kind not in (Kind.NODE, Kind.WORKLOAD, Kind.POD) for kind in edits)
         was = old.epochs
         new.epochs = Epochs(was.reshaped + reshaped, was.freed + freed, was.charged + charged)
-        new.note_changed(touched)
         return touched
 
     def _nodes(self, edits: dict[str, tuple[Node | None, Node | None]], into: Occupancy) -> None:

@@ -28,14 +28,14 @@ from ..model.objects import (
     PriorityClass,
     Workload,
 )
-from ..model.values import EMPTY, FrozenMap, Labels
+from ..model.values import EMPTY, FrozenMap, Labels, immutable
 from ..quota.accounts import Account, Accounts, build_accounts
 from ..quota.ledger import Ledger, Tally
 from ..topology.fleet import Fleet
 from ..topology.forest import Forest
 from .gang import Gang, Seat, make_gang
 from .table import Deltas, Rows, Table, minus, shifted
-from .tenancy import Tenancy
+from .tenancy import Tenancies, Tenancy
 from .vague import settle
 
 _DEFAULT_POLICY = Policy()
@@ -43,7 +43,7 @@ _DEFAULT_POLICY = Policy()
 Names = Map[str, None]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Room:
     """What is free on each node. Victims leave and holders arrive, so there are two answers."""
 
@@ -57,7 +57,7 @@ class Room:
     """Nodes for the seats that are only known by their domain."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Epochs:
     """Counters that tell the cycle whether a waiting gang is worth another try."""
 
@@ -110,14 +110,14 @@ class Snapshot:
     vague: Names = field(default_factory=Map)
 
     _room: Room | None = None
-    _tenancy: tuple[Tenancy, Names] | None = None
-    """The last table made, and the gangs that have changed since."""
+    _tenancy: Tenancy | None = None
+    _tenancies: Tenancies = field(default_factory=Tenancies)
 
     def successor(self, revision: int) -> Snapshot:
         """A copy for the writer to change before it is published."""
         new = Snapshot.__new__(Snapshot)
         new.__dict__ = self.__dict__.copy()
-        new.revision, new._room = revision, None
+        new.revision, new._room, new._tenancy = revision, None, None
         return new
 
     @property
@@ -179,7 +179,8 @@ class Snapshot:
         for alias in spec.aliases:
             if alias != spec.name and self.claimants(alias)[:1] in ((), (spec.name,)):
                 pods += self.pods_by_claim.get(alias, EMPTY).values()
-        pods.sort(key=lambda pod: (len(pod.name), pod.name))  # So that pod-2 precedes pod-10.
+        if pods:
+            pods.sort(key=lambda pod: (len(pod.name), pod.name))  # So that pod-2 precedes pod-10.
         standing = self.standings.get(spec.name, UNDECIDED)
         return make_gang(self, spec, pods, standing if standing.uid == spec.uid else UNDECIDED)
 
@@ -232,15 +233,6 @@ class Snapshot:
 
     @property
     def tenancy(self) -> Tenancy:
-        table, stale = self._tenancy or (None, None)
-        if table is None or stale or (self.vague and table.room is not self.room):
-            table = table.refreshed(self, {*(stale or ()), *self.vague}) if table else None
-            table = table or Tenancy.of(self)
-            self._tenancy = table, Map()
-        return table
-
-    def note_changed(self, names: Mapping[str, object]) -> None:
-        if self._tenancy and names:
-            table, stale = self._tenancy
-            stale = stale.update(dict.fromkeys(names))
-            self._tenancy = (table, stale) if len(stale) <= len(self.gangs) // 2 + 64 else None
+        if self._tenancy is None:
+            self._tenancy = self._tenancies.of(self)
+        return self._tenancy

@@ -19,7 +19,7 @@ from .gang import Gang, Seat, seat_charges
 from .table import BOUND
 
 if TYPE_CHECKING:
-    from .snapshot import Room, Snapshot
+    from .snapshot import Snapshot
 
 
 @dataclass(slots=True, eq=False)
@@ -140,7 +140,6 @@ class Tenancy:
         self.requests = Catalogue()
         self.charges = Catalogue()
         self.pools: frozenset[Pool] = frozenset()
-        self.room: Room | None = None
         self._gangs: dict[str, int] = {}
 
     @classmethod
@@ -211,7 +210,6 @@ class Tenancy:
         self._names = np.concatenate([self._names, names])
         self.rows = _joined(self.rows, _columns(rows, _UNIT))
         self.entries = _joined(self.entries, _columns(entries, _ENTRY))
-        self.room = snapshot.room if snapshot.vague else None
 
     def requested(self, resources: Iterable[str]) -> Ints:
         """What each kind of pod takes, with a row for each resource."""
@@ -230,6 +228,27 @@ class Tenancy:
 
     def number_of(self, gang: Gang) -> int:
         return self._gangs.get(gang.name, -1)
+
+
+class Tenancies:
+    """The last table that was made, shared by a snapshot and all that follow from it.
+
+    A snapshot could not hand it on: by the time a search has made one, the writer is further.
+    """
+
+    def __init__(self) -> None:
+        self._last: tuple[Tenancy, frozenset[Gang]] | None = None
+
+    def of(self, snapshot: Snapshot) -> Tenancy:
+        table, gangs = None, frozenset(snapshot.gangs.values())
+        if last := self._last:
+            # Seats that are only known by their domain move with the room.
+            stale = {gang.name for gang in last[1] ^ gangs}.union(snapshot.vague)
+            if len(stale) <= len(gangs) // 2 + 64:
+                table = last[0].refreshed(snapshot, stale) if stale else last[0]
+        table = table or Tenancy.of(snapshot)
+        self._last = table, gangs
+        return table
 
 
 def _units_named(snapshot: Snapshot, names: Iterable[str]) -> Iterator[Unit]:

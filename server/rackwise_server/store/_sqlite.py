@@ -91,10 +91,7 @@ class SqliteJournal:
             self._refusal = f"another server has written to {self._path}; stop all but one"
             raise NotWriterError(self._refusal)
         file.put(self._connection, ((k, r) for k, r in entry.items() if r is not None))
-        self._connection.executemany(
-            "DELETE FROM records WHERE key = ?",
-            ((key.encode(),) for key, record in entry.items() if record is None),
-        )
+        file.delete(self._connection, (key for key, record in entry.items() if record is None))
 
     def _commit(self) -> None:
         try:

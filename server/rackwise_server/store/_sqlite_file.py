@@ -5,13 +5,19 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 from zlib import crc32
 
 from rackwise_server.store._contents import Contents, check_format, damaged
 from rackwise_server.store._sqlite_lock import Lock
 from rackwise_server.store.journal import FORMAT, StoreError, StoreFullError
 
+T = TypeVar("T")
+
+_ROWS_IN_A_STATEMENT = 50
+"""Each count is a statement of its own, and Python keeps 128 of those prepared."""
 _APPLICATION_ID = int.from_bytes(b"RkWs")
 # Not WITHOUT ROWID: that spends a whole page on each record of over a kilobyte.
 _SCHEMA = (
@@ -52,6 +58,7 @@ def connect(path: Path, options: str) -> sqlite3.Connection:
         f"{path.as_uri()}?{options}", uri=True, isolation_level=None, check_same_thread=False
     )
     connection.text_factory = bytes  # Damage can turn a blob into text that is not UTF-8.
+    connection.execute("PRAGMA temp_store = MEMORY")  # There may be no folder for temporary files.
     return connection
 
 
@@ -68,16 +75,27 @@ def locate(path: Path) -> Path:
 
 
 def put(connection: sqlite3.Connection, records: Iterable[tuple[str, bytes]]) -> None:
-    def rows() -> Iterator[tuple[bytes, bytes, int]]:
-        for name, record in records:
-            key = name.encode()
-            yield key, record, crc32(record, crc32(key))
+    for some in _by_statement(records):
+        values: list[bytes | int] = []
+        for name, record in some:
+            values += (key := name.encode()), record, crc32(record, crc32(key))
+        connection.execute(
+            f"INSERT INTO records VALUES {','.join(['(?, ?, ?)'] * len(some))}"
+            " ON CONFLICT (key) DO UPDATE SET record = excluded.record, crc = excluded.crc",
+            values,
+        )
 
-    connection.executemany(
-        "INSERT INTO records VALUES (?, ?, ?)"
-        " ON CONFLICT (key) DO UPDATE SET record = excluded.record, crc = excluded.crc",
-        rows(),
-    )
+
+def delete(connection: sqlite3.Connection, names: Iterable[str]) -> None:
+    for keys in _by_statement(map(str.encode, names)):
+        connection.execute(f"DELETE FROM records WHERE key IN ({','.join('?' * len(keys))})", keys)
+
+
+def _by_statement(items: Iterable[T]) -> Iterator[list[T]]:
+    """`executemany` gives up the interpreter for each row, and on a busy server waits for it."""
+    rest = iter(items)
+    while some := list(islice(rest, _ROWS_IN_A_STATEMENT)):
+        yield some
 
 
 def records_of(connection: sqlite3.Connection, path: Path) -> Iterator[tuple[str, bytes]]:
