@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from itertools import chain
 from multiprocessing.synchronize import Event
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import mean, median, quantiles
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -245,9 +245,9 @@ def growth(small: int = 10_000) -> list[Pair]:
         (_pattern_costs, small // 16),
         (_waiting_costs, small),
     ):
-        base, grown = costs(size), costs(10 * size)
-        for name in base:
-            pairs.append(
-                Pair(f"10x: {name}", base[name], grown[name], "MiB" if "memory" in name else "ms")
-            )
+        # A long run averages over the machine's changes of speed. So should the short ones.
+        before, grown, *after = map(costs, (size, 10 * size, size, size))
+        for name, value in grown.items():
+            base = mean(run[name] for run in (before, *after))
+            pairs.append(Pair(f"10x: {name}", base, value, "MiB" if "memory" in name else "ms"))
     return pairs

@@ -14,6 +14,7 @@ def main(url, name, padding):
     journal = open_journal(url, identity=name)
     count = int(dict(journal.load()).get("count", 0))
     writing = False
+    os.write(1, b"open\n")
     # Standard input closes with the test, so no counter outlives one.
     while not select.select([sys.stdin], [], [], 0.002)[0]:
         try:

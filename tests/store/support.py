@@ -76,6 +76,7 @@ class Counter:
         self.name = name
         self.acknowledged = []
         self.refusals = 0
+        self.is_open = False
         self.process = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("counter.py"), url, name, str(padding)],
             stdin=subprocess.PIPE,
@@ -90,6 +91,7 @@ class Counter:
             if line.startswith("wrote ") and line.endswith("\n"):
                 self.acknowledged.append(int(line.split()[1]))
             self.refusals += line == "deposed\n"
+            self.is_open |= line == "open\n"
 
     def advance(self, count=5):
         goal = len(self.acknowledged) + count

@@ -66,6 +66,7 @@ def test_nothing_is_lost_and_there_is_one_writer(cluster, counter, replica, faul
     writer = counter(url, "a:1")
     writer.advance()
     other = counter(url, "b:1")
+    wait_until(lambda: other.is_open)
     writer.advance(50)
 
     fault(cluster, writer, other)
