@@ -47,7 +47,7 @@ def snapshot_change(flavors: int) -> float:
             free == (95_000 if revision % 2 else 96_000), "the new capacity is not in the snapshot"
         )
 
-    return median_ms(lambda number: versions[number % 2], change, check, 2000)
+    return median_ms(lambda number: versions[number % 2], change, check, 20_000)
 
 
 def _plans(
@@ -90,7 +90,7 @@ def place(nodes: int) -> float:
         check_in_one_rack(plan.assignments[0].nodes, plan.assignments[0].counts)
 
     gang = model_of(shapes.rack_gang())
-    return _plans(snapshot_of(shapes.cluster(nodes)), gang, check, 500, _resized)
+    return _plans(snapshot_of(shapes.cluster(nodes)), gang, check, 5000, _resized)
 
 
 def balanced(*, leader: bool) -> float:
@@ -102,7 +102,7 @@ def balanced(*, leader: bool) -> float:
         expect(plan.span and len(plan.span.path) == 1, "the gang is not in one block")
 
     gang = model_of(shapes.balanced_gang(leader=leader))
-    return _plans(snapshot_of(shapes.cluster(2500)), gang, check, 300, _resized)
+    return _plans(snapshot_of(shapes.cluster(2500)), gang, check, 1500, _resized)
 
 
 def preempt(peer_victims: Sequence[str]) -> float:
@@ -127,4 +127,4 @@ def preempt(peer_victims: Sequence[str]) -> float:
         spec = fresh.objects[Kind.WORKLOAD][f"default/wl-{number % 50 + 1}"]
         return replace(spec, running=replace(spec.running, started=number + 1.0))  # type: ignore[no-any-return]
 
-    return _plans(snapshot, gang, check, 100, restarted, victims=True)
+    return _plans(snapshot, gang, check, 600, restarted, victims=True)

@@ -32,8 +32,9 @@ def load_of(runs: Iterable[tuple[Ints, Ints, Resources]]) -> Load:
     """From slots, the pods on each, and what each pod takes. No node's total may pass int64."""
     parts: dict[str, list[tuple[Ints, Ints]]] = defaultdict(list)
     for slots, counts, requests in runs:
-        for resource, amount in (*requests.items(), (PODS, 1)):
-            parts[resource].append((slots, counts * amount))
+        each = {**requests, PODS: 1}
+        for resource, taken in zip(each, np.array(list(each.values()))[:, None] * counts):
+            parts[resource].append((slots, taken))
     load = {resource: entries[0] for resource, entries in parts.items()}
     for resource, entries in parts.items():
         if len(entries) > 1:
@@ -73,6 +74,12 @@ class Placement:
             for tree, seating in self.seatings
             for seated in seating
         )
+
+    def slots(self) -> set[int]:
+        runs = (
+            tree.order[s.positions].tolist() for tree, seating in self.seatings for s in seating
+        )
+        return set[int]().union(*runs)
 
     def assignments(self) -> tuple[Assignment, ...]:
         request, nodes = self.request, self.request.snapshot.fleet.nodes

@@ -12,7 +12,7 @@ from .harm import Scale
 from .knapsack import Binding, Knapsack, Step
 from .quarry import Quarry, Seam
 
-_FEW_NODES = 24
+_FEW_NODES = 32
 _MOST_NODES = 192
 ROUNDING = 1e-9
 """Bounds are floats, and are trusted to this part of themselves."""
@@ -34,15 +34,14 @@ class Clearing:
     def _less_forced(self, seam: Seam) -> Seam:
         most = seam.most
         spare = int(self._seats.sum() + (most - seam.have).sum()) - self._quarry.count
-        owners, which = np.unique(seam.units, return_inverse=True)
-        forced = np.bincount(which, most[seam.nodes] - seam.without_each) > spare
-        forced &= ~self._quarry.table.rows["alternative"][owners]
-        if not forced.any():
+        lost = np.bincount(seam.units, most[seam.nodes] - seam.without_each)[seam.units]
+        forced = (lost > spare) & ~self._quarry.table.rows["alternative"][seam.units]
+        self.forced = sorted(set(seam.units[forced].tolist()))
+        if not self.forced:
             return seam
-        self.forced = owners[forced].tolist()
-        seam = replace(seam, free=seam.after(forced[which]))
+        seam = replace(seam, free=seam.after(forced))
         seats = self._seats[seam.positions - self._low] = seam.have
-        return seam.where(~forced[which] & (most > seats)[seam.nodes])
+        return seam.where(~forced & (most > seats)[seam.nodes])
 
     def solutions(self, at_most: int | None, binding: Binding | None) -> Iterator[list[int]]:
         """Sets of units no larger than `at_most` that seat the pods here."""

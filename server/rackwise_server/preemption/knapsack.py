@@ -106,9 +106,16 @@ class Knapsack:
     def _menu(self, node: int, wanted: int, bound: bool) -> tuple[list[_Offer], int]:
         """Its offers, and the least that a seat costs with each unit charged in equal parts."""
         items, rate = self.items[node], -1
-        offers: list[_Offer] = []
+        offers: dict[tuple[int, int, int], int] = {}
+        gains = range(1, min(self.most[node] - self.have[node], wanted) + 1)
+        if len(items) == 1 and gains:  # The usual node has one tenant, and so no choice.
+            [item], span = items, self.spans[items[0].unit]
+            terms = (
+                (0, 0, 1 << item.unit) if span > 1 else (item.cost, self.tags[item.unit] * bound, 0)
+            )
+            return [_Offer(gains[-1], *terms)], item.cost // span // gains[-1]
         plain = not bound and all(self.spans[item.unit] == 1 for item in items)
-        for more in range(1, min(self.most[node] - self.have[node], wanted) + 1):
+        for more in gains:
             seats = self.have[node] + more
             lacking = [seats * need - free for need, free in zip(self.need, self.free[node])]
             steps = _MENU_STEPS if self.effort.steps > 0 else 0
@@ -125,9 +132,10 @@ class Knapsack:
             ranked = sorted(best.items(), key=lambda entry: entry[1])
             self.effort.incomplete |= len(ranked) > _MOST_OFFERS
             for (shared, tag), (part, cost) in ranked[:_MOST_OFFERS]:
-                offers.append(_Offer(more, cost, tag, shared))
+                offers[cost, tag, shared] = more  # Fewer seats for the same units are no use.
                 rate = part // more if rate < 0 else min(rate, part // more)
-        return offers, rate
+        menu = [_Offer(more, *terms) for terms, more in offers.items()]
+        return sorted(menu, key=lambda offer: offer.seats), rate
 
     def solve(
         self, steps: Sequence[Step], at_most: int | None, binding: Binding | None
@@ -215,7 +223,7 @@ class _Run:
         """With these units paid for, each offer's seats, cost, open units and tag."""
         priced = []
         for offer in offers:
-            cost, tag = self.sack.sum_of(offer.shared & ~paid)
+            cost, tag = self.sack.sum_of(fresh) if (fresh := offer.shared & ~paid) else (0, 0)
             left_open, tag = (paid | offer.shared) & self.open, offer.tag + tag
             priced.append((offer.seats, offer.cost + cost, left_open, tag if self.binding else 0))
         return priced

@@ -194,11 +194,11 @@ def _victims(
     by_gang: dict[Gang, list[Unit]] = defaultdict(list)
     for unit in units:
         by_gang[unit.gang].append(unit)
-    wanted = {node for a in placement.assignments() for node in a.nodes}
+    wanted, slots = placement.slots(), snapshot.slots
     victims = []
     for gang, own in by_gang.items():
         seats = [seat for unit in own for seat in unit.seats]
-        nodes = sorted({seat.node for seat in seats} & wanted)
+        nodes = sorted({seat.node for seat in seats if slots[seat.node] in wanted})
         frees = f"room on {nodes[0]}" if nodes else "quota"
         frees += f" and {counted(len(nodes) - 1, 'other node')}" if len(nodes) > 1 else ""
         ground, whole = law.reason(own[0]), own[0].whole

@@ -134,8 +134,8 @@ class Tenancy:
     def __init__(self) -> None:
         self.units: NDArray[Any] = np.zeros(0, object)
         self._names: NDArray[Any] = np.zeros(0, object)
-        self.rows: dict[str, NDArray[Any]] = _columns([], _UNIT)
-        self.entries: dict[str, Ints] = _columns([], _ENTRY)
+        self.rows: dict[str, NDArray[Any]] = _NO_ROWS
+        self.entries: dict[str, Ints] = _NO_ENTRIES
         self.queues: dict[str, int] = {}
         self.requests = Catalogue()
         self.charges = Catalogue()
@@ -161,18 +161,19 @@ class Tenancy:
         stale = np.zeros(len(self._gangs), np.bool_)
         stale[[self._gangs[name] for name in names if name in self._gangs]] = True
         kept = ~stale[self.rows["gang"]]
-        new.units, new._names = self.units[kept], self._names[kept]
-        new.rows = {name: column[kept] for name, column in self.rows.items()}
-        kept_entries = kept[self.entries["unit"]]
-        new.entries = {name: column[kept_entries] for name, column in self.entries.items()}
-        new.entries["unit"] = (kept.cumsum() - 1)[new.entries["unit"]]
-        known = len(new.units)
+        new.units, new._names, new.rows = self.units, self._names, self.rows
+        new.entries = self.entries
         new._append(snapshot, _units_named(snapshot, names))
-        places = new._names[:known].searchsorted(new._names[known:])
-        order = np.insert(np.arange(known), places, np.arange(known, len(new.units)))
+        known, staying = len(self.units), kept.nonzero()[0]
+        places = self._names[staying].searchsorted(new._names[known:])
+        order = np.insert(staying, places, np.arange(known, len(new.units)))
+        moved_to = np.full(len(new.units), -1)
+        moved_to[order] = np.arange(len(order))
         new.units, new._names = new.units[order], new._names[order]
         new.rows = {name: column[order] for name, column in new.rows.items()}
-        new.entries["unit"] = np.argsort(order, kind="stable")[new.entries["unit"]]
+        new.entries["unit"] = owners = moved_to[new.entries["unit"]]
+        live = (owners >= 0).nonzero()[0]
+        new.entries = {name: column[live] for name, column in new.entries.items()}
         return new
 
     def _append(self, snapshot: Snapshot, units: Iterable[Unit]) -> None:
@@ -263,7 +264,10 @@ def queue_key(gang: Gang) -> str:
 
 def _columns(rows: list[Any], dtype: np.dtype[Any]) -> dict[str, NDArray[Any]]:
     table = np.array(rows, dtype)
-    return {name: np.ascontiguousarray(table[name]) for name in dtype.names or ()}
+    return {name: table[name] for name in dtype.names or ()}
+
+
+_NO_ROWS, _NO_ENTRIES = _columns([], _UNIT), _columns([], _ENTRY)
 
 
 def _joined(a: dict[str, NDArray[Any]], b: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
