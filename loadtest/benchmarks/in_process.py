@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import rackwise as rw
@@ -111,16 +112,19 @@ def preempt(peer_victims: Sequence[str]) -> float:
     snapshot, gang = snapshot_of(objects), model_of(message)
     asked = gang.pod_sets[0].requests
 
-    def harm(names: Iterable[str]) -> tuple[int, Fraction]:
+    @cache  # Working it out between rounds would leave the processor's caches cold.
+    def harm(names: tuple[str, ...]) -> tuple[int, Fraction]:
         gangs = [snapshot.gangs[name] for name in names]
         charges = [(resource, n) for g in gangs for (_, resource), n in g.charges.items()]
         size = sum((Fraction(n, 200 * asked[r]) for r, n in charges if r in asked), Fraction())
         return max(g.priority for g in gangs), size
 
+    theirs = peer_victims and harm(tuple(peer_victims))
+
     def check(_: Snapshot, plan: Plan) -> None:
         expect(plan.outcome is Outcome.PREEMPT, "it found no victims")
-        ours = harm(victim.workload for victim in plan.victims)
-        expect(not peer_victims or ours <= harm(peer_victims), "it does more harm than the peer")
+        ours = harm(tuple(victim.workload for victim in plan.victims))
+        expect(not theirs or ours <= theirs, "it does more harm than the peer")
 
     def restarted(fresh: Snapshot, number: int) -> Object:
         """A running job changes, so that the table of possible victims is out of date too."""
