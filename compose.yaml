@@ -61,16 +61,23 @@ services:
     volumes: ["./docker/prometheus.yaml:/etc/prometheus/prometheus.yml:ro"]
     depends_on: [rackwise]
 
+  # The load test needs an empty server. This one forgets all when it stops.
+  under-load:
+    <<: *rackwise
+    profiles: [locust]
+    command: [serve, --insecure, --allowed-host=under-load, "--store=sqlite:/tmp/rackwise.db"]
+    ports: ["127.0.0.1:7083:7080"]
+
   locust:
     <<: *confined
     profiles: [locust]
     build: {context: ., dockerfile: docker/Dockerfile, target: locust}
+    command: [--headless, --only-summary, --users=12, --spawn-rate=12, --stop-timeout=60, --run-time=60s]
     environment:
-      RACKWISE_SERVER: rackwise:7070
-      RACKWISE_ADMIN_URL: http://rackwise:7080
-    ports: ["127.0.0.1:8089:8089"]
+      RACKWISE_SERVER: under-load:7070
+      RACKWISE_ADMIN_URL: http://under-load:7080
     depends_on:
-      rackwise: {condition: service_healthy}
+      under-load: {condition: service_healthy}
 
   # Each advertises the address by which clients on the host reach it.
   replica-1:
