@@ -10,7 +10,6 @@ from ..model.decisions import (
     Assignment,
     Decision,
     DecisionKind,
-    DomainRef,
     Eviction,
     Hold,
     Outcome,
@@ -33,10 +32,6 @@ _LONGEST_MESSAGE = 2000
 
 def write_reason(reason: Reason) -> pb.Reason:
     return pb.Reason(code=reason.code, message=reason.message)
-
-
-def write_domain_ref(ref: DomainRef) -> pb.DomainRef:
-    return pb.DomainRef(tree=ref.tree, path=ref.path)
 
 
 def _write_assignments(into: Any, assignments: Sequence[Assignment], *, requests: bool) -> None:
