@@ -2,6 +2,8 @@ import pytest
 
 from tests.bridge import objects
 from tests.bridge.control_plane import ControlPlane
+from tests.bridge.controllers import Controllers
+from tests.bridge.kubelet import Kubelet
 from tests.bridge.site import Site
 from tests.bridge.turnstile import Turnstile
 from tests.servers import Server, eventually
@@ -22,6 +24,22 @@ def site(kube, tmp_path):
             yield made
         finally:
             made.close()
+
+
+@pytest.fixture(scope="module")
+def controllers(kube):
+    with Controllers(kube) as running:
+        yield running
+
+
+@pytest.fixture
+def live(controllers, site):
+    """A site with Kubernetes' own controllers and scheduler, and `live.kubelet`.
+
+    They run until the module ends, so a module takes either `live` or `site` throughout.
+    """
+    with Kubelet(site.kube) as site.kubelet:
+        yield site
 
 
 @pytest.fixture

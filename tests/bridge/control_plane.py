@@ -1,7 +1,7 @@
 """A real kube-apiserver and etcd on loopback, with the shipped manifests applied.
 
-There is no kubelet and no controller: a test makes a Job's pods, writes their status and a
-budget's, and ends a terminating pod itself.
+On its own it has no kubelet and no controller, so a test can make each pod and end it at the moment
+that it chooses. The `live` fixture adds them.
 """
 
 import json
@@ -20,7 +20,12 @@ from tests.servers import eventually
 
 MANIFESTS = Path(__file__).resolve().parents[2] / "docker" / "kubernetes"
 MODES = ("shadow", "enforce")
-_PLURALS = {"Topology": "topologies", "PriorityClass": "priorityclasses"}
+_PLURALS = {
+    "Topology": "topologies",
+    "PriorityClass": "priorityclasses",
+    "StorageClass": "storageclasses",
+    "WorkloadPriorityClass": "workloadpriorityclasses",
+}
 
 
 def sealed_environment():
@@ -52,7 +57,7 @@ class ControlPlane:
         self._port = free_port()
         self.url = f"https://127.0.0.1:{self._port}"
         self.ca = folder / "certs" / "apiserver.crt"
-        self._token = secrets.token_hex(16)
+        self.admin_token = secrets.token_hex(16)
         self._process = self.http = None
 
     def __enter__(self):
@@ -60,7 +65,7 @@ class ControlPlane:
             self.etcd.heal()
             self._write_settings()
             self.start()
-            self.kubeconfig = {"admin": self.write_kubeconfig("admin", {"token": self._token})}
+            self.kubeconfig = {"admin": self.write_kubeconfig("admin", {"token": self.admin_token})}
             self.tokens = {}
             self.kubectl("apply", "-f", MANIFESTS / "rackwise.yaml")
             for mode in MODES:
@@ -80,7 +85,7 @@ class ControlPlane:
     def _write_settings(self):
         key = ["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "sa.key"]
         subprocess.run([self._openssl, *key], cwd=self.folder, check=True)
-        (self.folder / "tokens.csv").write_text(f"{self._token},admin,1,system:masters\n")
+        (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,1,system:masters\n")
         rule = {"level": "Metadata", "userGroups": ["system:serviceaccounts:rackwise"]}
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
         (self.folder / "audit.json").write_text(json.dumps(policy))
@@ -120,7 +125,7 @@ class ControlPlane:
             self.http = self.http or httpx.Client(
                 base_url=self.url,
                 verify=ssl.create_default_context(cafile=self.ca),
-                headers={"Authorization": f"Bearer {self._token}"},
+                headers={"Authorization": f"Bearer {self.admin_token}"},
                 trust_env=False,
                 timeout=60,
             )
@@ -180,6 +185,10 @@ class ControlPlane:
             spec = crd["spec"]
             path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
             eventually(lambda path=path: self.http.get(path).is_success)
+
+    def read(self, manifest):
+        """The object as it is now."""
+        return self.call("GET", f"{_collection(manifest)}/{manifest['metadata']['name']}")
 
     def patch(self, manifest, change, subresource=""):
         path = f"{_collection(manifest)}/{manifest['metadata']['name']}/{subresource}"

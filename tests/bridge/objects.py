@@ -102,6 +102,20 @@ def job_pod(made_job, index, suffix=""):
     )
 
 
+def replicated(kind, namespace, name, size, annotations=(), *, fields=(), **spec):
+    """A Deployment or a StatefulSet. `fields` go in its spec, and `spec` in its pods'."""
+    metadata = {"labels": {"app": name}, "annotations": dict(annotations)}
+    template = {"metadata": metadata, "spec": pod_spec(restartPolicy="Always", **spec)}
+    spec = {"replicas": size, "selector": {"matchLabels": {"app": name}}, "template": template}
+    return manifest("apps/v1", kind, name, namespace, spec=spec | dict(fields))
+
+
+def job_budget(namespace, name, job_name, **spec):
+    selector = {"matchLabels": {"batch.kubernetes.io/job-name": job_name}}
+    spec = {"selector": selector, **spec}
+    return manifest("policy/v1", "PodDisruptionBudget", name, namespace, spec=spec)
+
+
 def budget(namespace, name, *groups):
     rule = {"key": "kueue.x-k8s.io/pod-group-name", "operator": "In", "values": list(groups)}
     spec = {"minAvailable": 1, "selector": {"matchExpressions": [rule]}}

@@ -75,17 +75,27 @@ class Site:
         self.kube.start()
         print(self.service.log(), self.bindings(), self.events("FailedScheduling"), sep="\n")
         for version, kind in (
-            ("v1", "Pod"),
+            ("apps/v1", "Deployment"),
+            ("apps/v1", "ReplicaSet"),
+            ("apps/v1", "StatefulSet"),
             ("batch/v1", "Job"),
+            ("policy/v1", "PodDisruptionBudget"),
+            (objects.JOB_SET, "JobSet"),
             (objects.KUEUE, "Workload"),
             (objects.KUEUE, "LocalQueue"),
             (objects.VOLCANO, "PodGroup"),
         ):
             path = path_of(version, kind, self.namespace)
             self.kube.call("DELETE", path, gracePeriodSeconds=0, propagationPolicy="Background")
+        eventually(self._delete_pods, 60)
         for kind in ("ClusterQueue", "ResourceFlavor"):
             self.kube.call("DELETE", path_of(objects.KUEUE, kind))
         self.kube.call("DELETE", path_of("v1", "Node"))
+
+    def _delete_pods(self):
+        """Whether none was left. A controller may make more before it sees that its owner went."""
+        path = path_of("v1", "Pod", self.namespace)
+        return not self.kube.call("DELETE", path, gracePeriodSeconds=0)["items"]
 
     def bridge(self, mode, *flags, kubeconfig=None, wait=True):
         """Starts one, with the shipped account of that mode."""
@@ -100,6 +110,19 @@ class Site:
 
     def group(self, name, size, **options):
         return self.kube.create(*objects.group(self.namespace, name, size, **options))
+
+    def job(self, name, size, *, job=(), metadata=(), **options):
+        """Creates a Job. `job` goes in its spec, and `options` in its pods'."""
+        made = objects.job(self.namespace, name, size, **options)
+        made["spec"] |= dict(job)
+        made["metadata"] |= dict(metadata)
+        return self.kube.create(made)[0]
+
+    def set_ready(self, status, *nodes):
+        """`status` is "True", "False" or "Unknown"."""
+        change = {"status": {"conditions": [{"type": "Ready", "status": status}]}}
+        for name in nodes:
+            self.kube.patch(objects.manifest("v1", "Node", name), change, "status")
 
     def pods(self, prefix=""):
         listed = self.kube.call("GET", path_of("v1", "Pod", self.namespace))["items"]
@@ -116,6 +139,17 @@ class Site:
 
     def await_bound(self, prefix, count):
         return eventually(lambda: len(found := self.bindings(prefix)) == count and found)
+
+    def running(self, prefix=""):
+        """Pod to node, for those that run and are not terminating."""
+        return {
+            name: pod["spec"]["nodeName"]
+            for name, pod in self.pods(prefix).items()
+            if pod["status"]["phase"] == "Running" and "deletionTimestamp" not in pod["metadata"]
+        }
+
+    def await_running(self, prefix, count, timeout=60):
+        return eventually(lambda: len(found := self.running(prefix)) == count and found, timeout)
 
     def terminating(self, prefix=""):
         pods = self.pods(prefix).items()
