@@ -8,7 +8,8 @@ It keeps nothing that it cannot read back from those two, so it may be killed at
 """
 
 from rackwise_kube._bridge import run
+from rackwise_kube._kubeconfig import default_kubeconfigs
 from rackwise_kube._report import Comparison, compare
 from rackwise_kube._settings import Settings, SettingsError
 
-__all__ = ["Comparison", "Settings", "SettingsError", "compare", "run"]
+__all__ = ["Comparison", "Settings", "SettingsError", "compare", "default_kubeconfigs", "run"]

@@ -2,27 +2,21 @@
 
 import asyncio
 import json
-import time
-import urllib.request
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
-from urllib.parse import urlsplit
 
 import aiohttp
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.client.rest import RESTClientObject
 
 from rackwise import __version__
-from rackwise_kube._settings import Settings, SettingsError
+from rackwise_kube._login import Login
+from rackwise_kube._settings import Settings
 
 Json = dict[str, Any]
 
 WATCH_SECONDS = 60
 _CALL = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _WATCH = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 15)
-_LOGIN_PAUSE_SECONDS = 3
 
 
 class ApiError(Exception):
@@ -50,15 +44,15 @@ class ApiError(Exception):
 class Api:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._logging_in = asyncio.Lock()
-        self._logged_in_at = 0.0
+        self._login = Login(settings)
 
     async def __aenter__(self) -> Self:
-        await self._log_in()
+        await self._login.start()
+        self._session = aiohttp.ClientSession(read_bufsize=2**21)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._rest.pool_manager.close()
+        await self._session.close()
 
     async def get(self, path: str, **query: str | int) -> Json:
         async with self._open("GET", path, query=query) as response:
@@ -104,76 +98,38 @@ class Api:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         if method != "GET" and not self._settings.enforce:
             raise RuntimeError(f"{method} {path} was attempted in shadow mode")
-        headers = {
-            "Accept": "application/json",
-            "Content-Type": form,
-            "User-Agent": f"rackwise-bridge/{__version__}",
-        }
-        with _as_api_error(self._host):
-            for setting in (await self._configuration.auth_settings()).values():
-                headers[setting["key"]] = setting["value"]
-            async with self._rest.pool_manager.request(
+        credentials = await self._login.current()
+        headers = [
+            ("Accept", "application/json"),
+            ("Content-Type", form),
+            ("User-Agent", f"rackwise-bridge/{__version__}"),
+            *credentials.headers,
+        ]
+        with _as_api_error(credentials.url):
+            async with self._session.request(
                 method,
-                self._host + path,
+                credentials.url + path,
                 params=query,
                 data=None if body is None else json.dumps(body),
                 headers=headers,
                 timeout=timeout,
                 allow_redirects=False,
-                proxy=self._configuration.proxy,
-                server_hostname=self._configuration.tls_server_name,
+                proxy=credentials.proxy,
+                ssl=credentials.tls,
+                server_hostname=credentials.server_name,
             ) as response:
                 if response.status < 300:
                     yield response
                     return
                 failure = ApiError.of(response.status, _status(await response.read()))
         if failure.status == 401:
-            await self._log_in_again()
+            await self._login.renew()
         raise failure
-
-    async def _log_in(self) -> None:
-        settings, found = self._settings, Configuration(host="")
-        try:
-            if settings.kubeconfig is None:
-                config.load_incluster_config(found)
-            else:
-                await config.load_kube_config(
-                    str(settings.kubeconfig), settings.context, found, persist_config=False
-                )
-            if not (host := (found.host or "").rstrip("/")):
-                raise ValueError("its cluster has no `server`; add the API server's URL")
-            found.proxy = found.proxy or _proxy_for(host)
-            # Otherwise every call looks for the proxy, and for a .netrc, on another thread.
-            found.trust_env = False
-            self._rest = RESTClientObject(found)
-        except Exception as error:  # The loader lets through whatever a malformed file causes.
-            origin = settings.kubeconfig or "the pod's service account"
-            raise SettingsError(f"cannot log in to Kubernetes with {origin}: {error}") from None
-        self._configuration, self._host, self._logged_in_at = found, host, time.monotonic()
-
-    async def _log_in_again(self) -> None:
-        """Tokens and certificates expire. Reading the kubeconfig runs its plugin for new ones."""
-        async with self._logging_in:
-            if time.monotonic() - self._logged_in_at < _LOGIN_PAUSE_SECONDS:
-                return
-            expired, self._logged_in_at = self._rest, time.monotonic()
-            try:
-                await self._log_in()
-            except SettingsError as error:
-                raise ApiError(401, str(error)) from None
-            await expired.pool_manager.close()
 
 
 def pod_path(name: str, subresource: str = "") -> str:
     namespace, _, own_name = name.partition("/")
     return f"/api/v1/namespaces/{namespace}/pods/{own_name}/{subresource}".rstrip("/")
-
-
-def _proxy_for(url: str) -> str | None:
-    parts = urlsplit(url)
-    if urllib.request.proxy_bypass(parts.netloc):
-        return None
-    return urllib.request.getproxies().get(parts.scheme)
 
 
 @contextmanager

@@ -13,8 +13,8 @@ class SettingsError(ValueError):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    kubeconfig: Path | None
-    """None: the service account of the pod that the bridge runs in."""
+    kubeconfigs: Sequence[Path]
+    """Merged in order. Empty: the service account of the pod that the bridge runs in."""
     context: str | None
     source: str
     objects: Sequence[Object]

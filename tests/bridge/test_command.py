@@ -18,6 +18,7 @@ def bridge(tmp_path, monkeypatch):
     for name in os.environ.keys() - sealed_environment().keys():
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "empty").write_text("")
     (tmp_path / "prose").write_text("not a kubeconfig")
     (tmp_path / "node.json").write_text(json.dumps(objects.node("n1", "a")))

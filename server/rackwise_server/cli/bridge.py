@@ -40,7 +40,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 @click.option(
     "--kubeconfig",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The cluster and the credentials. No default is looked for.",
+    help="The cluster and the credentials. Without --enforce it defaults to kubectl's.",
 )
 @click.option("--context", help="A context of the kubeconfig, in place of its current one.")
 @click.option("--in-cluster", is_flag=True, help="Use this pod's service account instead.")
@@ -86,6 +86,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 @output_option
 @server_options()
 def command(
+    kubeconfig: Path | None,
     in_cluster: bool,
     files: Sequence[str],
     report: bool,
@@ -96,7 +97,8 @@ def command(
     """Mirror a Kubernetes cluster into the service and, with --enforce, schedule its pods.
 
     \b
-      rackwise bridge --kubeconfig ~/.kube/config -f topology.yaml
+      rackwise bridge -f topology.yaml
+      rackwise bridge --kubeconfig ~/.kube/config --enforce
       rackwise bridge --report
     """
     if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
@@ -106,16 +108,31 @@ def command(
     if report:
         _show(asyncio.run(_compare(server)), as_json)
         return
-    if in_cluster == bool(flags["kubeconfig"]):
-        raise BadInputError("name one cluster: give either --kubeconfig FILE or --in-cluster")
+    kubeconfigs = _kubeconfigs(kubeconfig, in_cluster, flags["enforce"])
     if in_cluster and flags["context"]:
         raise BadInputError("--context picks from a kubeconfig; leave it out with --in-cluster")
     files = [path for path in files if not _is_empty_folder(Path(path))]
-    settings = Settings(objects=_files.read(files).objects, **flags)
+    settings = Settings(kubeconfigs=kubeconfigs, objects=_files.read(files).objects, **flags)
     try:
         asyncio.run(_run(server, settings))
     except SettingsError as error:
         raise BadInputError(str(error)) from None
+
+
+def _kubeconfigs(named: Path | None, in_cluster: bool, enforce: bool) -> list[Path]:
+    """The files to log in with; none for the pod's service account."""
+    from rackwise_kube import default_kubeconfigs
+
+    advice = "name one cluster: give either --kubeconfig FILE or --in-cluster"
+    if named and in_cluster:
+        raise BadInputError(advice)
+    if named or in_cluster:
+        return [named] if named else []
+    if enforce:
+        raise BadInputError(f"--enforce does not use $KUBECONFIG or ~/.kube/config; {advice}")
+    if not (found := default_kubeconfigs()):
+        raise BadInputError(f"no file at $KUBECONFIG or, with that unset, ~/.kube/config; {advice}")
+    return found
 
 
 def _is_empty_folder(path: Path) -> bool:
