@@ -196,11 +196,23 @@ def _standing_of(io: Io, name: str, deadline: float) -> Operation[Standing]:
 
 
 def refuse_eviction(
-    self: Caller, workload: str, id: str, *, timeout: float | None = None
+    self: Caller,
+    workload: str,
+    id: str,
+    *,
+    message: str = "",
+    retry_after: float | None = None,
+    timeout: float | None = None,
 ) -> Operation[bool]:
-    """Say that an eviction cannot be carried out. Returns False if it had already ended."""
+    """Say that an eviction cannot be carried out. Returns False if it had already ended.
+
+    `message` says why, and `explain` repeats it. The workload is spared for `retry_after` seconds,
+    or else for the Policy's `refusal_backoff`.
+    """
     action = api.ReleaseRequest.ACTION_REFUSE_EVICTION
-    request = api.ReleaseRequest(workload=workload, id=id, action=action, all=True)
+    request = api.ReleaseRequest(workload=workload, id=id, action=action, all=True, message=message)
+    if retry_after is not None:
+        request.retry_after.FromNanoseconds(round(retry_after * 1e9))
     deadline = self._io.router.deadline(timeout)
     reply: api.ReleaseResponse = yield from _calls.write(self._io, "Release", request, deadline)
     return reply.changed

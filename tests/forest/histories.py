@@ -26,7 +26,7 @@ from rackwise_server.model.values import HOSTNAME, FrozenMap
 from rackwise_server.scheduler.commit import take
 from rackwise_server.scheduler.planner import plan_gang
 from rackwise_server.scheduler.problems import problems
-from rackwise_server.scheduler.repair import plan_repair
+from rackwise_server.scheduler.repair import failed_nodes, plan_repair
 from rackwise_server.scheduler.transaction import Transaction
 from rackwise_server.state.snapshot import Snapshot
 from tests.placement.support import after, flavor, gang, node, pod, pods, queue, within
@@ -204,7 +204,7 @@ def seen(snapshot):
         "units": [(unit.gang.name, list(unit.seats)) for unit in snapshot.tenancy.units],
         "problems": problems(snapshot),
         "plans": [plan_gang(snapshot, one, now=10.0, victims=True) for one in gangs],
-        "repairs": [plan_repair(snapshot, one) for one in gangs],
+        "repairs": [plan_repair(snapshot, one, failed_nodes(snapshot, one)) for one in gangs],
     }
 
 

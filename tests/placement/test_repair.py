@@ -12,7 +12,7 @@ from rackwise_server.model.reasons import Code, RefusedError
 from rackwise_server.model.values import FrozenMap
 from rackwise_server.scheduler.cycle import Cycle
 from rackwise_server.scheduler.release import Release, release
-from rackwise_server.scheduler.repair import plan_repair, repair
+from rackwise_server.scheduler.repair import failed_nodes, plan_repair, repair
 from rackwise_server.scheduler.transaction import Transaction
 from tests.placement import cases
 from tests.placement.brute_force import Puzzle
@@ -50,7 +50,8 @@ def nodes_by_rank(snapshot):
 
 def repaired(snapshot, *named):
     txn = Transaction(snapshot, 20.0)
-    return repair(txn, snapshot.gangs[GANG], named), txn.snapshot
+    gang = snapshot.gangs[GANG]
+    return repair(txn, gang, failed_nodes(snapshot, gang, named)), txn.snapshot
 
 
 def member(rank, on="", name="p"):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from rackwise_server.model.objects import Filters, Kind, PodSet, Policy
+from rackwise_server.model.objects import Filters, Kind, Namespace, PodSet, Policy, PriorityClass
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import FrozenMap
 from rackwise_server.scheduler.explain import explain
@@ -75,10 +75,46 @@ def test_two_gangs_with_grounds_against_each_other_come_to_rest(ring):
     assert "it made way for b" in why(ring, "a").message
 
 
-def test_explain_gives_the_bar_that_only_the_cycle_knows(ring):
-    gang, recorded = ring.snapshot.gangs["a"], why(ring, "a")
-    found = explain(ring.snapshot, gang, [gang], [], ring.now, trusted=True, recorded=recorded)
+def test_explain_gives_the_bar_and_the_eviction(ring):
+    gang = ring.snapshot.gangs["a"]
+    found = explain(ring.snapshot, gang, [gang], [], ring.now, trusted=True)
     assert "it made way for b" in found.reason.message
+    assert found.evicted_by == "b"
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        pytest.param(lambda world: world.restart(), id="a restart"),
+        pytest.param(lambda world: world.apply(Namespace("ns")), id="a namespace"),
+        pytest.param(lambda world: world.apply(PriorityClass("high", 9)), id="a priority class"),
+        pytest.param(lambda world: world.apply(queue("apart", 1)), id="another tree's queue"),
+        pytest.param(
+            lambda world: edit(world, Kind.QUEUE, "qa", generation=7), id="an edit of nothing"
+        ),
+        pytest.param(
+            lambda world: [edit(world, Kind.WORKLOAD, "a", paused=p) for p in (True, False)],
+            id="the victim is suspended and resumed",
+        ),
+    ],
+)
+def test_the_bar_against_a_ring_outlasts_what_changes_no_grounds(ring, event):
+    event(ring)
+    ring.wait(86400)
+    assert evicted(ring) == ["a"]
+
+
+def test_after_a_restart_a_requeued_gang_waits_from_its_eviction():
+    world = World(Policy(gather_after=100), node("n1"), job("low"))
+    world.wait(1000)
+    world.apply(job("high", priority=5))
+    settle(world)
+    world.wait(50)
+    world.restart()
+    world.wait(49)
+    assert not holding(world)
+    world.wait(1)
+    assert holding(world) == ["low"]
 
 
 def test_arrivals_do_not_turn_a_ring_more_than_once_in_a_hold_timeout(ring):

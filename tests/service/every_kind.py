@@ -103,6 +103,8 @@ _VALUES = [
         strategy=pb.STRATEGY_BALANCED,
         eviction_cost=0,
         min_runtime={"seconds": 60},
+        repair_after={"seconds": 300},
+        pause_reason="gated",
         running={
             "queue": "q",
             "charges": [{"flavor": "f", "resource": "cpu", "amount": 3000}],

@@ -9,7 +9,7 @@ from rackwise_server.placement.ask import make_ask
 from rackwise_server.scheduler.gate import barred
 from rackwise_server.scheduler.order import place_in_line
 from rackwise_server.scheduler.planner import Planner, without_hold
-from rackwise_server.scheduler.rivalry import sparing
+from rackwise_server.scheduler.preemption_history import MOST_ATTEMPTS, preemptors_of, sparing
 from tests.simulation.recount import GATHERED, HELD, LATER, LEAVING, NOW, STAYING, Recount
 
 _STARTS = (Code.FITS, Code.NEEDS_VICTIMS)
@@ -97,20 +97,35 @@ class Auditor:
                 require(hold.expires > world.now, f"the hold of {name} has outlived its time")
             if hold and not hold.gathering:
                 there = [books.of(v, LEAVING) or v not in books.workloads for v in hold.victims]
+                patient = books.workloads[name].repair_after or _is_outage(books)
+                there += [
+                    patient and not books.nodes[u.node].ready
+                    for u in books.of(name, HELD)
+                    if u.node in books.nodes
+                ]
                 require(any(there), f"{name} still holds, but its victims are gone")
             spec, is_spared = books.workloads[name], standing.spared_until > world.now
             if standing.admission and spec.mode is Mode.QUEUED and world.trusted and not is_spared:
                 nodes = [books.nodes.get(use.node) for use in books.of(name, STAYING)]
-                require(all(n and n.ready for n in nodes), f"{name} is left on a failed node")
+                patient = spec.repair_after or _is_outage(books)
+                well = all(n and (n.ready or patient) for n in nodes)
+                require(well, f"{name} is left on a failed node")
         for gang in _next_in_line(world) if world.trusted else ():
             if world.failed_on.get(gang.name) != (snapshot, world.now):
                 require(not _could_start(world, gang), f"{gang.name} sleeps, but could start")
                 world.failed_on[gang.name] = snapshot, world.now
 
 
+def _is_outage(books):
+    unready, total = sum(not node.ready for node in books.nodes.values()), len(books.nodes)
+    return (unready >= 3 and unready > total / 3) or unready == total == 2
+
+
 def _could_start(world, gang):
     """As a plan would say, but without the cost of saying why not."""
-    spared = world.cycle.rivalry.above(gang.name, world.now)
+    spared = preemptors_of(world.snapshot, gang, world.now)
+    if gang.standing.preemption_attempts >= MOST_ATTEMPTS:
+        spared = set(world.snapshot.gangs) - {gang.name}
     snapshot, gang = without_hold(sparing(world.snapshot, spared), gang)
     ask = make_ask(gang)
     planner = Planner(snapshot, ask, Strategy.UNSPECIFIED, world.now)

@@ -7,7 +7,7 @@ import pytest
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import EMPTY
-from rackwise_server.scheduler.rivalry import Rivalry
+from rackwise_server.scheduler import commit
 from rackwise_server.state import snapshot
 from tests.simulation.invariants import Auditor, BrokenError
 from tests.simulation.simulate import Simulation
@@ -69,7 +69,7 @@ def test_it_fails_with_holds_turned_off(monkeypatch):
 
 
 def test_it_fails_if_nobody_remembers_who_evicted_whom(monkeypatch):
-    monkeypatch.setattr(Rivalry, "record", lambda *_: None)
+    monkeypatch.setattr(commit, "with_preemptor", lambda *_: ())
     with pytest.raises(BrokenError, match=r"never (stop|rests)"):
         for seed in range(199, 1000):
             Simulation(seed).run()

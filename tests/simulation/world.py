@@ -7,7 +7,7 @@ from unittest import mock
 from rackwise_server.model.changes import Cursor
 from rackwise_server.model.decisions import UNDECIDED, Proposal
 from rackwise_server.model.reasons import Code, ConflictError
-from rackwise_server.scheduler import cycle, holds
+from rackwise_server.scheduler import cycle, holds, preemption_history
 from rackwise_server.scheduler.commit import commit, digest, take
 from rackwise_server.scheduler.planner import plan_gang
 from rackwise_server.scheduler.release import Release, release
@@ -29,6 +29,7 @@ class World:
     def __init__(self, *objects, auditor=None):
         self.now = START
         self.trusted = True
+        self.errors = None
         self.snapshot = Snapshot()
         self.cycle = cycle.Cycle(self.snapshot)
         self.auditor = auditor or Auditor()
@@ -88,18 +89,21 @@ class World:
 
     def transact(self, act):
         with self._watching_the_cycle():
-            txn = Transaction(self.snapshot, self.now, trusted=self.trusted)
+            txn = self._begin()
             result = act(txn)
             self.cycle.run(txn, 0)
             self._publish(txn)
             for _ in range(_MOST_STEPS):
-                txn = Transaction(self.snapshot, self.now, trusted=self.trusted)
+                txn = self._begin()
                 more = self.cycle.run(txn, 1)
                 self._publish(txn)
                 if not more:
                     self.auditor.at_rest(self)
                     return result
         return require(False, "the cycle never rests")
+
+    def _begin(self):
+        return Transaction(self.snapshot, self.now, trusted=self.trusted, errors=self.errors)
 
     def _publish(self, txn):
         self.snapshot = txn.snapshot
@@ -122,7 +126,7 @@ class World:
                 raise
 
         with (
-            mock.patch.object(cycle, "plan_gang", planned),
+            mock.patch.object(preemption_history, "plan_gang", planned),
             mock.patch.object(cycle, "take", taken),
             mock.patch.object(holds, "take", taken),
         ):

@@ -554,6 +554,11 @@ class Standing(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     REPORT_VOID_FIELD_NUMBER: _builtins.int
     VOID_START_TIME_FIELD_NUMBER: _builtins.int
+    REFUSAL_FIELD_NUMBER: _builtins.int
+    REQUEUE_TIME_FIELD_NUMBER: _builtins.int
+    LAST_EVICTION_FIELD_NUMBER: _builtins.int
+    PREEMPTED_BY_FIELD_NUMBER: _builtins.int
+    PREEMPTION_ATTEMPTS_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     uid: _builtins.str
     revision: _builtins.int
@@ -564,6 +569,10 @@ class Standing(_message.Message):
     """Its eviction was released, so its `running` report counts for nothing until it is withdrawn
     or gives another start time.
     """
+    refusal: _builtins.str
+    """Why its eviction was last refused, if the control plane said."""
+    preemption_attempts: _builtins.int
+    """How often victims have made room for it since it last ran."""
     @_builtins.property
     def admission(self) -> Global___Admission: ...
     @_builtins.property
@@ -576,6 +585,21 @@ class Standing(_message.Message):
 
     @_builtins.property
     def void_start_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def requeue_time(self) -> _timestamp_pb2.Timestamp:
+        """The rest is history. A Standing that has nothing else appears only in a dump.
+
+        When it last lost pods that it wants placed again. Its wait counts from then.
+        """
+
+    @_builtins.property
+    def last_eviction(self) -> Global___Eviction:
+        """The last eviction that was carried out, without its pods and ranks."""
+
+    @_builtins.property
+    def preempted_by(self) -> _containers.RepeatedCompositeFieldContainer[Global___PreemptionRecord]:
+        """The workloads that it made way for, and so may not evict in turn."""
+
     def __init__(
         self,
         *,
@@ -589,14 +613,56 @@ class Standing(_message.Message):
         finished: _builtins.bool = ...,
         report_void: _builtins.bool = ...,
         void_start_time: _timestamp_pb2.Timestamp | None = ...,
+        refusal: _builtins.str = ...,
+        requeue_time: _timestamp_pb2.Timestamp | None = ...,
+        last_eviction: Global___Eviction | None = ...,
+        preempted_by: _abc.Iterable[Global___PreemptionRecord] | None = ...,
+        preemption_attempts: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "hold", b"hold", "spared_until", b"spared_until", "void_start_time", b"void_start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "hold", b"hold", "last_eviction", b"last_eviction", "requeue_time", b"requeue_time", "spared_until", b"spared_until", "void_start_time", b"void_start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "finished", b"finished", "hold", b"hold", "report_void", b"report_void", "revision", b"revision", "spared_until", b"spared_until", "uid", b"uid", "void_start_time", b"void_start_time", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "finished", b"finished", "hold", b"hold", "last_eviction", b"last_eviction", "preempted_by", b"preempted_by", "preemption_attempts", b"preemption_attempts", "refusal", b"refusal", "report_void", b"report_void", "requeue_time", b"requeue_time", "revision", b"revision", "spared_until", b"spared_until", "uid", b"uid", "void_start_time", b"void_start_time", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Standing: _TypeAlias = Standing  # noqa: Y015
+
+@_typing.final
+class PreemptionRecord(_message.Message):
+    """That one workload evicted another, or took its hold."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREEMPTOR_FIELD_NUMBER: _builtins.int
+    GROUNDS_DIGEST_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    preemptor: _builtins.str
+    grounds_digest: _builtins.str
+    """Stands for both workloads' priorities and queues, and the Policy. The record counts only while
+    those are unchanged. Opaque.
+    """
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp:
+        """Unset until other work comes or goes."""
+
+    def __init__(
+        self,
+        *,
+        preemptor: _builtins.str = ...,
+        grounds_digest: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time", "grounds_digest", b"grounds_digest", "preemptor", b"preemptor", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreemptionRecord: _TypeAlias = PreemptionRecord  # noqa: Y015
 
 @_typing.final
 class Position(_message.Message):

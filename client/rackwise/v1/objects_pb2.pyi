@@ -1558,6 +1558,7 @@ class Workload(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
+    PAUSE_REASON_FIELD_NUMBER: _builtins.int
     POD_SETS_FIELD_NUMBER: _builtins.int
     MIN_COUNT_FIELD_NUMBER: _builtins.int
     POD_SET_MINIMUMS_FIELD_NUMBER: _builtins.int
@@ -1570,6 +1571,7 @@ class Workload(_message.Message):
     PREEMPTS_ABOVE_MINIMUM_FIELD_NUMBER: _builtins.int
     EVICTION_COST_FIELD_NUMBER: _builtins.int
     MIN_RUNTIME_FIELD_NUMBER: _builtins.int
+    REPAIR_AFTER_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
@@ -1585,6 +1587,8 @@ class Workload(_message.Message):
     """A LocalQueue in its namespace; used when `queue` is empty."""
     paused: _builtins.bool
     """It may not start."""
+    pause_reason: _builtins.str
+    """Why it is paused, for people to read."""
     min_count: _builtins.int
     """The fewest pods that it can run with. Unset: the sum of the pod sets' minimums, or all its Pods."""
     strategy: Global___Strategy.ValueType
@@ -1627,6 +1631,12 @@ class Workload(_message.Message):
         """It is no victim until it has run this long."""
 
     @_builtins.property
+    def repair_after(self) -> _duration_pb2.Duration:
+        """How long a node may be not ready before the cycle moves or evicts its pods there. A deleted
+        node does not wait. Unset: no time.
+        """
+
+    @_builtins.property
     def running(self) -> Global___Running: ...
     def __init__(
         self,
@@ -1643,6 +1653,7 @@ class Workload(_message.Message):
         queue: _builtins.str = ...,
         local_queue: _builtins.str = ...,
         paused: _builtins.bool = ...,
+        pause_reason: _builtins.str = ...,
         pod_sets: _abc.Iterable[Global___PodSet] | None = ...,
         min_count: _builtins.int | None = ...,
         pod_set_minimums: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
@@ -1655,11 +1666,12 @@ class Workload(_message.Message):
         preempts_above_minimum: _builtins.bool = ...,
         eviction_cost: _builtins.float | None = ...,
         min_runtime: _duration_pb2.Duration | None = ...,
+        repair_after: _duration_pb2.Duration | None = ...,
         running: Global___Running | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "create_time", b"create_time", "eviction_cost", b"eviction_cost", "min_count", b"min_count", "min_runtime", b"min_runtime", "priority", b"priority", "running", b"running", "topology", b"topology"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "create_time", b"create_time", "eviction_cost", b"eviction_cost", "min_count", b"min_count", "min_runtime", b"min_runtime", "priority", b"priority", "repair_after", b"repair_after", "running", b"running", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_runtime", b"min_runtime", "mode", b"mode", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_runtime", b"min_runtime", "mode", b"mode", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__eviction_cost: _TypeAlias = _typing.Literal["eviction_cost"]  # noqa: Y015
     _WhichOneofArgType__eviction_cost: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost"]  # noqa: Y015

@@ -535,6 +535,8 @@ class ReleaseRequest(_message.Message):
     RANKS_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    RETRY_AFTER_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     id: _builtins.str
     """The id of its admission, hold or eviction. Any other id changes nothing."""
@@ -543,10 +545,18 @@ class ReleaseRequest(_message.Message):
     """Which pods are gone: all that the id covers, or these ranks and these Pods."""
     request_id: _builtins.str
     """A retry with the same id gets the first result. Empty: no such guard."""
+    message: _builtins.str
+    """With ACTION_REFUSE_EVICTION: why, for people to read."""
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Ranks]: ...
     @_builtins.property
     def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def retry_after(self) -> _duration_pb2.Duration:
+        """With ACTION_REFUSE_EVICTION: how long to spare the workload. Unset: the Policy's
+        `refusal_backoff`.
+        """
+
     def __init__(
         self,
         *,
@@ -557,10 +567,12 @@ class ReleaseRequest(_message.Message):
         ranks: _abc.Iterable[_decisions_pb2.Ranks] | None = ...,
         pods: _abc.Iterable[_builtins.str] | None = ...,
         request_id: _builtins.str = ...,
+        message: _builtins.str = ...,
+        retry_after: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["retry_after", b"retry_after"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "all", b"all", "id", b"id", "pods", b"pods", "ranks", b"ranks", "request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "all", b"all", "id", b"id", "message", b"message", "pods", b"pods", "ranks", b"ranks", "request_id", b"request_id", "retry_after", b"retry_after", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -111,6 +111,16 @@ class Eviction:
 
 
 @immutable
+class PreemptionRecord:
+    """That a workload made way for `preemptor`. See preemption_history.py."""
+
+    preemptor: str
+    grounds: str
+    time: float
+    expires: float | None = None
+
+
+@immutable
 class Standing:
     workload: str
     uid: str = ""
@@ -122,6 +132,16 @@ class Standing:
     finished: bool = False
     void_report: float | None = None
     """The start time of a `running` report that counts for nothing any more."""
+    refusal: str = ""
+    requeued: float = 0.0
+    last_eviction: Eviction | None = None
+    preempted_by: tuple[PreemptionRecord, ...] = ()
+    preemption_attempts: int = 0
+
+    def is_in_force(self) -> bool:
+        """Whether it holds more than history."""
+        marks = self.spared_until or self.finished or self.void_report is not None
+        return bool(self.admission or self.hold or self.eviction or marks)
 
     def is_blank(self) -> bool:
         return self == Standing(self.workload, self.uid, self.revision)

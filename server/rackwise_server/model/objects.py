@@ -283,6 +283,7 @@ class Workload(Object):
     local_queue: str = ""
     """As "namespace/name"."""
     paused: bool = False
+    pause_reason: str = ""
     min_count: int | None = None
     pod_set_minimums: FrozenMap[str, int] = EMPTY
     topology: TopologyRequest = ANYWHERE
@@ -294,6 +295,7 @@ class Workload(Object):
     preempts_above_minimum: bool = False
     eviction_cost: float = 1.0
     min_runtime: float = 0.0
+    repair_after: float = 0.0
     running: Running | None = None
 
     def wish(self) -> tuple[object, ...]:

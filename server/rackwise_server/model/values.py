@@ -1,5 +1,6 @@
 """The small values that every layer shares."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar, dataclass_transform
@@ -86,6 +87,10 @@ def show_amount(resource: str, amount: int) -> str:
             if abs(amount) >= 2**power:
                 return f"{round(amount / 2**power, 2):.10g}{unit} {resource}"
     return f"{amount} {resource}"
+
+
+def digest_of(value: object) -> str:
+    return hashlib.blake2b(repr(value).encode(), digest_size=12).hexdigest()
 
 
 def counted(count: int, noun: str) -> str:

@@ -210,7 +210,7 @@ class OwnPods(Law):
     def units(self, priority: int) -> list[Unit]:
         gang = self.claim.gang
         seats = [s for s in gang.seats if s.pod and not s.leaving and s.pod.priority < priority]
-        return [] if gang.spec.protected else list(pod_units(gang, seats, self.surplus(gang)[1]))
+        return [] if gang.protected else list(pod_units(gang, seats, self.surplus(gang)[1]))
 
     def eligible(self, table: Tenancy, now: float) -> Mask:
         mask: Mask = table.rows["safe_until"] <= now

@@ -78,7 +78,7 @@ def may_take_hold(snapshot: Snapshot, gang: Gang, charges: Charges, holder: Gang
         owed = account and theirs and not later.borrowing_level(account, charges)
         if gang.priority > holder.priority or (owed and theirs and later.borrows(theirs, charges)):
             return True
-    if holder.spec.protected or any(pod.protected for pod in holder.pods):
+    if holder.protected or any(pod.protected for pod in holder.pods):
         return False
     unit = Unit(holder, (), FrozenMap(holder.held_charges), True, 0)
     # What others only gather is not theirs yet, and makes nobody a borrower.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,17 +21,18 @@ from ..model.decisions import (
 )
 from ..model.objects import Mode, Workload
 from ..model.reasons import Code, ConflictError, Reason, RefusedError
-from ..model.values import EMPTY, FrozenMap
+from ..model.values import EMPTY, FrozenMap, digest_of
 from ..state.gang import Gang, Seat
 from ..state.snapshot import Snapshot
 from .check_room import check_room
 from .check_seats import check_seats
 from .planner import without_hold
+from .preemption_history import with_preemptor
 from .transaction import COMMITTED, Transaction, dated
 
 
 def digest(spec: Workload) -> str:
-    return hashlib.blake2b(repr(spec.wish()).encode(), digest_size=12).hexdigest()
+    return digest_of(spec.wish())
 
 
 def stand_in(snapshot: Snapshot, spec: Workload, now: float) -> Workload:
@@ -84,6 +84,10 @@ def take(txn: Transaction, gang: Gang, plan: Plan, bind_within: float | None = N
         raise ConflictError(Code.SOURCE_STALE, message)
 
     txn.apply([gang.spec] if plan.next_cursor is None else [gang.spec, Cursor(plan.next_cursor)])
+    made_way = [h for h in way.displaced if h.standing.hold and not h.standing.hold.gathering]
+    for loser in (*made_way, *(units[0].gang for _, units in way.evictions)):
+        if loser.name != gang.name and (past := with_preemptor(snapshot, loser, gang, txn.now)):
+            txn.amend(loser.name, preempted_by=past)
     for holder in way.displaced:
         end_hold(txn, holder.name, Reason(Code.HOLD_TAKEN, f"{gang.name} has the better claim"))
     waits_for = {other.name for other in way.awaited}
@@ -113,7 +117,8 @@ def hold(txn: Transaction, name: str, record: Hold, reason: Reason) -> Gang:
 def end_hold(txn: Transaction, name: str, reason: Reason) -> None:
     gang = txn.snapshot.gangs[name]
     if record := gang.standing.hold:
-        txn.amend(name, hold=None)
+        stolen = reason.code in (Code.ROOM_TAKEN, Code.QUOTA_TAKEN) and not record.gathering
+        txn.amend(name, hold=None, preemption_attempts=gang.standing.preemption_attempts + stolen)
         txn.announce(DecisionKind.HOLD_ENDED, gang, reason, record)
 
 

@@ -1,17 +1,21 @@
 """Schedules the queued workloads, one step at a time.
 
 It stores nothing: all that it knows comes from the transactions that it is shown, and it can be
-made anew from any snapshot. A new one tries every waiting gang once, and remembers no rivalry.
+made anew from any snapshot. A new one tries every waiting gang once.
 """
 
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from math import inf
+
+from immutables import Map
 
 from ..model.changes import Change, Delete
-from ..model.decisions import Outcome
+from ..model.decisions import DecisionKind, Outcome
 from ..model.objects import Kind, Mode, Node, Object, VictimRule
 from ..model.reasons import Code, ConflictError, Reason
 from ..model.values import Charges
@@ -21,35 +25,35 @@ from ..state.snapshot import Snapshot
 from .commit import end_hold, take
 from .gathering import keep_gathering
 from .holds import still_leaving
+from .node_health import NodeHealth
 from .order import first_of, is_growing
-from .planner import plan_gang
-from .repair import failed_nodes, repair_or_requeue
+from .preemption_history import plan_with_history
+from .repair import repair_or_requeue
 from .review import next_deadline, review
-from .rivalry import Rivalry, losers, sparing
 from .transaction import Transaction
 from .waitlist import Trigger, Waitlist, behind, is_strict
 from .why import PASSING
 
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 300.0
 _ANY = ""
 """A timer for no one gang: some running work has become fit to evict."""
 
 
 class Cycle:
-    def __init__(self, snapshot: Snapshot, shunned: Collection[str] = ()) -> None:
-        """The `shunned` gangs are left alone, since planning them has failed before."""
-        self.shunned = shunned
-        self.trying = ""
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.failures: Map[str, Reason] = Map()
+        """The workloads whose planning raised an error."""
+        self._backoffs: dict[str, tuple[float, float]] = {}
+        """For each of those, how long it waits, and until when."""
+        self._health = NodeHealth(snapshot)
         self.waitlist = Waitlist()
         self.attempts = 0
-        self.rivalry = Rivalry()
         self._restrained: set[str] = set()
         """Gangs that sleep only because of a rivalry."""
         self._seen = snapshot
         self._trusted = True
         self._timers: list[tuple[float, str]] = []
         self._timed: set[tuple[float, str]] = set()
-        self._since: dict[str, float] = {}
-        """When each gang that ran before began to wait again."""
         self._suspects = dict.fromkeys(sorted(snapshot.standings))
         """Gangs that may have lost a node."""
         self._charges: dict[Gang, Charges] = {}
@@ -76,25 +80,19 @@ class Cycle:
         review(txn)
         old, new, waitlist = self._seen, txn.snapshot, self.waitlist
         facts, names = txn.news()
-        if new.epochs.reshaped != old.epochs.reshaped:
-            self.rivalry = Rivalry()
         for name in names:
             before, gang = old.gangs.get(name), new.gangs.get(name)
-            if before and before.seats:
-                self._since[name] = txn.now
             if before and (not gang or _identity(gang) != _identity(before)):
-                self.rivalry.forget(name)
+                self._forget_failure(name)
             if gang and gang.standing.admission and gang.spec.mode is Mode.QUEUED:
                 self._suspects[name] = None
             self._note_gang(name, gang, txn.now)
         if facts and _brings_input(txn, facts):
-            self.rivalry.note_input(txn.revision)
             while self._restrained:
                 waitlist.wake_gang(self._restrained.pop())
         nodes = {f.name for f in facts if isinstance(f, Node | Delete) and f.kind is Kind.NODE}
-        for name in sorted(nodes):
-            if not ((node := new.node(name)) and node.ready):
-                self._suspects |= dict.fromkeys(new.gangs_on.get(name, ()))
+        for name in self._health.observe(new, sorted(nodes), txn.now):
+            self._suspects |= dict.fromkeys(new.gangs_on.get(name, ()))
         if (
             new.epochs.reshaped != old.epochs.reshaped
             or new.forest.rebuilds != old.forest.rebuilds
@@ -120,9 +118,7 @@ class Cycle:
         self._seen, self._trusted = new, txn.trusted
 
     def _note_gang(self, name: str, gang: Gang | None, now: float) -> None:
-        self.waitlist.update(name, None if name in self.shunned else gang)
-        if gang is None:
-            self._since.pop(name, None)
+        self.waitlist.update(name, gang)
         if gang and gang.charges:
             if gang.spec.min_runtime:
                 self._set_timer(gang.started + gang.spec.min_runtime, _ANY, now)
@@ -131,7 +127,7 @@ class Cycle:
                 self._set_timer(gang.standing.spared_until, name, now)
 
     def _set_timer(self, time: float, name: str, now: float) -> None:
-        if time > now and (time, name) not in self._timed:
+        if now < time < inf and (time, name) not in self._timed:
             self._timed.add((time, name))
             heapq.heappush(self._timers, (time, name))
 
@@ -149,17 +145,52 @@ class Cycle:
     def _step(self, txn: Transaction) -> bool:
         while self._suspects and txn.trusted:
             suspect = txn.snapshot.gangs.get(self._suspects.popitem()[0])
-            if suspect and suspect.name not in self.shunned and _needs_repair(txn, suspect):
-                self.trying = suspect.name
-                repair_or_requeue(txn, suspect)
+            if suspect and (failed := self._failed_nodes(txn, suspect)):
+                self._guarded(txn, suspect, partial(repair_or_requeue, txn, suspect, failed))
                 return True
         if not (heads := self.waitlist.heads(txn.snapshot)):
             return False
-        self._try(txn, first_of(txn.snapshot, heads, self._charges))
+        gang = first_of(txn.snapshot, heads, self._charges)
+        if failure := self._guarded(txn, gang, partial(self._try, txn, gang)):
+            self.waitlist.update(gang.name, gang, apart=True)
+            self.waitlist.put_to_sleep(gang.name, Trigger.RESHAPED, failure)
         return True
 
+    def _failed_nodes(self, txn: Transaction, gang: Gang) -> set[str]:
+        """The nodes to move the gang off now. Sets a timer for those that it still tolerates."""
+        standing = gang.standing
+        ours = gang.spec.mode is Mode.QUEUED and standing.admission
+        if not ours or standing.spared_until > txn.now:
+            return set()
+        times = self._health.failure_times(txn.snapshot, gang)
+        for time in times.values():
+            self._set_timer(time, gang.name, txn.now)
+        return {node for node, time in times.items() if time <= txn.now}
+
+    def _guarded(self, txn: Transaction, gang: Gang, step: Callable[[], None]) -> Reason | None:
+        """Runs the step, unless the gang is backing off from an error. Returns the error."""
+        delay, retry_at = self._backoffs.get(gang.name, (0.0, -inf))
+        if txn.now < retry_at:
+            return self.failures[gang.name]
+        if (error := txn.attempt(gang.name, step)) is None:
+            self._forget_failure(gang.name)
+            return None
+        delay = min(2 * delay or _FIRST_BACKOFF, _LONGEST_BACKOFF)
+        message = (
+            f"planning it raised {type(error).__name__}, which is a bug in Rackwise; it is tried "
+            f"again after {delay:.0f} s, and the server's log has the traceback to report"
+        )
+        self._backoffs[gang.name] = delay, txn.now + delay
+        self.failures = self.failures.set(gang.name, Reason(Code.PLANNING_FAILED, message))
+        self._set_timer(txn.now + delay, gang.name, txn.now)
+        return self.failures[gang.name]
+
+    def _forget_failure(self, name: str) -> None:
+        if self._backoffs.pop(name, None):
+            self.failures = self.failures.delete(name)
+
     def _try(self, txn: Transaction, gang: Gang) -> None:
-        self.trying, record = gang.name, gang.standing.hold
+        record = gang.standing.hold
         if record and not record.gathering:
             # It keeps its place, so that a strict queue stays behind it.
             message = f"it waits for {', '.join(still_leaving(txn.snapshot, record)[:3])} to leave"
@@ -169,8 +200,7 @@ class Cycle:
             return
         self._sleep(txn, gang, _trigger(txn.snapshot, gang, reason), reason)
         if reason.code in PASSING and not is_growing(gang):
-            since = self._since.get(gang.name, gang.created)
-            if (due := keep_gathering(txn, gang, since, reason)) is not None:
+            if (due := keep_gathering(txn, gang, gang.waiting_since, reason)) is not None:
                 self._set_timer(due, gang.name, txn.now)
         elif reason.code is not Code.SOURCE_STALE:
             end_hold(txn, gang.name, reason)
@@ -178,27 +208,18 @@ class Cycle:
     def _start(self, txn: Transaction, gang: Gang) -> Reason | None:
         """Admits the gang or gives it a hold, or else says why not."""
         self.attempts += 1
-        snapshot, now = txn.snapshot, txn.now
-        plan = plan_gang(snapshot, gang, now=now, victims=True)
-        beaten = losers(snapshot, plan)
-        above = self.rivalry.above(gang.name, now) if beaten else {}
-        if barred := sorted(beaten & above.keys()):
-            plan = plan_gang(sparing(snapshot, above), gang, now=now, victims=True)
-            beaten = losers(snapshot, plan)
-            if plan.outcome is Outcome.PENDING:
-                self.waitlist.update(gang.name, gang, apart=True)
-                self._restrained.add(gang.name)
-                for time in above.values():
-                    self._set_timer(time, gang.name, now)
-                why = f"it made way for {barred[0]}, and to evict that in turn would never end"
-                return Reason(plan.reason.code, f"{plan.reason.message}; {why}")
+        plan, barred_until = plan_with_history(txn.snapshot, gang, txn.now)
+        if barred_until:
+            self.waitlist.update(gang.name, gang, apart=True)
+            self._restrained.add(gang.name)
+            for time in barred_until:
+                self._set_timer(time, gang.name, txn.now)
         if plan.outcome is Outcome.PENDING:
             return plan.reason
         try:
             take(txn, gang, plan)
         except ConflictError as conflict:
             return Reason(conflict.code, conflict.message)
-        self.rivalry.record(txn, gang.name, beaten)
         return None
 
     def _sleep(self, txn: Transaction, gang: Gang, until: Trigger, reason: Reason) -> None:
@@ -216,14 +237,8 @@ def _identity(gang: Gang) -> object:
 def _brings_input(txn: Transaction, facts: list[Change]) -> bool:
     """Pods are none: those of a victim go and come again by themselves."""
     return any(isinstance(f, Object | Delete) and f.kind is not Kind.POD for f in facts) or any(
-        decision.reason.code is Code.RELEASED for decision in txn.decisions
+        decision.kind is DecisionKind.RELEASED for decision in txn.decisions
     )
-
-
-def _needs_repair(txn: Transaction, gang: Gang) -> bool:
-    standing = gang.standing
-    ours = gang.spec.mode is Mode.QUEUED and standing.admission and standing.spared_until <= txn.now
-    return bool(ours and failed_nodes(txn.snapshot, gang))
 
 
 def _trigger(snapshot: Snapshot, gang: Gang, reason: Reason) -> Trigger:

@@ -15,12 +15,13 @@ from ..placement.miss import hardest_shape, removed_by_filters
 from ..placement.sizes import grown
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from .gate import barred
+from .gate import barred, paused
 from .holds import still_leaving
 from .order import place_in_line
 from .planner import Planner, plan_gang, without_hold
+from .preemption_history import plan_with_history
 from .waitlist import behind
-from .why import PASSING, borrowers, most_hopeful, shortages
+from .why import PASSING, borrowers, most_hopeful, refusal_of, shortages
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,31 +54,36 @@ def explain(
     now: float,
     *,
     trusted: bool,
-    recorded: Reason | None = None,
+    failure: Reason | None = None,
 ) -> Explanation:
     """`line` is its queue's waiting gangs, in order, and `story` its own recent decisions.
 
-    `recorded` is why the cycle has put it to sleep, if it has.
+    `failure` is the error that planning it last raised, if it did.
     """
     found = Explanation(gang.state, _standing_reason(snapshot, gang))
-    eviction = gang.standing.eviction or _last_eviction(story)
+    eviction = gang.standing.eviction or gang.standing.last_eviction or _last_eviction(story)
     found.evicted_by = eviction.preemptor if eviction else ""
     if hold := gang.standing.hold:
         found.awaited = still_leaving(snapshot, hold)
+    if failure:
+        found.reason = failure
+        return found
+    if found.state is State.RUNNING and gang.standing.spared_until > now:
+        found.reason = Reason(Code.RUNNING, f"{found.reason.message}; {refusal_of(gang)}")
     if not gang.waiting:
         if found.state is State.PENDING:
             found.reason = _after(eviction, found.reason)
         return found
-    found.plan = plan = plan_gang(snapshot, gang, now=now, victims=True)
+    if gang.spec.mode is Mode.QUEUED:
+        plan, _ = plan_with_history(snapshot, gang, now)
+    else:
+        plan = plan_gang(snapshot, gang, now=now, victims=True)
+    found.plan = plan
     ahead = line[: bisect_left(line, place_in_line(gang), key=place_in_line)]
     found.ahead = [other.name for other in ahead]
     _add_numbers(found, *without_hold(snapshot, gang), now)
     if found.state is State.PENDING:
-        reason = _pending_reason(snapshot, gang, plan, ahead, trusted)
-        # Only the cycle knows whom it may not evict in turn.
-        if reason.code is Code.NEEDS_VICTIMS and recorded and recorded.code in PASSING:
-            reason = recorded
-        found.reason = _after(eviction, reason)
+        found.reason = _after(eviction, _pending_reason(snapshot, gang, plan, ahead, trusted))
     elif found.state is State.RUNNING:
         more = f"{found.reason.message}; {gang.waiting} more: {plan.reason.message}"
         found.reason = Reason(Code.RUNNING, more)
@@ -128,6 +134,8 @@ def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
         return Reason(Code.RUNNING, f"it runs{where}")
     if standing.finished:
         return Reason(Code.RELEASED, "it was released as done")
+    if gang.spec.paused:
+        return paused(gang)
     return Reason(Code.NOTHING_TO_PLACE, "it has no pods; give it a pod set, or send its Pods")
 
 

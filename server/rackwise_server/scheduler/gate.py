@@ -1,5 +1,6 @@
 """What keeps a gang waiting before room or quota is looked at."""
 
+from ..model.decisions import State
 from ..model.objects import namespace_of
 from ..model.reasons import Code, Reason
 from ..model.selectors import selects
@@ -10,12 +11,12 @@ from ..state.snapshot import Snapshot
 
 def barred(snapshot: Snapshot, ask: Ask) -> Reason | None:
     gang = ask.gang
+    if gang.spec.paused and (gang.waiting or gang.state is State.PENDING):
+        return paused(gang)
     if not gang.waiting:
         if gang.charges or gang.is_leaving or gang.standing.finished:
             return Reason(Code.NOTHING_TO_PLACE, "it has no pod that is waiting for a node")
         return Reason(Code.NOTHING_TO_PLACE, "it has no pods; give it a pod set, or send its Pods")
-    if gang.spec.paused:
-        return Reason(Code.PAUSED, "it is paused")
     if ask.unsupported:
         return unsupported(ask)
     if (gang.queue or gang.spec.local_queue) and (reason := _queue_bar(snapshot, gang)):
@@ -27,6 +28,10 @@ def barred(snapshot: Snapshot, ask: Ask) -> Reason | None:
     if may_lack and (lack := ask.lacks(ask.full())):
         return Reason(Code.TOO_FEW_PODS, lack)
     return None
+
+
+def paused(gang: Gang) -> Reason:
+    return Reason(Code.PAUSED, gang.spec.pause_reason or "it is paused")
 
 
 def unsupported(ask: Ask) -> Reason | None:

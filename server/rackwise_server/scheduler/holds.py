@@ -23,8 +23,10 @@ from ..state.snapshot import Snapshot
 from .check_room import require_room
 from .check_seats import Seats, check_seats
 from .commit import admit, end_hold, take
+from .node_health import is_outage
 from .order import place_in_line
 from .planner import plan_gang, without_hold
+from .preemption_history import plan_with_history
 from .transaction import Transaction
 
 
@@ -56,12 +58,22 @@ def review_hold(txn: Transaction, gang: Gang, *, recheck: bool) -> None:
             txn.amend(gang.name, hold=replace(hold, victims=victims))
         if not recheck:
             return
+    if txn.now < hold.expires and _waits_for_node(txn, gang):
+        return
     try:
         seats = check_seats(snapshot, gang, hold.assignments)
         if not waiting:
             _start(txn, gang, hold, seats)
     except ConflictError as conflict:
         replan(txn, gang.name, Reason(conflict.code, conflict.message))
+
+
+def _waits_for_node(txn: Transaction, gang: Gang) -> bool:
+    """Whether a held node is not ready but may soon be again. To plan anew could evict more."""
+    snapshot = txn.snapshot
+    nodes = [snapshot.node(seat.node) for seat in gang.held]
+    unready = all(nodes) and any(node and not node.ready for node in nodes)
+    return unready and bool(gang.spec.repair_after or is_outage(snapshot))
 
 
 def _time_out(txn: Transaction, gang: Gang, hold: Hold, waiting: list[str]) -> None:
@@ -94,6 +106,8 @@ def _start(txn: Transaction, gang: Gang, hold: Hold, seats: Seats) -> None:
         txn.amend(gang.name, hold=replace(hold, victims=tuple(sorted(others))))
         return
     reason = Reason(Code.FITS, "the room that it waited for is free")
+    # The room can still be stolen before its pods are bound.
+    txn.amend(gang.name, preemption_attempts=gang.standing.preemption_attempts + 1)
     admit(txn, gang.name, seats.assignments, reason, hold.bind_within)
 
 
@@ -114,10 +128,14 @@ def replan(txn: Transaction, name: str, reason: Reason) -> None:
     assert hold
     end_hold(txn, name, reason)
     gang = txn.snapshot.gangs[name]
-    plan = plan_gang(txn.snapshot, gang, now=txn.now, victims=True)
-    if plan.outcome is not Outcome.PENDING:
-        with suppress(ConflictError):  # A source is out of touch, so it may not evict.
-            take(txn, gang, plan, hold.bind_within)
+
+    def plan_and_take() -> None:
+        plan, _ = plan_with_history(txn.snapshot, gang, txn.now)
+        if plan.outcome is not Outcome.PENDING:
+            with suppress(ConflictError):  # A source is out of touch, so it may not evict.
+                take(txn, gang, plan, hold.bind_within)
+
+    txn.attempt(name, plan_and_take)
 
 
 def replan_holders_of(txn: Transaction, victim: str, reason: Reason) -> None:

@@ -26,7 +26,7 @@ from ..state.snapshot import Snapshot
 from ..state.tenancy import Unit
 from .flavors import Choice, Menu
 from .gate import barred
-from .why import could_ever, why_waiting
+from .why import PASSING, could_ever, why_waiting, with_refusals
 
 _MOST_PLACED = 64
 _MOST_PREEMPTED = 16
@@ -52,6 +52,8 @@ def plan_gang(
     if found is None:
         least = planner.least()
         reason = why_waiting(planner.requests(least), planner.menu, least, victims)
+        if victims and reason.code in PASSING:
+            reason = with_refusals(reason, snapshot, gang, now)
         return pending(gang, reason, planner.effort.incomplete)
     return plan_of(found, incomplete=planner.effort.incomplete)
 

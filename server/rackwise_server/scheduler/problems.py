@@ -9,12 +9,14 @@ from ..model.reasons import Code, Reason
 from ..model.values import PODS, Pool, add_into, counted, show_amount
 from ..quota.accounts import account_problems
 from ..state.snapshot import Snapshot
+from .node_health import outage_problems
 
 
 def problems(snapshot: Snapshot) -> list[Problem]:
     found = [
         *snapshot.forest.problems(snapshot.fleet),
         *account_problems(snapshot.accounts),
+        *outage_problems(snapshot),
         *_dangling(snapshot),
         *_above_hardware(snapshot),
     ]
@@ -39,7 +41,7 @@ def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
         for flavor in {flavor for flavor, _ in queue.quotas}
         if flavor and not snapshot.flavor(flavor)
     ]
-    # Such a workload has priority 0, so it may be evicted for work that should rank below it.
+    # Such a workload has priority 0, and is no victim.
     references += [
         (Kind.WORKLOAD, spec.name, "priority class", spec.priority_class)
         for spec in objects[Kind.WORKLOAD].values()

@@ -14,6 +14,7 @@ from ..state.gang import Gang, without_ranks
 from .commit import end_hold, joined, ranks_of
 from .holds import replan_holders_of
 from .transaction import APPLIED, COMMITTED, Transaction
+from .why import refusal_of
 
 
 class Action(IntEnum):
@@ -30,6 +31,8 @@ class Release:
     ranks: Ranks = EMPTY
     pods: frozenset[str] = frozenset()
     """With neither ranks nor pods, it is all that the id covers."""
+    message: str = ""
+    retry_after: float | None = None
 
 
 _RELEASED = Reason(Code.RELEASED, "the control plane released it")
@@ -45,7 +48,7 @@ def release(txn: Transaction, request: Release) -> bool:
     of_admission = admission is not None and admission.id == request.id
     if request.action is Action.REFUSE_EVICTION:
         if of_eviction or (of_admission and eviction):
-            _refuse(txn, gang)
+            _refuse(txn, gang, request)
     elif standing.hold and standing.hold.id == request.id:
         end_hold(txn, gang.name, _RELEASED)
     elif (of_eviction or of_admission) and (request.ranks or request.pods):
@@ -57,11 +60,20 @@ def release(txn: Transaction, request: Release) -> bool:
     return len(txn.facts) > before
 
 
-def _refuse(txn: Transaction, gang: Gang) -> None:
+def _refuse(txn: Transaction, gang: Gang, request: Release) -> None:
     eviction = gang.standing.eviction
     assert eviction
-    txn.amend(gang.name, eviction=None, spared_until=txn.now + txn.snapshot.policy.refusal_backoff)
-    reason = Reason(Code.EVICTION_REFUSED, f"the eviction of {gang.name} was refused")
+    backoff = request.retry_after or txn.snapshot.policy.refusal_backoff
+    # It did not make way after all.
+    past = tuple(r for r in gang.standing.preempted_by if r.preemptor != eviction.preemptor)
+    spared = txn.amend(
+        gang.name,
+        eviction=None,
+        spared_until=txn.now + backoff,
+        refusal=request.message,
+        preempted_by=past,
+    )
+    reason = Reason(Code.EVICTION_REFUSED, refusal_of(spared))
     txn.announce(DecisionKind.EVICTION_REFUSED, gang, reason, eviction)
     replan_holders_of(txn, gang.name, reason)
 
@@ -86,9 +98,8 @@ def _release_some(txn: Transaction, gang: Gang, request: Release, *, only_leavin
     if not left and gang.spec.pod_sets and not gang.standing.eviction:
         end_admission(txn, gang.name, _RELEASED, done=bool(done))
         return
-    txn.announce(
-        DecisionKind.ADMITTED, txn.amend(gang.name, admission=admission), _RELEASED, admission
-    )
+    gang = txn.amend(gang.name, admission=admission, requeued=txn.now)
+    txn.announce(DecisionKind.ADMITTED, gang, _RELEASED, admission)
 
 
 def end_admission(txn: Transaction, name: str, reason: Reason, *, done: bool) -> None:
@@ -96,7 +107,14 @@ def end_admission(txn: Transaction, name: str, reason: Reason, *, done: bool) ->
     admission, spec = gang.standing.admission, gang.spec
     assert admission
     end_hold(txn, name, reason)
-    txn.amend(name, admission=None, finished=done and spec.mode is Mode.QUEUED)
+    ran = done or txn.now >= admission.started + txn.snapshot.policy.hold_timeout
+    txn.amend(
+        name,
+        admission=None,
+        finished=done and spec.mode is Mode.QUEUED,
+        requeued=0.0 if done else txn.now,
+        preemption_attempts=0 if ran else gang.standing.preemption_attempts,
+    )
     txn.announce(DecisionKind.RELEASED, gang, reason, admission)
     # No source will ever delete a workload that was submitted by hand.
     if done and spec.mode is Mode.QUEUED and spec.source == APPLIED:
@@ -112,6 +130,13 @@ def finish_eviction(txn: Transaction, name: str) -> None:
     if not eviction.whole:
         bound = {pod: uid for pod, uid in bound.items() if pod in eviction.pods}
     rest = replace(eviction, pods=FrozenMap(sorted(bound.items())), ranks=EMPTY) if bound else None
+    ran = eviction.whole and eviction.reason.code is not Code.NOT_BOUND
+    txn.amend(
+        name,
+        requeued=txn.now,
+        last_eviction=replace(eviction, pods=EMPTY, ranks=EMPTY),
+        preemption_attempts=0 if ran else gang.standing.preemption_attempts,
+    )
     if eviction.whole:
         void = gang.report.started if gang.report else gang.standing.void_report
         txn.amend(name, admission=None, eviction=rest, void_report=void)
@@ -132,6 +157,9 @@ def finish_eviction(txn: Transaction, name: str) -> None:
 def forget(txn: Transaction, standing: Standing) -> None:
     """Ends the decisions about a workload that is gone."""
     reason = Reason(Code.DELETED, "the workload was deleted")
+    # Many control planes evict a workload by deleting it.
+    if standing.eviction and standing.eviction.whole:
+        reason = Reason(Code.DELETED, f"it was evicted: {standing.eviction.reason.message}")
     for kind, record in (
         (DecisionKind.HOLD_ENDED, standing.hold),
         (DecisionKind.EVICTED, standing.eviction),

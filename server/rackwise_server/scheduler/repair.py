@@ -24,6 +24,7 @@ from .transaction import Transaction
 
 def failed_nodes(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) -> set[str]:
     """Of its nodes: those named, and those deleted or not ready. A cordon is no failure."""
+    named = set(named)
     return {
         name
         for name in {seat.node for seat in gang.seats if seat.node and not seat.leaving}
@@ -31,11 +32,11 @@ def failed_nodes(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) ->
     }
 
 
-def plan_repair(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) -> Plan:
+def plan_repair(snapshot: Snapshot, gang: Gang, failed: Collection[str]) -> Plan:
     """The new seats take the place of the old in the quota, so that is not asked again."""
-    if not (failed := failed_nodes(snapshot, gang, named)):
+    if not failed:
         return pending(gang, Reason(Code.NOTHING_TO_PLACE, "none of its pods is on a failed node"))
-    nodes = (node for name in named if (node := snapshot.node(name)) and node.ready)
+    nodes = (node for name in sorted(failed) if (node := snapshot.node(name)) and node.ready)
     unwell = [replace(node, ready=False, taints=(*node.taints, FAILED)) for node in nodes]
     snapshot = advance(snapshot, unwell, snapshot.revision).snapshot
     gang = replace(gang, seats=snapshot.seats(gang))
@@ -76,15 +77,14 @@ def _source(snapshot: Snapshot, gang: Gang, part: Part) -> Source:
     return Source(FrozenMap(charged), tuple(filter(None, map(snapshot.flavor, names))))
 
 
-def repair(txn: Transaction, gang: Gang, named: Collection[str] = ()) -> Plan:
+def repair(txn: Transaction, gang: Gang, failed: Collection[str]) -> Plan:
     """Plans the repair and, if it can be done, moves the seats."""
     if (admission := gang.standing.admission) is None:
         message = f"{gang.name} was not admitted by Rackwise, so its repair can only be planned"
         raise RefusedError(Code.WRONG_MODE, message, "commit")
-    plan = plan_repair(txn.snapshot, gang, named)
+    plan = plan_repair(txn.snapshot, gang, failed)
     if plan.outcome is Outcome.PENDING:
         return plan
-    failed = failed_nodes(txn.snapshot, gang, named)
     lost = [seat for seat in gang.seats if seat.node in failed and not seat.leaving]
     if stranded := [replace(seat, ranks=()) for seat in lost if seat.pod]:
         evict(txn, gang.name, stranded, Reason(Code.NODE_LOST, "its node has failed"))
@@ -103,12 +103,11 @@ def can_shed(gang: Gang, failed: Collection[str]) -> bool:
     return sheds and not any(pod.evicts_whole for pod in gang.pods)
 
 
-def repair_or_requeue(txn: Transaction, gang: Gang) -> None:
+def repair_or_requeue(txn: Transaction, gang: Gang, failed: Collection[str]) -> None:
     """An elastic gang that can do without the lost pods sheds them, and grows back later."""
-    plan = repair(txn, gang)
+    plan = repair(txn, gang, failed)
     if plan.outcome is not Outcome.PENDING or plan.reason.code is Code.NOTHING_TO_PLACE:
         return
-    failed = failed_nodes(txn.snapshot, gang)
     lost = f"node {min(failed)} has" if len(failed) == 1 else f"nodes {_listed(failed)} have"
     message = f"{lost} failed, and no repair is possible: {plan.reason.message}"
     reason = Reason(Code.NODE_LOST, message)

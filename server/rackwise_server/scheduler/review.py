@@ -11,6 +11,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .commit import end_hold, evict
 from .holds import review_hold
+from .preemption_history import start_expiry
 from .release import end_admission, finish_eviction, forget, is_spent
 from .replacement import seat_replacements
 from .transaction import Transaction
@@ -25,6 +26,8 @@ def review(txn: Transaction) -> None:
             _review_deadline(txn, gang.name)
     while True:
         changed = set(txn.unreviewed)
+        if txn.snapshot.preempted:
+            start_expiry(txn, dict(txn.unreviewed))
         while txn.unreviewed:
             batch, txn.unreviewed = txn.unreviewed, {}
             for name in sorted(batch):
@@ -65,6 +68,15 @@ def _review_gang(txn: Transaction, name: str, before: Gang | None) -> None:
             txn.amend(name, void_report=None)
         if standing.finished and spec.mode is not Mode.QUEUED:
             txn.amend(name, finished=False)
+        if standing.preemption_attempts and before and _has_fresh_start(before, gang):
+            txn.amend(name, preemption_attempts=0)
+
+
+def _has_fresh_start(before: Gang, gang: Gang) -> bool:
+    """Whether its past attempts at preemption no longer count: it runs, or has other rights."""
+    bound = sum(1 for seat in gang.seats if seat.pod and not seat.leaving)
+    changed = (before.priority, before.queue) != (gang.priority, gang.queue)
+    return changed or bound >= max(1, gang.minimum())
 
 
 def _has_left(gang: Gang) -> bool:

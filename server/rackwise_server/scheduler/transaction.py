@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,20 @@ APPLIED = "\0applied"
 COMMITTED = "\0committed"
 """The source of a workload that a commit brought with it. It goes when its decisions end."""
 
+Savepoint = tuple[Snapshot, int, int, dict[str, Gang | None]]
+
 
 class Transaction:
-    def __init__(self, base: Snapshot, now: float, *, trusted: bool = True) -> None:
+    def __init__(
+        self,
+        base: Snapshot,
+        now: float,
+        *,
+        trusted: bool = True,
+        errors: list[tuple[str, Exception]] | None = None,
+    ) -> None:
+        self.errors = errors
+        """Each workload whose planning raised an error. With None, errors are raised instead."""
         self.base = base
         self.snapshot = base
         self.now = now
@@ -40,7 +51,7 @@ class Transaction:
 
     def fork(self) -> Transaction:
         """A copy to go back to, should a step fail halfway."""
-        copy = Transaction(self.base, self.now, trusted=self.trusted)
+        copy = Transaction(self.base, self.now, trusted=self.trusted, errors=self.errors)
         copy.snapshot, copy.facts, copy.decisions = self.snapshot, [*self.facts], [*self.decisions]
         copy.unreviewed, copy._told, copy._untold = (
             dict(self.unreviewed),
@@ -48,6 +59,28 @@ class Transaction:
             {**self._untold},
         )
         return copy
+
+    def savepoint(self) -> Savepoint:
+        return self.snapshot, len(self.facts), len(self.decisions), dict(self.unreviewed)
+
+    def roll_back(self, savepoint: Savepoint) -> None:
+        """Undoes all that was done since the savepoint."""
+        self.snapshot, facts, decisions, self.unreviewed = savepoint
+        del self.facts[facts:], self.decisions[decisions:]
+        self._told = min(self._told, facts)
+
+    def attempt(self, name: str, step: Callable[[], object]) -> Exception | None:
+        """Runs a step that plans for a workload. If it raises, undoes it and returns the error."""
+        start = self.savepoint()
+        try:
+            step()
+        except Exception as error:
+            if self.errors is None:
+                raise
+            self.roll_back(start)
+            self.errors.append((name, error))
+            return error
+        return None
 
     def apply(self, changes: Iterable[Change]) -> None:
         snapshot, now = self.snapshot, self.now

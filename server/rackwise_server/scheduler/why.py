@@ -12,6 +12,7 @@ from ..placement.miss import might_ever_fit, why_not
 from ..placement.place import Request, seat
 from ..quota.accounts import Account
 from ..quota.ledger import Shortage
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .flavors import Menu
 
@@ -28,6 +29,22 @@ def why_waiting(
     if victims and reason.code in PASSING:
         return Reason(reason.code, f"{reason.message}; no work that it may evict would make room")
     return reason
+
+
+def refusal_of(victim: Gang) -> str:
+    cause = victim.standing.refusal
+    return f"the eviction of {victim.name} was refused" + (f": {cause}" if cause else "")
+
+
+def with_refusals(reason: Reason, snapshot: Snapshot, gang: Gang, now: float) -> Reason:
+    """Adds the refused evictions that may be what keeps the gang waiting."""
+    refusals = [
+        refusal_of(other)
+        for other in snapshot.among(snapshot.refused)
+        if other.standing.spared_until > now
+        and (other.priority < gang.priority or other.queue != gang.queue)
+    ]
+    return Reason(reason.code, "; ".join([reason.message, *refusals[:3]]))
 
 
 def could_ever(requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu) -> bool:

@@ -18,20 +18,18 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from ..model.decisions import Admission, Decision, DecisionKind, State
 from ..model.objects import Kind
+from ..scheduler.node_health import is_outage
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .batch import Batch
 from .fragmentation import largest_gangs
-from .history import History
 from .reader import Reader
-from .statuses import story_of
 
 MOST_QUEUES = 200
 OTHER_QUEUES = "(other)"
 
 _LATENCIES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _WAITS = (0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 86400)
-_ENDINGS = (DecisionKind.EVICTED, DecisionKind.RELEASED)
 
 
 class Metrics:
@@ -52,6 +50,9 @@ class Metrics:
         )
         self._evictions = Counter(
             "rackwise_evictions", "Evictions issued", ["reason"], registry=registry
+        )
+        self._errors = Counter(
+            "rackwise_planning_errors", "Errors raised while planning", registry=registry
         )
         self._waits = Histogram(
             "rackwise_wait_seconds",
@@ -79,15 +80,15 @@ class Metrics:
         for events in batch.events:
             self._events.labels("applied").inc(events.count - events.refusals)
             self._events.labels("refused").inc(events.refusals)
+        self._errors.inc(len(batch.txn.errors or ()))
         for decision in batch.txn.decisions:
             self._decisions.labels(decision.kind.name.lower()).inc()
             if decision.kind is DecisionKind.EVICTING:
                 self._evictions.labels(decision.reason.code).inc()
             elif _starts(decision) and (gang := batch.txn.snapshot.gangs.get(decision.workload)):
-                since = _waiting_since(gang, batch.view.history, decision.revision)
                 with self._naming:
                     label = self._label(batch.txn.snapshot, gang.queue)
-                    self._waits.labels(label).observe(max(0.0, decision.time - since))
+                    self._waits.labels(label).observe(max(0.0, decision.time - gang.waiting_since))
 
     def _label(self, snapshot: Snapshot, queue: str) -> str:
         """The first queues to be busy keep their names for as long as they exist."""
@@ -100,7 +101,7 @@ class Metrics:
         return generate_latest(self.registry) + generate_latest(present)
 
     def _of_workloads(self, reader: Reader) -> Iterator[Metric]:
-        snapshot, history = reader.snapshot, reader.view.history
+        snapshot = reader.snapshot
         states, lines = reader.cached(_census)
         with self._naming:
             for queue in [name for name in self._named_queues if name not in snapshot.accounts]:
@@ -111,10 +112,7 @@ class Metrics:
         oldest = dict.fromkeys(depths, reader.now)
         for queue, line in lines.items():
             depths[label := labels[queue]] += len(line)
-            for gang in line:
-                if gang.created < oldest[label]:
-                    since = _waiting_since(gang, history, snapshot.revision)
-                    oldest[label] = min(oldest[label], since)
+            oldest[label] = min(oldest[label], *(gang.waiting_since for gang in line))
         counts = (([state.name.lower()], states[state]) for state in State)
         yield _gauge("workloads", "Workloads", ["state"], counts)
         yield _gauge(
@@ -155,6 +153,8 @@ def _of_server(reader: Reader) -> Iterator[Metric]:
         ("writer", "1 on the replica that takes writes", view.is_writer),
         ("stale_sources", "Sources that are silent past their promise", len(view.stale_sources)),
         ("holds", "Workloads that room is kept for", len(snapshot.holders)),
+        ("unplannable_workloads", "Workloads whose planning raised an error", len(view.failures)),
+        ("repair_paused", "1 while too many nodes are not ready to repair", is_outage(snapshot)),
     ):
         yield GaugeMetricFamily(f"rackwise_{name}", meaning, value)
     yield CounterMetricFamily("rackwise_tree_rebuilds", "Trees built", snapshot.forest.rebuilds)
@@ -194,8 +194,3 @@ def _starts(decision: Decision) -> bool:
     record = decision.record
     is_new = record.id == f"{decision.revision}.{decision.index}"
     return is_new and isinstance(record, Admission) and decision.kind is DecisionKind.ADMITTED
-
-
-def _waiting_since(gang: Gang, history: History, revision: int) -> float:
-    story = story_of(gang, history, revision)
-    return max([gang.created, *(d.time for d in story if d.kind in _ENDINGS)])

@@ -14,10 +14,11 @@ from rackwise._version import __version__
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import Decision as DecisionMessage
 from rackwise.v1.decisions_pb2 import DomainRef
+from rackwise.v1.decisions_pb2 import Standing as StandingMessage
 from rackwise.v1.objects_pb2 import Event, ObjectRef
 from rackwise.v1.objects_pb2 import Kind as KindMessage
 
-from ..model.decisions import Decision, DecisionKind, State
+from ..model.decisions import Decision, DecisionKind, Problem, State
 from ..model.objects import Kind, Strategy, Workload, namespace_of
 from ..model.reasons import Code, RefusedError
 from ..model.values import INT64_MAX
@@ -26,7 +27,7 @@ from ..scheduler.explain import explain, explain_gone
 from ..scheduler.in_turn import plan_listed
 from ..scheduler.order import place_in_line, waiting_by_queue
 from ..scheduler.problems import problems
-from ..scheduler.repair import plan_repair
+from ..scheduler.repair import failed_nodes, plan_repair
 from ..scheduler.transaction import Transaction
 from ..scheduler.what_if import what_if
 from ..state.gang import Gang
@@ -192,12 +193,11 @@ class Reader:
         )
 
     def list_standings(self, request: pb.ListStandingsRequest) -> pb.ListStandingsResponse:
-        standings, names = self.snapshot.standings, self.cached(_workload_names)
-        page, token = page_by_name(
-            request.page,
-            names,
-            lambda name: write_standing(standings[name]) if name in standings else None,
-        )
+        def in_force(name: str) -> StandingMessage | None:
+            standing = self.snapshot.gangs[name].standing
+            return write_standing(standing) if standing.is_in_force() else None
+
+        page, token = page_by_name(request.page, self.cached(_workload_names), in_force)
         return pb.ListStandingsResponse(
             header=self.view.header(), standings=page, next_page_token=token
         )
@@ -229,7 +229,8 @@ class Reader:
     def list_problems(
         self, request: pb.ListProblemsRequest, *, code: str = ""
     ) -> pb.ListProblemsResponse:
-        found = [problem for problem in self.cached(problems) if code in ("", problem.reason.code)]
+        failed = [Problem(Kind.WORKLOAD, *entry) for entry in sorted(self.view.failures.items())]
+        found = [p for p in (*failed, *self.cached(problems)) if code in ("", p.reason.code)]
         page, token = page_by_offset(request.page, found)
         response = pb.ListProblemsResponse(header=self.view.header(), next_page_token=token)
         for problem in page:
@@ -278,7 +279,7 @@ class Reader:
                 self.story(gang),
                 self.now,
                 trusted=self.view.trusted,
-                recorded=self.view.waiting_reason(snapshot, name),
+                failure=self.view.failures.get(name),
             )
         response = pb.ExplainResponse(
             header=self.view.header(),
@@ -344,7 +345,8 @@ class Reader:
         """Only plans it."""
         gang = gang_named(self.snapshot, "workload", request.workload)
         response = pb.RepairResponse(header=self.view.header())
-        write_plan(plan_repair(self.snapshot, gang, frozenset(request.failed_nodes)), response.plan)
+        failed = failed_nodes(self.snapshot, gang, request.failed_nodes)
+        write_plan(plan_repair(self.snapshot, gang, failed), response.plan)
         return response
 
 

@@ -8,11 +8,12 @@ import numpy as np
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef
 
-from ..model.decisions import Decision
+from ..model.decisions import Decision, State
 from ..model.objects import Node
 from ..model.reasons import Code
 from ..model.values import EMPTY, INT64_MAX, PODS, Ints
 from ..quota.accounts import Account
+from ..scheduler.gate import paused
 from ..state.gang import Gang
 from ..state.occupancy import UNLIMITED_PODS
 from ..state.snapshot import Snapshot
@@ -127,6 +128,8 @@ def workload_status(view: View, gang: Gang) -> pb.WorkloadStatus:
         nodes[seat.node] += seat.count
     del nodes[""]
     reason = view.waiting_reason(view.snapshot, gang.name) if gang.waiting else None
+    if gang.spec.paused and gang.state is State.PENDING:
+        reason = paused(gang)
     return pb.WorkloadStatus(
         name=gang.name,
         spec=write_object(gang.spec).workload,
@@ -135,6 +138,6 @@ def workload_status(view: View, gang: Gang) -> pb.WorkloadStatus:
         priority=gang.priority,
         nodes=nodes,
         waiting=gang.waiting,
-        standing=write_standing(gang.standing) if gang.standing.workload else None,
+        standing=write_standing(gang.standing) if gang.standing.is_in_force() else None,
         reason=write_reason(reason) if reason else None,
     )

@@ -1,11 +1,12 @@
 """What readers see: one published snapshot, and what goes with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from rackwise.v1.scheduler_pb2 import Header
 
 from ..model.reasons import Reason
+from ..model.values import EMPTY
 from ..state.snapshot import Snapshot
 from .history import History
 
@@ -25,6 +26,8 @@ class View:
     is_writer: bool = False
     writer: str = ""
     waiting_reason: Callable[[Snapshot, str], Reason | None] = _no_reason
+    failures: Mapping[str, Reason] = EMPTY
+    """The workloads whose planning raised an error, and waits to be tried again."""
 
     def header(self) -> Header:
         revision, stale = self.snapshot.revision, self.stale_sources

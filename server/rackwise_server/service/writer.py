@@ -171,7 +171,7 @@ class Writer:
         tick = time.monotonic()
         stale = presence.stale(replica.sources, tick)
         trusted = not stale and not presence.in_grace(tick)
-        txn = Transaction(replica.snapshot, self.clock(), trusted=trusted)
+        txn = Transaction(replica.snapshot, self.clock(), trusted=trusted, errors=[])
         view = replace(self.view, stale_sources=stale)
         batch = Batch(txn, view, presence, replica.sources, replica.receipts)
         answers: list[tuple[Callable[[Any], None], Any]] = []
@@ -186,7 +186,9 @@ class Writer:
                 if isinstance(error, RefusedError):
                     detach(error)
                 answers.append((command.future.set_exception, error))
-        batch, pause = self._schedule(batch)
+        pause = self._schedule(batch.txn)
+        for name, fault in batch.txn.errors or ():
+            log.error("planning failed", workload=name, exc_info=fault)
         try:
             replica.append(batch, presence.stale(batch.all_sources(), time.monotonic()))
         except (StoreFullError, NotWriterError) as error:
@@ -207,28 +209,24 @@ class Writer:
             return 0
         return min(pause, presence.next_change(replica.sources, tick) - time.monotonic())
 
-    def _schedule(self, batch: Batch) -> tuple[Batch, float]:
+    def _schedule(self, txn: Transaction) -> float:
+        """Runs a slice of the cycle. Returns how long it may then rest."""
         if (rest := self._rest_until - time.monotonic()) > 0:
-            if self._cycle:
-                self._cycle.note(batch.txn)
-            return batch, rest
+            return rest
         cycle = self._cycle = self._cycle or Cycle(self._replica.snapshot)
-        before, until = batch.fork(), time.monotonic() + _CYCLE_SLICE
+        start, until = txn.savepoint(), time.monotonic() + _CYCLE_SLICE
         try:
-            while more := cycle.run(batch.txn, 1):
+            while more := cycle.run(txn, 1):
                 if time.monotonic() > until:
                     break
         except Exception:
-            # A fault in planning one gang must not cost the callers' writes, or the other gangs.
-            log.exception("the cycle failed", workload=cycle.trying)
-            self._cycle = Cycle(self._replica.snapshot, shunned={*cycle.shunned, cycle.trying})
-            self._rest_until = time.monotonic() + (
-                0 if cycle.trying not in cycle.shunned else _RETRY_AFTER
-            )
-            self._cycle.note(before.txn)
-            return before, 0
-        due = cycle.next_wake(batch.txn.snapshot)
-        return batch, 0 if more else inf if due is None else max(0.001, due - self.clock())
+            # The cycle contains errors in planning. One of its own must not cost callers' writes.
+            log.exception("the cycle failed")
+            txn.roll_back(start)
+            self._cycle, self._rest_until = None, time.monotonic() + _RETRY_AFTER
+            return _RETRY_AFTER
+        due = cycle.next_wake(txn.snapshot)
+        return 0 if more else inf if due is None else max(0.001, due - self.clock())
 
     def _publish(self) -> None:
         replica, presence, old = self._replica, self._presence, self.view
@@ -242,8 +240,8 @@ class Writer:
             is_writer=presence is not None and not self.failure,
             writer=replica.journal.writer,
         )
-        if self._cycle:
-            view = replace(view, waiting_reason=self._cycle.waitlist.reason)
+        if cycle := self._cycle:
+            view = replace(view, waiting_reason=cycle.waitlist.reason, failures=cycle.failures)
         if view.stale_sources != old.stale_sources:
             log.warning("stale sources", sources=view.stale_sources)
         if view != old or self.failure:

@@ -12,7 +12,7 @@ from ..model.reasons import ConflictError
 from ..scheduler.commit import commit
 from ..scheduler.in_turn import plan_listed
 from ..scheduler.release import Action, Release, release
-from ..scheduler.repair import repair
+from ..scheduler.repair import failed_nodes, repair
 from ..scheduler.transaction import APPLIED, Transaction
 from ..wire import fields as f
 from ..wire import limits
@@ -96,8 +96,13 @@ def release_pods(batch: Batch, request: pb.ReleaseRequest) -> pb.ReleaseResponse
     if action is not Action.REFUSE_EVICTION and request.all == bool(ranks or pods):
         raise f.invalid("all", "either set it, or list ranks or pods")
 
+    message, retry_after = request.message[: limits.MESSAGE_LENGTH], None
+    if request.HasField("retry_after"):
+        retry_after = f.seconds("retry_after", request.retry_after)
+
     def act() -> pb.ReleaseResponse:
-        changed = release(batch.txn, Release(name, request.id, action, ranks, pods))
+        asked = Release(name, request.id, action, ranks, pods, message, retry_after)
+        changed = release(batch.txn, asked)
         return pb.ReleaseResponse(header=batch.header(), changed=changed)
 
     return batch.once(request.request_id, request, pb.ReleaseResponse, act)
@@ -106,7 +111,7 @@ def release_pods(batch: Batch, request: pb.ReleaseRequest) -> pb.ReleaseResponse
 def repair_gang(batch: Batch, request: pb.RepairRequest) -> pb.RepairResponse:
     def act() -> pb.RepairResponse:
         gang = gang_named(batch.txn.snapshot, "workload", request.workload)
-        plan = repair(batch.txn, gang, frozenset(request.failed_nodes))
+        plan = repair(batch.txn, gang, failed_nodes(batch.txn.snapshot, gang, request.failed_nodes))
         response = pb.RepairResponse(header=batch.header())
         write_plan(plan, response.plan)
         if plan.outcome is Outcome.PLACED:

@@ -29,6 +29,8 @@ _INDEXES: Mapping[str, Callable[[Gang], object]] = {
     "holders": lambda gang: gang.standing.hold,
     "leavers": lambda gang: gang.leaving_charges,
     "unbound": lambda gang: (a := gang.standing.admission) and a.bind_deadline is not None,
+    "refused": lambda gang: gang.standing.refusal,
+    "preempted": lambda gang: any(r.expires is None for r in gang.standing.preempted_by),
     "vague": lambda gang: gang.report and any(not seat.node for seat in gang.seats),
 }
 
@@ -248,7 +250,7 @@ def _alike(before: Gang | None, after: Gang | None) -> bool:
         return gang and (
             gang.queue,
             gang.priority,
-            gang.spec.protected,
+            gang.protected,
             gang.spec.min_runtime,
             gang.spec.elastic and (gang.minimum(), gang.set_minimums()),
             sum(pod.protected for pod in gang.pods),

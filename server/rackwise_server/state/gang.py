@@ -57,6 +57,8 @@ class Gang:
     """The one that it waits in or is charged to. Empty if it has none, or no such LocalQueue."""
     priority: int
     never_preempts: bool
+    protected: bool
+    """Also while its PriorityClass is missing, since its true priority may be any."""
     report: Running | None = None
     pods: Sequence[Pod] = ()
     seats: Sequence[Seat] = ()
@@ -73,6 +75,10 @@ class Gang:
     @property
     def created(self) -> float:
         return self.spec.created or 0.0
+
+    @property
+    def waiting_since(self) -> float:
+        return max(self.created, self.standing.requeued)
 
     @property
     def started(self) -> float:
@@ -140,6 +146,7 @@ def make_gang(
 ) -> Gang:
     """`pods` come sorted by name."""
     kind = context.priority_class(spec.priority_class) if spec.priority_class else None
+    lacks_class = bool(spec.priority is None and spec.priority_class and not kind)
     report = spec.running
     if report and (standing.admission or report.started == standing.void_report):
         report = None
@@ -151,6 +158,7 @@ def make_gang(
         queue=(record and record.queue) or spec.queue or context.queue_behind(spec.local_queue),
         priority=spec.priority if spec.priority is not None else kind.value if kind else 0,
         never_preempts=spec.never_preempts or bool(kind and kind.never_preempts),
+        protected=spec.protected or lacks_class,
         report=report,
         pods=pods,
     )

@@ -107,6 +107,10 @@ class Snapshot:
     leavers: Names = field(default_factory=Map)
     unbound: Names = field(default_factory=Map)
     """Gangs with a deadline to bind."""
+    refused: Names = field(default_factory=Map)
+    """Gangs whose eviction was refused, with a cause."""
+    preempted: Names = field(default_factory=Map)
+    """Gangs with a preemption record that has no expiry yet."""
     vague: Names = field(default_factory=Map)
 
     _room: Room | None = None

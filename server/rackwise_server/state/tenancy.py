@@ -67,7 +67,7 @@ def pod_units(gang: Gang, seats: Sequence[Seat], by_set: Mapping[str, int]) -> I
 
 
 def units_of(snapshot: Snapshot, gang: Gang) -> list[Unit]:
-    if gang.spec.protected or not gang.charges:
+    if gang.protected or not gang.charges:
         return []
     seats = [seat for seat in snapshot.seats(gang) if not seat.leaving]
     units: list[Unit] = []

@@ -143,6 +143,15 @@ class Fleet:
     def usable(self) -> Mask:
         return self.derived("usable", lambda: self.health().among(["ready"]))
 
+    def unready(self) -> list[str]:
+        """The names of the nodes that are not ready, sorted."""
+
+        def build() -> list[str]:
+            places = self.health().among(["not ready"])[self.by_name].nonzero()[0]
+            return [self.names[place] for place in places.tolist()]
+
+        return self.derived("unready", build)
+
     def present(self) -> Mask:
         return self.derived("present", lambda: ~self.health().among([None]))
 

@@ -14,6 +14,7 @@ from ..model.decisions import (
     Hold,
     Outcome,
     Plan,
+    PreemptionRecord,
     Proposal,
     Ranks,
     Standing,
@@ -26,8 +27,6 @@ from . import fields as f
 from . import limits
 from .read_workloads import workload
 from .sharing import intern
-
-_LONGEST_MESSAGE = 2000
 
 
 def write_reason(reason: Reason) -> pb.Reason:
@@ -76,19 +75,21 @@ def write_plan(plan: Plan, m: pb.Plan) -> None:
         m.next_cursor = plan.next_cursor
 
 
+def _write_eviction(eviction: Eviction) -> pb.Eviction:
+    return pb.Eviction(
+        id=eviction.id,
+        whole=eviction.whole,
+        pods=eviction.pods,
+        ranks=_write_ranks(eviction.ranks),
+        preemptor=eviction.preemptor,
+        reason=write_reason(eviction.reason),
+        issue_time=f.timestamp(eviction.issued),
+    )
+
+
 def _write_record(record: Admission | Hold | Eviction, into: pb.Standing | pb.Decision) -> None:
     if isinstance(record, Eviction):
-        into.eviction.CopyFrom(
-            pb.Eviction(
-                id=record.id,
-                whole=record.whole,
-                pods=record.pods,
-                ranks=_write_ranks(record.ranks),
-                preemptor=record.preemptor,
-                reason=write_reason(record.reason),
-                issue_time=f.timestamp(record.issued),
-            )
-        )
+        into.eviction.CopyFrom(_write_eviction(record))
         return
     m = into.hold if isinstance(record, Hold) else into.admission
     m.id, m.queue = record.id, record.queue
@@ -115,7 +116,18 @@ def write_standing(s: Standing) -> pb.Standing:
         finished=s.finished,
         report_void=s.void_report is not None,
         void_start_time=f.timestamp(s.void_report) if s.void_report else None,
+        refusal=s.refusal,
+        requeue_time=f.timestamp(s.requeued) if s.requeued else None,
+        last_eviction=_write_eviction(s.last_eviction) if s.last_eviction else None,
+        preemption_attempts=s.preemption_attempts,
     )
+    for past in s.preempted_by:
+        m.preempted_by.add(
+            preemptor=past.preemptor,
+            grounds_digest=past.grounds,
+            time=f.timestamp(past.time),
+            expire_time=None if past.expires is None else f.timestamp(past.expires),
+        )
     for record in (s.admission, s.hold, s.eviction):
         if record:
             _write_record(record, m)
@@ -136,7 +148,7 @@ def write_decision(d: Decision) -> pb.Decision:
 
 
 def _read_reason(m: pb.Reason, usual: Code) -> Reason:
-    return Reason(Code.__members__.get(m.code, usual), m.message[:_LONGEST_MESSAGE])
+    return Reason(Code.__members__.get(m.code, usual), m.message[: limits.MESSAGE_LENGTH])
 
 
 def _read_assignment(m: pb.Assignment) -> Assignment:
@@ -222,7 +234,13 @@ def _read_eviction(m: pb.Eviction) -> Eviction:
     return Eviction(m.id, m.whole, pods, read_ranks(m.ranks), m.preemptor, reason, issued)
 
 
+def _read_preemption(m: pb.PreemptionRecord) -> PreemptionRecord:
+    expires = f.moment("expire_time", m.expire_time) if m.HasField("expire_time") else None
+    return PreemptionRecord(m.preemptor, m.grounds_digest, f.moment("time", m.time), expires)
+
+
 def read_standing(m: pb.Standing) -> Standing:
+    last = m.last_eviction if m.HasField("last_eviction") else None
     return Standing(
         f.full_name("workload", m.workload),
         m.uid,
@@ -233,6 +251,11 @@ def read_standing(m: pb.Standing) -> Standing:
         f.moment("spared_until", m.spared_until),
         m.finished,
         f.moment("void_start_time", m.void_start_time) if m.report_void else None,
+        m.refusal,
+        f.moment("requeue_time", m.requeue_time),
+        None if last is None else f.within("last_eviction", _read_eviction, last),
+        f.each("preempted_by", _read_preemption, m.preempted_by, limits.MEMBERS),
+        m.preemption_attempts,
     )
 
 

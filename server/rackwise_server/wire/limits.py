@@ -5,6 +5,8 @@ from ..model.objects import Kind
 MESSAGE_BYTES = 64 << 20
 EVENTS_IN_A_BATCH = 100_000
 TEXT_LENGTH = 512
+MESSAGE_LENGTH = 2000
+"""Of a text for people to read. A longer one is cut."""
 PATTERN_LENGTH = 1024
 LABELS = 512
 LIST_LENGTH = 1024

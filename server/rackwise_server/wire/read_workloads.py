@@ -218,6 +218,7 @@ _WORKLOAD_FIELDS: dict[str, Callable[[str, Any], object]] = {
     "priority_class": f.reference,
     "queue": f.reference,
     "paused": _as_is,
+    "pause_reason": lambda _, value: value[: limits.MESSAGE_LENGTH],
     "pod_sets": lambda field, value: f.each(field, _pod_set, value, limits.POD_SETS),
     "min_count": _pod_count,
     "pod_set_minimums": _minimums,
@@ -230,6 +231,7 @@ _WORKLOAD_FIELDS: dict[str, Callable[[str, Any], object]] = {
     "preempts_above_minimum": _as_is,
     "eviction_cost": lambda field, value: f.between(field, value, 0, limits.EVICTION_COST),
     "min_runtime": f.seconds,
+    "repair_after": f.seconds,
     "running": lambda field, value: f.within(field, _running, value),
 }
 """Most workloads set few of these, and only those that are set are read."""

@@ -95,6 +95,8 @@ def _workload(w: model.Workload) -> _Fields:
         ],
         "eviction_cost": None if w.eviction_cost == 1 else w.eviction_cost,
         "min_runtime": duration(w.min_runtime) if w.min_runtime else None,
+        "repair_after": duration(w.repair_after) if w.repair_after else None,
+        "pause_reason": w.pause_reason,
         "running": w.running and _running(w.running),
     }
 
