@@ -6,8 +6,9 @@ import pytest
 
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
-from rackwise_server.model.objects import Kind, Policy, PriorityClass
+from rackwise_server.model.objects import Filters, Kind, PodSet, Policy, PriorityClass
 from rackwise_server.model.reasons import Code
+from rackwise_server.model.selectors import NodeTerm, Requirement
 from rackwise_server.scheduler import cycle
 from rackwise_server.scheduler.explain import explain
 from rackwise_server.scheduler.problems import problems
@@ -235,3 +236,10 @@ class TestAnErrorInPlanning:
         assert not world.cycle.failures
         world.apply(job("ns/bad"))
         assert running(world) == ["ns/bad", "ns/twin"]
+
+
+def test_a_node_affinity_is_named_by_its_note():
+    elsewhere = NodeTerm(labels=(Requirement("zone", "In", ("b",)),))
+    filters = Filters(affinity=(elsewhere,), affinity_note="the zone of volume data")
+    world = World(node("n0"), job("w", pod_sets=(PodSet(filters=filters),)))
+    assert "one node is ruled out by the zone of volume data" in why(world, "w").message

@@ -17,6 +17,7 @@ _POD_SET = {
     "min_count": 0,
     "requests": {"cpu": 1500},
     "node_selector": {"zone": "a"},
+    "node_affinity_note": "a volume",
     "node_affinity": [{**_SELECTOR, "match_fields": [_BY_NAME]}],
     "tolerations": _TOLERATIONS,
     "topology": _TOPOLOGY,

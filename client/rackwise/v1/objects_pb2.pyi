@@ -1302,11 +1302,16 @@ class PodSet(_message.Message):
     SLICES_FIELD_NUMBER: _builtins.int
     GROUP_FIELD_NUMBER: _builtins.int
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    NODE_AFFINITY_NOTE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Empty: "main"."""
     count: _builtins.int
     min_count: _builtins.int
     """Unset: all of them, or none if the workload has a `min_count`."""
+    node_affinity_note: _builtins.str
+    """What `node_affinity` stands for, where a control plane has put other rules in it. Reasons say
+    "3 nodes are ruled out by" this. Empty: "the node affinity".
+    """
     @_builtins.property
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """For each pod. One "pods" slot is implied."""
@@ -1345,10 +1350,11 @@ class PodSet(_message.Message):
         slices: _abc.Iterable[Global___Slice] | None = ...,
         group: Global___PodSetGroup | None = ...,
         unsupported: _abc.Iterable[_builtins.str] | None = ...,
+        node_affinity_note: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "group", b"group", "min_count", b"min_count", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "count", b"count", "group", b"group", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_selector", b"node_selector", "requests", b"requests", "slices", b"slices", "tolerations", b"tolerations", "topology", b"topology", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "count", b"count", "group", b"group", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_affinity_note", b"node_affinity_note", "node_selector", b"node_selector", "requests", b"requests", "slices", b"slices", "tolerations", b"tolerations", "topology", b"topology", "unsupported", b"unsupported"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_count: _TypeAlias = _typing.Literal["min_count"]  # noqa: Y015
     _WhichOneofArgType__min_count: _TypeAlias = _typing.Literal["_min_count", b"_min_count"]  # noqa: Y015

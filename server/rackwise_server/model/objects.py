@@ -221,6 +221,7 @@ class Filters:
     node_selector: Labels = EMPTY
     affinity: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    affinity_note: str = ""
 
 
 NO_FILTERS = Filters()

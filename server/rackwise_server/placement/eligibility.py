@@ -30,7 +30,7 @@ def filters_in_turn(
                 for requirement in term.names:
                     mask &= fleet.named(requirement)
                 matched |= mask
-        yield "ruled out by the node affinity", matched
+        yield f"ruled out by {filters.affinity_note or 'the node affinity'}", matched
     yield NOT_READY, ~fleet.health().among([NOT_READY])
     yield CORDONED, ~fleet.health().among([CORDONED])
     tolerations = _tolerations(filters, flavors)

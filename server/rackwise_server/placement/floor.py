@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ..model.values import Ints, Mask
 from ..state.table import Rows
 from ..topology.tree import Layer, Tree
 from .layout import Shape, Slicing
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -42,6 +45,21 @@ class Effort:
             return False
         self.steps -= steps
         return True
+
+    def ration(self, items: Iterable[T], free: int, steps: int) -> Iterator[T]:
+        """The first `free` items, and then more at so many steps each while the steps last."""
+        for tries, item in enumerate(items):
+            if tries >= free and not self.spend(steps):
+                return
+            yield item
+
+    def capped(self, items: Iterable[T], cap: int) -> Iterator[T]:
+        """The first `cap` items. If another is asked for and there is one, the search was cut."""
+        for tries, item in enumerate(items):
+            if tries == cap:
+                self.incomplete = True
+                return
+            yield item
 
 
 class Floor:

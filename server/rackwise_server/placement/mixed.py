@@ -6,7 +6,7 @@ it is not, the exact search decides, so "does not fit" never comes from the orde
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, permutations
+from itertools import islice, permutations, takewhile
 
 import numpy as np
 
@@ -132,6 +132,9 @@ def _closest(
 
     best: tuple[list[int], Seating] | None = None
 
+    def is_better(region: tuple[list[int], list[int]]) -> bool:
+        return bool(best and region[0] < best[0])
+
     def packed(cell: int, region: Sequence[int]) -> Seating | None:
         return _pack(group, floor.only(preferred, region).inside(layer, cell), effort)
 
@@ -147,18 +150,21 @@ def _closest(
         in_order = [_in_order(group, order, inside, effort) for order in _orders(group, inside)]
         yield from in_order if any(in_order) else [seat_exactly(group, inside, effort)]
         ranked = regions(floor, group, capacities, preferred, floor.below(layer, cell, preferred))
-        for spread, chosen in islice(ranked, _MOST_REGIONS):
-            if not best or spread >= best[0] or not effort.spend(100):
+        for _, chosen in effort.capped(takewhile(is_better, ranked), _MOST_REGIONS):
+            if not effort.spend(100):
                 return
             yield packed(cell, chosen)
 
     for tries, cell in enumerate(cells):
-        if (best and tries >= _MOST_COMPARED) or (tries >= _FREE_TRIES and not effort.spend(400)):
+        if tries >= _FREE_TRIES and not effort.spend(400):
             break
         _, region = locality.cheapest(layer, cell, main.count)
         firsts = (floor.layers[preferred].edges[list(region)] + floor.start).tolist()
         bound = spread_of(floor, [], preferred, [*group.anchors, *firsts])
         if best and best[0] <= bound:
+            break
+        if best and tries >= _MOST_COMPARED:
+            effort.incomplete = True
             break
         for seating in filter(None, seatings(cell)):
             spread = spread_of(floor, seating, preferred, group.anchors)

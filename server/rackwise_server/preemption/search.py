@@ -210,7 +210,7 @@ class Search:
             effort.spend(300 + len(left) // 50)
             options = [
                 (self._scale.harm(more), more, prospect.cell)
-                for prospect in prospects[:_FREE_CELLS]
+                for prospect in effort.capped(prospects, _FREE_CELLS)
                 for clearing in [Clearing(quarry, seam, prospect.cell, self._scale, effort)]
                 for more in clearing.solutions(None, None)
             ]

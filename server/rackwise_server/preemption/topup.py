@@ -38,7 +38,10 @@ def top_up(
         if not (found := covers(lacking, items, effort, steps, cheapest_only=True, accept=accept)):
             return None
         chosen = case.distinct([*chosen, *(item.unit for item in found[-1])])
-    return chosen if case.settles_quota(chosen) else None
+    if case.settles_quota(chosen):
+        return chosen
+    effort.incomplete = True
+    return None
 
 
 def _items(

@@ -167,7 +167,9 @@ def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, now: float)
         return
     planner = Planner(snapshot, ask, Strategy.BEST_FIT, now)
     counts, account = planner.least(), planner.menu.account
-    _, request, charges = most_hopeful(planner.requests(counts), planner.menu, counts)
+    _, request, charges = most_hopeful(
+        planner.requests(counts), planner.menu, counts, planner.effort
+    )
     for short in shortages(snapshot, account, charges):
         assert account
         needed, others = charges[short.pool], borrowers(snapshot, account, short)

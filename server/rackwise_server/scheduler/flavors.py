@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..model.objects import Flavor, ResourceGroup
+from ..model.objects import Filters, Flavor, ResourceGroup
 from ..model.reasons import Code, Reason
 from ..model.selectors import untolerated
-from ..model.values import EMPTY, PODS, Charges, FrozenMap, Pool, add_into, charges_of
+from ..model.values import EMPTY, PODS, Charges, FrozenMap, Labels, Pool, add_into, charges_of
 from ..placement.ask import Ask, Counts, Part
+from ..placement.floor import Effort
 from ..placement.layout import ANY_NODE, Source, has_levels
 from ..quota.accounts import Account
 from ..quota.ledger import Ledger, metered
@@ -69,9 +70,9 @@ class Menu:
             }
             self.slots.append(Slot(users, group.resources, [n for n in faults if not faults[n]]))
             if all(faults.values()):
-                why = "; ".join(f"{name} {fault}" for name, fault in list(faults.items())[:4])
+                why = "; ".join(f"{name} {f.message}" for name, f in list(faults.items())[:4] if f)
                 message = f"no flavor of queue {account.name} suits it: {why}"
-                unknown = all("level" in fault for fault in faults.values())
+                unknown = all(f and f.code is Code.UNKNOWN_LEVEL for f in faults.values())
                 reason = Reason(Code.UNKNOWN_LEVEL if unknown else Code.NO_FLAVOR, message)
                 self.refusals.update(dict.fromkeys(users, reason))
 
@@ -99,24 +100,31 @@ class Menu:
                     return [seat.flavors[r] for r in resources if r in seat.flavors][:1]
         return []
 
-    def _fault(self, name: str, parts: list[Part], sole_group: bool) -> str:
+    def _fault(self, name: str, parts: list[Part], sole_group: bool) -> Reason | None:
         if not name:
-            return ""
+            return None
         if (flavor := self._snapshot.flavor(name)) is None:
-            return "does not exist"
+            return Reason(Code.NO_FLAVOR, "does not exist")
         tree = self._snapshot.forest.trees.get(flavor.topology)
         if flavor.topology and tree is None:
-            return f"names the Topology {flavor.topology}, which does not exist"
+            return Reason(
+                Code.NO_FLAVOR, f"names the Topology {flavor.topology}, which does not exist"
+            )
         for part in parts:
             tolerations = part.pod_set.filters.tolerations + flavor.tolerations
             if flavor.taints and (taint := untolerated(flavor.taints, tolerations)):
-                return f"is tainted with {taint.key}"
+                return Reason(Code.NO_FLAVOR, f"is tainted with {taint.key}")
+            if key := _ruled_out(flavor.node_labels, part.pod_set.filters):
+                label = f"{key}={flavor.node_labels[key]}"
+                why = part.pod_set.filters.affinity_note or "its node selector or affinity"
+                return Reason(Code.NO_FLAVOR, f"has {label}, which is ruled out by {why}")
             if part.levels and tree is None and sole_group:
-                return f"has no Topology, so no level {part.levels[0]}"
+                return Reason(Code.UNKNOWN_LEVEL, f"has no Topology, so no level {part.levels[0]}")
             if tree and not has_levels(tree, part.levels):
                 level = next(level for level in part.levels if not has_levels(tree, [level]))
-                return f"has no level {level}, only {', '.join(tree.level_names())}"
-        return ""
+                known = ", ".join(tree.level_names())
+                return Reason(Code.UNKNOWN_LEVEL, f"has no level {level}, only {known}")
+        return None
 
     def refusal(self, counts: Counts) -> Reason | None:
         return next((reason for part, reason in self.refusals.items() if counts[part]), None)
@@ -124,6 +132,7 @@ class Menu:
     def choices(
         self,
         counts: Counts,
+        effort: Effort,
         allows: Callable[[Charges], bool] | None = None,
         least_borrowing: Ledger | None = None,
     ) -> Iterator[Choice]:
@@ -134,10 +143,9 @@ class Menu:
             if (choice := self._choice(counts, (), ())) and (allows is None or allows(EMPTY)):
                 yield choice
             return
-        steps = _MOST_STEPS
         slots = [slot for slot in self.slots if any(counts[part] for part in slot.parts)]
         stack: list[tuple[list[str], Charges]] = [([], EMPTY)]
-        while stack and (steps := steps - 1):
+        for _ in effort.capped(iter(stack.__len__, 0), _MOST_STEPS):
             picked, charges = stack.pop()
             if len(picked) == len(slots):
                 choice = self._choice(counts, slots, picked)
@@ -207,3 +215,15 @@ class Menu:
             names = (name for group in self.account.groups for name in group.flavors)
             of_group = list(filter(None, map(self._snapshot.flavor, names)))
         return tuple([flavor for flavor in of_group if flavor.topology][:1])
+
+
+def _ruled_out(labels: Labels, filters: Filters) -> str | None:
+    """A key of the flavor's labels by which the pod refuses every node of the flavor."""
+    for key, value in filters.node_selector.items():
+        if labels.get(key, value) != value:
+            return key
+    refused = [
+        next((r.key for r in term.labels if r.key in labels and not r.accepts(labels[r.key])), None)
+        for term in filters.affinity
+    ]
+    return refused[0] if refused and all(refused) else None

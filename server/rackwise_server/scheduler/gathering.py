@@ -36,7 +36,7 @@ def keep_gathering(txn: Transaction, gang: Gang, since: float, reason: Reason) -
         snapshot, unheld = without_hold(snapshot, holder)
     planner = Planner(snapshot, make_ask(unheld), Strategy.BEST_FIT, txn.now)
     counts = planner.least()
-    _, request, _ = most_hopeful(planner.requests(counts), planner.menu, counts)
+    _, request, _ = most_hopeful(planner.requests(counts), planner.menu, counts, planner.effort)
     if not request or not (placement := gather(request, planner.effort)):
         end_hold(txn, gang.name, reason)
         return None

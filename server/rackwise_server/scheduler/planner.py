@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 
 from ..model.decisions import Outcome, Plan
 from ..model.objects import Strategy
@@ -17,6 +16,7 @@ from ..model.reasons import Code, Reason
 from ..model.values import Charges, counted
 from ..placement import sizes
 from ..placement.ask import Ask, Counts, make_ask
+from ..placement.floor import Effort
 from ..placement.layout import trees_for
 from ..placement.place import Placement, Request, effort_for, place
 from ..preemption.preempt import Preemption, preempt
@@ -50,11 +50,14 @@ def plan_gang(
     planner = Planner(snapshot, ask, strategy, now)
     found = planner.decide(victims)
     if found is None:
+        was_cut, planner.effort = planner.effort.incomplete, Effort(snapshot.policy.search_steps)
         least = planner.least()
-        reason = why_waiting(planner.requests(least), planner.menu, least, victims)
+        reason = why_waiting(planner.requests(least), planner.menu, least, victims, planner.effort)
         if victims and reason.code in PASSING:
             reason = with_refusals(reason, snapshot, gang, now)
-        return pending(gang, reason, planner.effort.incomplete)
+        return pending(
+            gang, reason, reason.code in PASSING and (was_cut or planner.effort.incomplete)
+        )
     return plan_of(found, incomplete=planner.effort.incomplete)
 
 
@@ -124,12 +127,14 @@ class Planner:
     def least(self) -> Counts:
         """The fewest pods that it could start with."""
         ask, menu = self.ask, self.menu
-        return sizes.fewest(ask, lambda n: could_ever(self.requests(n), menu), self.effort)
+        return sizes.fewest(
+            ask, lambda n: could_ever(self.requests(n), menu, self.effort), self.effort
+        )
 
     def requests(
         self, counts: Counts, choices: Iterator[Choice] | None = None
     ) -> Iterator[tuple[Request | Reason, Charges]]:
-        for choice in self.menu.choices(counts) if choices is None else choices:
+        for choice in self.menu.choices(counts, self.effort) if choices is None else choices:
             if (made := self._requests.get(choice)) is None:
                 ways = trees_for(self.snapshot, self.ask, choice.sources)
                 made = self._requests[choice] = [ways] if isinstance(ways, Reason) else []
@@ -148,8 +153,8 @@ class Planner:
         """In the first flavors that have the quota and the room."""
         account, free = self.menu.account, self.snapshot.room.free
         ledger = self.snapshot.ledger_later() if account and account.queue.avoid_borrowing else None
-        choices = self.menu.choices(counts, self._within_quota, ledger)
-        for request, _ in islice(self.requests(counts, choices), _MOST_PLACED):
+        choices = self.menu.choices(counts, self.effort, self._within_quota, ledger)
+        for request, _ in self.effort.ration(self.requests(counts, choices), _MOST_PLACED, 100):
             if isinstance(request, Request) and (placement := place(request, free, self.effort)):
                 return placement
         return None
@@ -158,9 +163,13 @@ class Planner:
         """In the flavors that the queue prefers, with victims if need be."""
         snapshot, account = self.snapshot, self.menu.account
         idle = snapshot.ledger().emptied()
-        choices = self.menu.choices(counts, lambda c: not account or not idle.shortages(account, c))
+        choices = self.menu.choices(
+            counts, self.effort, lambda c: not account or not idle.shortages(account, c)
+        )
         best: tuple[tuple[int, int], Preemption] | None = None
-        for request, charges in islice(self.requests(counts, choices), _MOST_PREEMPTED):
+        for request, charges in self.effort.ration(
+            self.requests(counts, choices), _MOST_PREEMPTED, 200
+        ):
             if not isinstance(request, Request):
                 continue
             hopeless = request.missed is snapshot.room.free or not self._within_quota(charges)
@@ -186,7 +195,7 @@ class Planner:
 
     def _evict_for_minimum(self) -> Preemption | None:
         """Then as many pods as those victims make room for."""
-        for setting in islice(sizes.smallest(self.ask), _MOST_MINIMUMS):
+        for setting in self.effort.capped(sizes.smallest(self.ask), _MOST_MINIMUMS):
             if found := self.best(sizes.counts_at(self.ask, setting)):
                 with_those = partial(self.best, among=found.units)
                 return sizes.grown(self.ask, setting, found, with_those, self.effort)[1]

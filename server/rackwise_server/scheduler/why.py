@@ -1,7 +1,6 @@
 """The one reason that binds a gang that found no place."""
 
 from collections.abc import Iterable
-from itertools import islice
 
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
@@ -23,9 +22,19 @@ PASSING = (Code.FRAGMENTED, Code.NO_ROOM, Code.QUOTA_SHORT)
 
 
 def why_waiting(
-    requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu, counts: Counts, victims: bool
+    requests: Iterable[tuple[Request | Reason, Charges]],
+    menu: Menu,
+    counts: Counts,
+    victims: bool,
+    effort: Effort,
 ) -> Reason:
-    reason, _, _ = most_hopeful(requests, menu, counts)
+    reason, _, _ = most_hopeful(requests, menu, counts, effort)
+    if effort.incomplete and reason.code not in PASSING:
+        message = (
+            "no place was found, but not every choice of flavors and pods was tried; select a "
+            "flavor by its node labels, or raise the Policy's search_steps"
+        )
+        return Reason(Code.NO_ROOM, message)
     if victims and reason.code in PASSING:
         return Reason(reason.code, f"{reason.message}; no work that it may evict would make room")
     return reason
@@ -47,26 +56,30 @@ def with_refusals(reason: Reason, snapshot: Snapshot, gang: Gang, now: float) ->
     return Reason(reason.code, "; ".join([reason.message, *refusals[:3]]))
 
 
-def could_ever(requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu) -> bool:
+def could_ever(
+    requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu, effort: Effort
+) -> bool:
     """Whether some choice of flavors would do, were the cluster and the queues idle."""
     return any(
         not (menu.account and request.snapshot.ledger().emptied().shortages(menu.account, charges))
         and might_ever_fit(request)
-        for request, charges in islice(requests, _MOST_TRIED)
+        for request, charges in effort.ration(requests, _MOST_TRIED, 400)
         if isinstance(request, Request)
     )
 
 
 def most_hopeful(
-    requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu, counts: Counts
+    requests: Iterable[tuple[Request | Reason, Charges]], menu: Menu, counts: Counts, effort: Effort
 ) -> tuple[Reason, Request | None, Charges]:
     """Of the choices of flavors, the one that is nearest to starting, and what stops it."""
-    found = [
-        (request, None, charges)
-        if isinstance(request, Reason)
-        else (_obstacle(request, charges, menu.account), request, charges)
-        for request, charges in islice(requests, _MOST_TRIED)
-    ]
+    found: list[tuple[Reason, Request | None, Charges]] = []
+    for request, charges in effort.ration(requests, _MOST_TRIED, 400):
+        if isinstance(request, Reason):
+            found.append((request, None, charges))
+        else:
+            found.append((_obstacle(request, charges, menu.account), request, charges))
+        if len(found) >= _MOST_TRIED and any(reason.code in PASSING for reason, _, _ in found):
+            break
     if not found:
         no_tree = Reason(Code.UNKNOWN_LEVEL, "none of its flavors has a Topology with its levels")
         return menu.refusal(counts) or no_tree, None, {}

@@ -120,6 +120,7 @@ def _read_pod_set(m: pb.PodSet) -> PodSet:
                 f.labels("node_selector", m.node_selector),
                 f.each("node_affinity", _term, m.node_affinity),
                 f.each("tolerations", toleration, m.tolerations),
+                m.node_affinity_note[: limits.MESSAGE_LENGTH],
             ),
             m.ByteSize() >> 10,
         ),

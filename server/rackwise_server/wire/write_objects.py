@@ -51,6 +51,7 @@ def _pod_set(s: model.PodSet) -> _Fields:
             {"match_expressions": _requirements(t.labels), "match_fields": _requirements(t.names)}
             for t in s.filters.affinity
         ],
+        "node_affinity_note": s.filters.affinity_note,
         "tolerations": [asdict(toleration) for toleration in s.filters.tolerations],
         "topology": _topology(s.topology),
         "slices": [
