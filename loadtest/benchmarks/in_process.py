@@ -8,12 +8,12 @@ from functools import cache
 from typing import Any
 
 import rackwise as rw
+from rackwise_server.lifecycle.commit import apply_plan
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.decisions import Outcome, Plan
 from rackwise_server.model.objects import Kind, Object, Workload
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.scheduler.commit import take
-from rackwise_server.scheduler.planner import plan_gang
-from rackwise_server.scheduler.transaction import Transaction
+from rackwise_server.planner.plan import plan_gang
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 from rackwise_server.wire.read_objects import read_object
@@ -70,7 +70,9 @@ def _plans(
         return plan_gang(fresh, fresh.gang_for(spec), now=0, victims=victims)
 
     first = plan(snapshot)
-    take(Transaction(snapshot, 0), snapshot.gang_for(spec), first)  # Raises unless it is lawful.
+    apply_plan(
+        Transaction(snapshot, 0), snapshot.gang_for(spec), first
+    )  # Raises unless it is lawful.
     return median_ms(changed, plan, lambda found: check(snapshot, found), rounds)
 
 

@@ -7,6 +7,10 @@ import hashlib
 from dataclasses import fields, is_dataclass, replace
 from random import Random
 
+from rackwise_server.analysis.problems import problems
+from rackwise_server.lifecycle.commit import apply_plan
+from rackwise_server.lifecycle.repair import failed_nodes, plan_repair
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import Outcome
 from rackwise_server.model.objects import (
@@ -23,11 +27,7 @@ from rackwise_server.model.objects import (
 )
 from rackwise_server.model.selectors import Requirement, Taint
 from rackwise_server.model.values import HOSTNAME, FrozenMap
-from rackwise_server.scheduler.commit import take
-from rackwise_server.scheduler.planner import plan_gang
-from rackwise_server.scheduler.problems import problems
-from rackwise_server.scheduler.repair import failed_nodes, plan_repair
-from rackwise_server.scheduler.transaction import Transaction
+from rackwise_server.planner.plan import plan_gang
 from rackwise_server.state.snapshot import Snapshot
 from tests.placement.support import after, flavor, gang, node, pod, pods, queue, within
 
@@ -167,7 +167,7 @@ def with_a_decision(rng, snapshot):
     txn, chosen = Transaction(snapshot, 10.0), snapshot.gangs.get(rng.choice(WORKLOADS))
     plan = chosen and plan_gang(snapshot, chosen, now=10.0, victims=True)
     if plan and plan.outcome is not Outcome.PENDING:
-        take(txn, chosen, plan)
+        apply_plan(txn, chosen, plan)
     return txn.snapshot
 
 
@@ -184,7 +184,7 @@ def seen(snapshot):
         "trees": [
             (
                 tree.name,
-                [(d, names_at(snapshot, tree.slots_under(i))) for i, d in enumerate(tree.domains)],
+                [(d, names_at(snapshot, tree.nodes_under(i))) for i, d in enumerate(tree.domains)],
                 [(x.edges.tolist(), x.real is None or x.real.tolist()) for x in tree.layers],
             )
             for tree in snapshot.forest.trees.values()

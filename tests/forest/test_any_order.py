@@ -96,7 +96,7 @@ def test_the_hypernode_tree_equals_a_naive_one_after_every_batch():
             tree, (nodes, tiers) = snapshot.forest.trees[HYPERNODES], naive_paths(survivors(past))
             assert {d.path: d.tier for d in tree.domains[1:]} == tiers, f"seed {seed}"
             for path in [(), *tiers]:
-                under = names_at(snapshot, tree.slots_under(tree.find(path)))
+                under = names_at(snapshot, tree.nodes_under(tree.find(path)))
                 assert sorted(under) == sorted(n for n in nodes if nodes[n][: len(path)] == path)
             for pair in combinations(nodes, 2):
                 found = tree.common_ancestor(tree.positions([snapshot.slots[n] for n in pair]))

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from rackwise_server.analysis.problems import problems
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.objects import HYPERNODES, HyperNode, Kind, Policy, Strategy, Topology
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.selectors import Requirement, Taint
 from rackwise_server.model.values import HOSTNAME
-from rackwise_server.scheduler.problems import problems
 from rackwise_server.state.advance import advance
 from tests.forest.histories import names_at, seen
 from tests.placement.support import (
@@ -42,7 +42,7 @@ UNEVEN = [
 def domains(snapshot, name=HYPERNODES):
     tree = snapshot.forest.trees[name]
     return {
-        "/".join(domain.path): " ".join(sorted(names_at(snapshot, tree.slots_under(index))))
+        "/".join(domain.path): " ".join(sorted(names_at(snapshot, tree.nodes_under(index))))
         for index, domain in enumerate(tree.domains)
         if index
     }

@@ -3,6 +3,8 @@
 import os
 from collections import Counter
 
+from rackwise_server.lifecycle.commit import commit
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.decisions import Outcome, Proposal
 from rackwise_server.model.objects import (
     Filters,
@@ -21,9 +23,7 @@ from rackwise_server.model.objects import (
     Workload,
 )
 from rackwise_server.model.values import HOSTNAME, FrozenMap
-from rackwise_server.scheduler.commit import commit
-from rackwise_server.scheduler.planner import plan_gang
-from rackwise_server.scheduler.transaction import Transaction
+from rackwise_server.planner.plan import plan_gang
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 

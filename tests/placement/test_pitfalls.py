@@ -7,6 +7,8 @@ import pytest
 
 import rackwise as api
 from rackwise import manifests
+from rackwise_server.cycle.cycle import Cycle
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import Outcome
 from rackwise_server.model.objects import (
@@ -21,8 +23,6 @@ from rackwise_server.model.objects import (
 )
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import HOSTNAME, INT64_MAX
-from rackwise_server.scheduler.cycle import Cycle
-from rackwise_server.scheduler.transaction import Transaction
 from rackwise_server.service.offline import Offline
 from tests.forest.histories import seen
 from tests.placement.support import (

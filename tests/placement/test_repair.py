@@ -5,15 +5,15 @@ from random import Random
 
 import pytest
 
+from rackwise_server.cycle.cycle import Cycle
+from rackwise_server.lifecycle.release import Release, release
+from rackwise_server.lifecycle.repair import failed_nodes, plan_repair, repair
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind, Outcome, State
 from rackwise_server.model.objects import Kind, Mode, Node, ReportedSeats, Running, SubGroupPolicy
 from rackwise_server.model.reasons import Code, RefusedError
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.scheduler.cycle import Cycle
-from rackwise_server.scheduler.release import Release, release
-from rackwise_server.scheduler.repair import failed_nodes, plan_repair, repair
-from rackwise_server.scheduler.transaction import Transaction
 from tests.placement import cases
 from tests.placement.brute_force import Puzzle
 from tests.placement.support import (

@@ -6,6 +6,8 @@ from itertools import combinations
 
 import pytest
 
+from rackwise_server.lifecycle.commit import apply_plan
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.decisions import Outcome
 from rackwise_server.model.objects import (
     ANYWHERE,
@@ -20,13 +22,11 @@ from rackwise_server.model.objects import (
     Workload,
 )
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.placement.ask import make_ask
+from rackwise_server.placement.demand import make_demand
 from rackwise_server.placement.layout import ANY_NODE
 from rackwise_server.placement.place import Request, effort_for, place
+from rackwise_server.planner.plan import plan_gang
 from rackwise_server.preemption.preempt import plus_seats
-from rackwise_server.scheduler.commit import take
-from rackwise_server.scheduler.planner import plan_gang
-from rackwise_server.scheduler.transaction import Transaction
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 
@@ -110,7 +110,7 @@ def every_choice(gangs):
 
 
 def least_harm(snapshot, gang):
-    ask = make_ask(gang)
+    ask = make_demand(gang)
     sources, trees = [ANY_NODE] * len(ask.parts), [snapshot.forest.trees["t"]] * len(ask.parts)
 
     def fits(choice):
@@ -146,7 +146,7 @@ def test_the_least_harm_is_found(make, elastic, share_at_optimum):
         best = least_harm(snapshot, gang)
         assert (plan.outcome is Outcome.PENDING) == (best is None), seed
         if best:
-            take(Transaction(snapshot, 0), gang, plan)
+            apply_plan(Transaction(snapshot, 0), gang, plan)
             gone = [
                 (
                     victim := snapshot.gangs[v.workload],

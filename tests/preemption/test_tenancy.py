@@ -2,7 +2,7 @@
 
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.objects import Kind, Workload
-from rackwise_server.state import tenancy
+from rackwise_server.preemption import candidates as tenancy
 from tests.placement.support import after, built, node, pod
 
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from rackwise_server.lifecycle.release import Action
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.objects import Kind
-from rackwise_server.scheduler.release import Action
 from tests.simulation.recount import seats_in
 
 

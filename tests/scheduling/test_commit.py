@@ -10,7 +10,7 @@ from rackwise_server.model.objects import Flavor, Kind, Mode, PodSet, Quota, Sli
 from rackwise_server.model.reasons import Code, Reason, RefusedError
 from rackwise_server.model.selectors import Taint
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.scheduler.planner import plan_gang
+from rackwise_server.planner.plan import plan_gang
 from tests.scheduling.support import edit, evicted, exits, finishes, holding, running, seats
 from tests.simulation.objects import GPU, ONE_RACK, RACKS, amounts, job, node, pod, queue
 from tests.simulation.world import World

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from rackwise_server.analysis.explain import explain
+from rackwise_server.analysis.problems import problems
+from rackwise_server.cycle import cycle
+from rackwise_server.lifecycle.release import Action
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.objects import Filters, Kind, PodSet, Policy, PriorityClass
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.selectors import NodeTerm, Requirement
-from rackwise_server.scheduler import cycle
-from rackwise_server.scheduler.explain import explain
-from rackwise_server.scheduler.problems import problems
-from rackwise_server.scheduler.release import Action
 from tests.scheduling.support import (
     arrive,
     decided,

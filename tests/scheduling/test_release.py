@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from rackwise_server.lifecycle.release import Action
+from rackwise_server.lifecycle.transaction import APPLIED
 from rackwise_server.model.decisions import DecisionKind, State
 from rackwise_server.model.objects import Filters, Kind, Mode, PodSet, ReportedSeats, Running
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.scheduler.release import Action
-from rackwise_server.scheduler.transaction import APPLIED
 from tests.scheduling.support import (
     arrive,
     bind,

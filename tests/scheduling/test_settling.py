@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from rackwise_server.analysis.explain import explain
 from rackwise_server.model.objects import Filters, Kind, Namespace, PodSet, Policy, PriorityClass
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.scheduler.explain import explain
 from tests.scheduling.support import (
     arrive,
     delete,

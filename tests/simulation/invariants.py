@@ -2,14 +2,14 @@
 
 from collections import Counter, defaultdict
 
+from rackwise_server.cycle.order import queue_position
+from rackwise_server.lifecycle.preemption_history import MOST_ATTEMPTS, preemptors_of, sparing
 from rackwise_server.model.decisions import UNDECIDED, DecisionKind
 from rackwise_server.model.objects import Mode, Strategy, VictimRule
 from rackwise_server.model.reasons import Code
-from rackwise_server.placement.ask import make_ask
-from rackwise_server.scheduler.gate import barred
-from rackwise_server.scheduler.order import place_in_line
-from rackwise_server.scheduler.planner import Planner, without_hold
-from rackwise_server.scheduler.preemption_history import MOST_ATTEMPTS, preemptors_of, sparing
+from rackwise_server.placement.demand import make_demand
+from rackwise_server.planner.admission import admission_blocker
+from rackwise_server.planner.plan import Planner, without_hold
 from tests.simulation.recount import GATHERED, HELD, LATER, LEAVING, NOW, STAYING, Recount
 
 _STARTS = (Code.FITS, Code.NEEDS_VICTIMS)
@@ -127,15 +127,15 @@ def _could_start(world, gang):
     if gang.standing.preemption_attempts >= MOST_ATTEMPTS:
         spared = set(world.snapshot.gangs) - {gang.name}
     snapshot, gang = without_hold(sparing(world.snapshot, spared), gang)
-    ask = make_ask(gang)
+    ask = make_demand(gang)
     planner = Planner(snapshot, ask, Strategy.UNSPECIFIED, world.now)
-    return not barred(snapshot, ask) and planner.decide(victims=True)
+    return not admission_blocker(snapshot, ask) and planner.decide(victims=True)
 
 
 def _next_in_line(world):
     blocked, snapshot = set(), world.snapshot
     waiting = [g for g in snapshot.gangs.values() if g.waiting and g.spec.mode is Mode.QUEUED]
-    for gang in sorted(waiting, key=place_in_line):
+    for gang in sorted(waiting, key=queue_position):
         spec, hold = gang.spec, gang.standing.hold
         made_do = spec.pod_sets and not spec.elastic and gang.charges
         if spec.paused or made_do or gang.queue in blocked:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
+from rackwise_server.lifecycle.release import Action
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind, Outcome
 from rackwise_server.model.objects import Kind, Mode, ReportedSeats, Running
 from rackwise_server.model.reasons import ConflictError
-from rackwise_server.scheduler.planner import plan_gang
-from rackwise_server.scheduler.release import Action
+from rackwise_server.planner.plan import plan_gang
 from tests.simulation import generate
 from tests.simulation.invariants import require
 from tests.simulation.recount import seats_in

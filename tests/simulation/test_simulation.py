@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
+from rackwise_server.lifecycle import commit
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import EMPTY
-from rackwise_server.scheduler import commit
 from rackwise_server.state import snapshot
 from tests.simulation.invariants import Auditor, BrokenError
 from tests.simulation.simulate import Simulation

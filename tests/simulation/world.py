@@ -4,14 +4,15 @@ import random
 from contextlib import contextmanager
 from unittest import mock
 
+from rackwise_server.cycle import cycle
+from rackwise_server.lifecycle import holds, preemption_history
+from rackwise_server.lifecycle.commit import apply_plan, commit, digest
+from rackwise_server.lifecycle.release import Release, release
+from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Cursor
 from rackwise_server.model.decisions import UNDECIDED, Proposal
 from rackwise_server.model.reasons import Code, ConflictError
-from rackwise_server.scheduler import cycle, holds, preemption_history
-from rackwise_server.scheduler.commit import commit, digest, take
-from rackwise_server.scheduler.planner import plan_gang
-from rackwise_server.scheduler.release import Release, release
-from rackwise_server.scheduler.transaction import Transaction
+from rackwise_server.planner.plan import plan_gang
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 from tests.simulation.invariants import Auditor, require
@@ -119,7 +120,7 @@ class World:
 
         def taken(*args):
             try:
-                return take(*args)
+                return apply_plan(*args)
             except ConflictError as conflict:
                 stale = conflict.code is Code.SOURCE_STALE
                 require(stale, f"a fresh plan failed its own recheck: {conflict.message}")
@@ -127,7 +128,7 @@ class World:
 
         with (
             mock.patch.object(preemption_history, "plan_gang", planned),
-            mock.patch.object(cycle, "take", taken),
-            mock.patch.object(holds, "take", taken),
+            mock.patch.object(cycle, "apply_plan", taken),
+            mock.patch.object(holds, "apply_plan", taken),
         ):
             yield

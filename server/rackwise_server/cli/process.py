@@ -23,7 +23,7 @@ import uvloop
 
 from ..admin.app import create_app
 from ..model.reasons import RefusedError
-from ..rpc.server import Front
+from ..rpc.server import GrpcServer
 from ..service.access import Access
 from ..service.service import Service
 from ..store import open_journal
@@ -143,7 +143,7 @@ class _AdminServer(uvicorn.Server):
         yield
 
 
-def _listen(front: Front, settings: Settings) -> tuple[int, socket.socket]:
+def _listen(front: GrpcServer, settings: Settings) -> tuple[int, socket.socket]:
     flag, address = "--grpc", settings.grpc
     try:
         if settings.tls_cert and settings.tls_key:
@@ -166,7 +166,7 @@ async def _run(settings: Settings, service: Service, access: Access) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    front = Front(service, access)
+    front = GrpcServer(service, access)
     port, listener = _listen(front, settings)
     admin_host = _split("--admin", settings.admin)[0]
     config = uvicorn.Config(

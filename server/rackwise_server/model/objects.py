@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import ClassVar
 
 from .selectors import NodeTerm, Selector, Taint, Toleration
-from .values import EMPTY, FrozenMap, Labels, Pool, Resources, immutable
+from .values import EMPTY, FlavorResource, FrozenMap, Labels, Resources, immutable
 
 HYPERNODES = "hypernodes"
 """The name of the tree that the HyperNodes form."""
@@ -127,7 +127,7 @@ class Queue(Object):
     parent: str = ""
     divided: bool = False
     """Its quota model: DIVIDED, or else POOLED."""
-    quotas: FrozenMap[Pool, Quota] = EMPTY
+    quotas: FrozenMap[FlavorResource, Quota] = EMPTY
     resource_groups: tuple[ResourceGroup, ...] = ()
     within_queue: VictimRule = VictimRule.NEVER
     reclaim: VictimRule = VictimRule.NEVER
@@ -263,7 +263,7 @@ class ReportedSeats:
 @immutable
 class Running:
     queue: str = ""
-    charges: FrozenMap[Pool, int] = EMPTY
+    charges: FrozenMap[FlavorResource, int] = EMPTY
     seats: tuple[ReportedSeats, ...] = ()
     started: float = 0.0
     leaving: bool = False
@@ -299,7 +299,7 @@ class Workload(Object):
     repair_after: float = 0.0
     running: Running | None = None
 
-    def wish(self) -> tuple[object, ...]:
+    def scheduling_key(self) -> tuple[object, ...]:
         """What it asks for. A plan or a hold stands only while this stays the same."""
         return (
             self.pod_sets,

@@ -51,10 +51,10 @@ Labels = FrozenMap[str, str]
 Resources = FrozenMap[str, int]
 """Thousandths of a core for cpu, whole units for the rest. Requests hold no zero and no `pods`."""
 
-Pool = tuple[str, str]
+FlavorResource = tuple[str, str]
 """A flavor and a resource: the unit that quota is kept in. The flavor "" is any node."""
 
-Charges = Mapping[Pool, int]
+Charges = Mapping[FlavorResource, int]
 
 EMPTY: FrozenMap[Any, Any] = FrozenMap()
 
@@ -64,12 +64,12 @@ def add_into(total: dict[K, int], amounts: Mapping[K, int], times: int = 1) -> N
         total[key] = total.get(key, 0) + amount * times
 
 
-def charges_of(seats: Iterable[tuple[Resources, Labels, int]]) -> dict[Pool, int]:
+def charges_of(seats: Iterable[tuple[Resources, Labels, int]]) -> dict[FlavorResource, int]:
     """What so many pods, of these requests and in these flavors, are charged."""
     counts: dict[tuple[Resources, Labels], int] = {}
     for requests, flavors, count in seats:
         counts[requests, flavors] = counts.get((requests, flavors), 0) + count
-    charges: dict[Pool, int] = {}
+    charges: dict[FlavorResource, int] = {}
     for (requests, flavors), count in counts.items():
         if count:
             for resource, amount in (*requests.items(), (PODS, 1)):

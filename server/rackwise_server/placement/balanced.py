@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..model.values import Ints, Mask
-from .descent import Shares, level_out, step_at
-from .floor import Floor
+from .distribute import Shares, level_out, step_at
 from .layout import Slicing
+from .tree_view import TreeView
 
 
 def share_layer(slices: Slicing, preferred: int) -> int:
@@ -20,7 +20,7 @@ def share_layer(slices: Slicing, preferred: int) -> int:
 
 
 def balance(
-    floor: Floor,
+    floor: TreeView,
     capacities: Sequence[Ints],
     slices: Slicing,
     count: int,

@@ -12,21 +12,21 @@ from itertools import accumulate
 
 import numpy as np
 
+from ..constraints.node_filters import eligible
 from ..model.objects import HYPERNODES, Flavor, Level, PodSet, Slice
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, PODS, Labels, Mask, Resources
 from ..state.snapshot import Snapshot
 from ..state.table import BOUND
 from ..topology.tree import Tree
-from .ask import Ask, Counts, Part, Rule
-from .eligibility import eligible
+from .demand import Counts, Demand, PodBatch, TopologyGroup
 
 Slicing = tuple[tuple[int, int], ...]
 """The layer and size of each layer of slices."""
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class FlavorAssignment:
     """Where one part draws from."""
 
     charged: Labels = EMPTY
@@ -34,7 +34,7 @@ class Source:
     flavors: tuple[Flavor, ...] = ()
 
 
-ANY_NODE = Source()
+ANY_NODE = FlavorAssignment()
 
 
 @dataclass(slots=True, eq=False)
@@ -80,7 +80,9 @@ Layout = list[tuple[Tree, Group]]
 """Usually one tree. Pod sets of different flavors may each have their own."""
 
 
-def trees_for(snapshot: Snapshot, ask: Ask, sources: Sequence[Source]) -> list[list[Tree]] | Reason:
+def trees_for(
+    snapshot: Snapshot, ask: Demand, sources: Sequence[FlavorAssignment]
+) -> list[list[Tree]] | Reason:
     """Each way to give every part a tree."""
     ways = _trees_for(snapshot, ask, sources)
     for part, tree in () if isinstance(ways, Reason) else zip(ask.parts, ways[0]):
@@ -101,7 +103,7 @@ def _inverted(pod_set: PodSet, tree: Tree) -> Reason | None:
 
 
 def _trees_for(
-    snapshot: Snapshot, ask: Ask, sources: Sequence[Source]
+    snapshot: Snapshot, ask: Demand, sources: Sequence[FlavorAssignment]
 ) -> list[list[Tree]] | Reason:
     trees = snapshot.forest.trees
     own: list[Tree | None] = []
@@ -114,7 +116,7 @@ def _trees_for(
         # Pods that one rule binds must lie in one tree.
         shared = ask.root.topology.required or ask.root.topology.preferred
         for rule in [ask.root] if shared else ask.root.members:
-            parts = list(rule.parts()) if isinstance(rule, Rule) else ()
+            parts = list(rule.parts()) if isinstance(rule, TopologyGroup) else ()
             common = next((own[part] for part in parts if own[part]), None)
             for index in parts:
                 own[index] = common
@@ -136,7 +138,7 @@ def _trees_for(
     return Reason(Code.UNKNOWN_LEVEL, f"no tree has the level {level} that it asks for; {mend}")
 
 
-def _flavor_tree(snapshot: Snapshot, part: Part, source: Source) -> Tree | None:
+def _flavor_tree(snapshot: Snapshot, part: PodBatch, source: FlavorAssignment) -> Tree | None:
     for flavor in source.flavors:
         if (tree := snapshot.forest.trees.get(flavor.topology)) and has_levels(tree, part.levels):
             return tree
@@ -147,10 +149,10 @@ def has_levels(tree: Tree, levels: Sequence[Level]) -> bool:
     return all(tree.layer_of(level, preferred=True) is not None for level in levels)
 
 
-def unknown_level(tree: Tree, rule: Rule, ask: Ask) -> Level | None:
+def unknown_level(tree: Tree, rule: TopologyGroup, ask: Demand) -> Level | None:
     requests = [rule.topology]
     for member in rule.members:
-        if not isinstance(member, Rule):
+        if not isinstance(member, TopologyGroup):
             for layer in ask.parts[member].slices:
                 requests.append(layer.topology)
         elif level := unknown_level(tree, member, ask):
@@ -165,9 +167,9 @@ def unknown_level(tree: Tree, rule: Rule, ask: Ask) -> Level | None:
 
 def lay_out(
     snapshot: Snapshot,
-    ask: Ask,
+    ask: Demand,
     counts: Counts,
-    sources: Sequence[Source],
+    sources: Sequence[FlavorAssignment],
     trees: Sequence[Tree],
     *,
     any_health: bool = False,
@@ -183,15 +185,15 @@ def lay_out(
 @dataclass(slots=True)
 class _Resolver:
     snapshot: Snapshot
-    ask: Ask
+    ask: Demand
     counts: Counts
-    sources: Sequence[Source]
+    sources: Sequence[FlavorAssignment]
     trees: Sequence[Tree]
     tree: Tree
     """Only the parts that lie in this one are taken."""
     any_health: bool
 
-    def group(self, rule: Rule, within: Mask | None) -> Group | None:
+    def group(self, rule: TopologyGroup, within: Mask | None) -> Group | None:
         tree, request, slots = self.tree, rule.topology, self.snapshot.slots
         anchors: list[int] = []
         if rule.anchors:
@@ -206,7 +208,7 @@ class _Resolver:
         members: list[Group] = []
         plain: list[Shape] = []
         for member in rule.members:
-            if isinstance(member, Rule):
+            if isinstance(member, TopologyGroup):
                 members += filter(None, [self.group(member, within)])
             elif not self.counts[member] or self.trees[member] is not tree:
                 continue

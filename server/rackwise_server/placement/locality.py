@@ -10,9 +10,9 @@ from itertools import accumulate
 import numpy as np
 
 from ..model.values import Floats, Ints, add_into
-from .descent import step_at
-from .floor import Effort, Floor, Seating
+from .distribute import step_at
 from .layout import Group, Shape, Slicing
+from .tree_view import Budget, Seating, TreeView
 
 _Option = tuple[int, int, tuple[int, ...]]
 """A cost, the seats that it buys, and the preferred layer's cells that they are in."""
@@ -24,12 +24,12 @@ _MOST_COMBINED = 12
 class Locality:
     def __init__(
         self,
-        floor: Floor,
+        floor: TreeView,
         capacities: Sequence[Ints],
         slices: Slicing,
         preferred: int,
         anchors: Sequence[int],
-        effort: Effort,
+        effort: Budget,
     ) -> None:
         self._floor, self._capacities, self._slices = floor, capacities, slices
         self._preferred, self._effort = preferred, effort
@@ -88,14 +88,16 @@ def _frontier(options: list[tuple[int, int, tuple[int, ...], tuple[int, ...]]]) 
     return kept
 
 
-def spread_of(floor: Floor, seating: Seating, preferred: int, anchors: Sequence[int]) -> list[int]:
+def spread_of(
+    floor: TreeView, seating: Seating, preferred: int, anchors: Sequence[int]
+) -> list[int]:
     """How many cells the pods use at each layer, from the top down to the preferred one."""
     positions = [*anchors, *(position for seated in seating for position in seated.positions)]
     return [len(floor.cells_of(layer, positions)) for layer in range(floor.top, preferred - 1, -1)]
 
 
 def regions(
-    floor: Floor,
+    floor: TreeView,
     group: Group,
     capacities: Mapping[Shape, Sequence[Ints]],
     preferred: int,
@@ -124,7 +126,7 @@ def regions(
         yield [int(spread[index]) for spread in spreads], cells[subsets[index] > 0].tolist()
 
 
-def supply_and_demand(group: Group, floor: Floor, layer: int) -> Iterator[tuple[Floats, float]]:
+def supply_and_demand(group: Group, floor: TreeView, layer: int) -> Iterator[tuple[Floats, float]]:
     """For each resource, what is free in each cell and what the group takes, less any rounding."""
     totals: dict[str, int] = {}
     for shape in group.shapes:

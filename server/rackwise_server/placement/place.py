@@ -8,18 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..constraints.node_filters import has_soft_taints, welcoming
 from ..model.decisions import Assignment, DomainRef
 from ..model.objects import Strategy
 from ..model.values import PODS, Ints, Mask, Resources
 from ..state.snapshot import Snapshot
 from ..state.table import Rows
 from ..topology.tree import Tree
-from .ask import Ask, Counts
-from .eligibility import has_soft_taints, welcoming
-from .floor import Effort, Floor, Seated, Seating
-from .layout import Layout, Shape, Source, lay_out
-from .mixed import seat_group
-from .overlap import seat_across
+from .demand import Counts, Demand
+from .layout import FlavorAssignment, Layout, Shape, lay_out
+from .multi_shape import seat_group
+from .multi_tree import seat_across
+from .tree_view import Budget, Seated, Seating, TreeView
 
 _FEWEST_SAMPLED = 100
 
@@ -49,9 +49,9 @@ class Request:
     """So many pods of each part, from these flavors, in these trees."""
 
     snapshot: Snapshot
-    ask: Ask
+    ask: Demand
     counts: Counts
-    sources: Sequence[Source]
+    sources: Sequence[FlavorAssignment]
     trees: Sequence[Tree]
     missed: Rows | None = None
     """The room in which it last found no place, so that it is not looked for there again."""
@@ -130,8 +130,8 @@ def _by_part(
     yield last, last_total, tuple(names[at:]), tuple(counts[at:])
 
 
-def effort_for(snapshot: Snapshot, strategy: Strategy) -> Effort:
-    effort = Effort(snapshot.policy.search_steps, strategy)
+def effort_for(snapshot: Snapshot, strategy: Strategy) -> Budget:
+    effort = Budget(snapshot.policy.search_steps, strategy)
     if strategy is Strategy.SPREAD:
         order = _rotated(snapshot)
         effort.turns = np.zeros(len(snapshot.fleet.nodes), np.int64)
@@ -144,7 +144,7 @@ def _rotated(snapshot: Snapshot) -> Ints:
     return np.roll(order, -(snapshot.cursor % max(1, len(order))))
 
 
-def place(request: Request, free: Rows, effort: Effort) -> Placement | None:
+def place(request: Request, free: Rows, effort: Budget) -> Placement | None:
     """Tries the nodes that the gang would rather have, then all that it may have."""
     if request.missed is free:
         return None
@@ -182,15 +182,15 @@ def _sample(snapshot: Snapshot, tree: Tree, shape: Shape, free: Rows) -> tuple[M
     """The first nodes with room from the cursor on, and how far it is to the last of them."""
     order = _rotated(snapshot)
     size = max(_FEWEST_SAMPLED, len(order) * snapshot.policy.sample_percent // 100)
-    roomy = np.flatnonzero(Floor.of(tree, free).seats(shape)[tree.positions(order)])[:size]
+    roomy = np.flatnonzero(TreeView.of(tree, free).seats(shape)[tree.positions(order)])[:size]
     window = np.zeros(len(snapshot.fleet.nodes), np.bool_)
     window[order[roomy]] = True
     return window, int(roomy.max(initial=0)) + 1
 
 
-def seat(layout: Layout, free: Rows, effort: Effort) -> list[tuple[Tree, Seating]] | None:
+def seat(layout: Layout, free: Rows, effort: Budget) -> list[tuple[Tree, Seating]] | None:
     if len(layout) == 1:
         [(tree, group)] = layout
-        seating = seat_group(group, Floor.of(tree, free), effort)
+        seating = seat_group(group, TreeView.of(tree, free), effort)
         return None if seating is None else [(tree, seating)]
     return seat_across(layout, free, effort)

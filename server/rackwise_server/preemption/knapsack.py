@@ -15,11 +15,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from ..placement.floor import Effort
-from ..state.tenancy import Tenancy
-from .covers import Item, covers
-from .harm import Scale
-from .quarry import Seam
+from ..placement.tree_view import Budget
+from .bounds import NodeCandidates
+from .candidates import CandidateTable
+from .cost import VictimCost
+from .min_cover import Item, covers
 
 _WIDEST = 48
 _NARROWEST = 2
@@ -32,7 +32,7 @@ _TAG_BITS = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Binding:
+class PolicyCheck:
     """What the law says of a partial set of units."""
 
     permits: Callable[[list[int]], bool]
@@ -56,7 +56,12 @@ Step = tuple[int, list[int], int]
 
 class Knapsack:
     def __init__(
-        self, seam: Seam, count: int, table: Tenancy, scale: Scale, effort: Effort
+        self,
+        seam: NodeCandidates,
+        count: int,
+        table: CandidateTable,
+        scale: VictimCost,
+        effort: Budget,
     ) -> None:
         self.count, self.effort = count, effort
         self.units: list[int] = sorted(set(seam.units.tolist()), key=scale.ties.item)
@@ -138,7 +143,7 @@ class Knapsack:
         return sorted(menu, key=lambda offer: offer.seats), rate
 
     def solve(
-        self, steps: Sequence[Step], at_most: int | None, binding: Binding | None
+        self, steps: Sequence[Step], at_most: int | None, binding: PolicyCheck | None
     ) -> list[list[int]]:
         """Sets of units no larger than `at_most`, the best first. With no binding there is one."""
         count, given = self.count, sum(step[0] for step in steps)
@@ -169,7 +174,7 @@ class Knapsack:
 class _Run:
     """One pass over the nodes."""
 
-    def __init__(self, sack: Knapsack, binding: Binding | None, limit: int | None) -> None:
+    def __init__(self, sack: Knapsack, binding: PolicyCheck | None, limit: int | None) -> None:
         self.sack, self.binding, self.limit = sack, binding, limit
         self.states: dict[tuple[int, int, int], int] = {(0, 0, 0): 0}
         """(seats, open units, tag) to cost."""

@@ -16,47 +16,49 @@ import numpy as np
 from ..model.decisions import Victim
 from ..model.reasons import Code, Reason
 from ..model.values import Charges, FrozenMap, add_into, counted
-from ..placement.ask import Ask
-from ..placement.floor import Effort
+from ..placement.demand import Demand
 from ..placement.place import Load, Placement, Request, place
-from ..quota.ledger import Ledger
-from ..state.gang import Gang, Seat
+from ..placement.tree_view import Budget
+from ..quota.usage import QuotaUsage
+from ..state.gang import Allocation, Gang
 from ..state.snapshot import Snapshot
 from ..state.table import Deltas, Rows, shifted
-from ..state.tenancy import Tenancy, Unit
-from .case import Case
-from .harm import Scale
-from .law import Claim, Law, OwnPods, Patience
-from .reclaim import laws_for
+from .candidates import Candidate, CandidateTable
+from .context import PreemptionContext
+from .cost import VictimCost
+from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion
+from .reclaim import policies_for
 from .search import Found, Search
 
 
 @dataclass(slots=True)
 class Preemption:
     placement: Placement
-    units: list[Unit]
+    units: list[Candidate]
     victims: tuple[Victim, ...]
     """Those that it evicts, then those that were leaving anyway."""
     displaced: tuple[str, ...]
 
 
-def claim_of(snapshot: Snapshot, gang: Gang, charges: Charges, dropped: Sequence[Gang]) -> Claim:
+def claim_of(
+    snapshot: Snapshot, gang: Gang, charges: Charges, dropped: Sequence[Gang]
+) -> Preemptor:
     """With the holds of the `dropped` gone. All that it is charged is in dispute."""
     mine = less_holds(snapshot, snapshot.ledger_later(), dropped)
     account, accounts = snapshot.account(gang), snapshot.accounts
-    return Claim(
+    return Preemptor(
         gang, account, charges, charges, accounts, snapshot.policy, mine, snapshot.ledger()
     )
 
 
 def less_holds(
-    snapshot: Snapshot, ledger: Ledger, holders: Sequence[Gang], times: int = 1
-) -> Ledger:
+    snapshot: Snapshot, ledger: QuotaUsage, holders: Sequence[Gang], times: int = 1
+) -> QuotaUsage:
     entries = [(a, gang.held_charges, -times) for gang in holders if (a := snapshot.account(gang))]
     return ledger.plus(entries) if entries else ledger
 
 
-def plus_seats(snapshot: Snapshot, rows: Rows, seats: Sequence[Seat], sign: int = 1) -> Rows:
+def plus_seats(snapshot: Snapshot, rows: Rows, seats: Sequence[Allocation], sign: int = 1) -> Rows:
     deltas = Deltas()
     for seat in seats:
         deltas.add_pods(snapshot.slots[seat.node], seat.requests, sign * seat.count)
@@ -80,23 +82,23 @@ def may_take_hold(snapshot: Snapshot, gang: Gang, charges: Charges, holder: Gang
             return True
     if holder.protected or any(pod.protected for pod in holder.pods):
         return False
-    unit = Unit(holder, (), FrozenMap(holder.held_charges), True, 0)
+    unit = Candidate(holder, (), FrozenMap(holder.held_charges), True, 0)
     # What others only gather is not theirs yet, and makes nobody a borrower.
     claim = claim_of(snapshot, gang, charges, [h for h in gatherers(snapshot) if h is not holder])
     claim = replace(claim, theirs=claim.mine)
-    table = Tenancy.of(snapshot, [unit])
+    table = CandidateTable.of(snapshot, [unit])
     return any(
         law.eligible(table, inf)[0] and law.permits([unit]) and not law.needs_own_victims
-        for law in laws_for(claim)
+        for law in policies_for(claim)
     )
 
 
 def preempt(
     request: Request,
     charges: Charges,
-    effort: Effort,
+    effort: Budget,
     now: float,
-    among: Sequence[Unit] | None = None,
+    among: Sequence[Candidate] | None = None,
 ) -> Preemption | None:
     """`among`, if given, are the only units that may go."""
     snapshot, gang = request.snapshot, request.ask.gang
@@ -118,9 +120,9 @@ def _attempt(
     request: Request,
     charges: Charges,
     dropped: list[Gang],
-    effort: Effort,
+    effort: Budget,
     now: float | None,
-    among: Sequence[Unit] | None = None,
+    among: Sequence[Candidate] | None = None,
 ) -> Preemption | None:
     """With no `now`, it evicts nobody."""
     snapshot, gang = request.snapshot, request.ask.gang
@@ -136,10 +138,10 @@ def _attempt(
         claim = replace(claim, disputed={shortage.pool for shortage in short})
     best: Found | None = None
     for law, every in _grounds(snapshot, request, claim):
-        table = every if among is None else Tenancy.of(snapshot, among)
+        table = every if among is None else CandidateTable.of(snapshot, among)
         if (eligible := law.eligible(table, now)).any():
-            case = Case(law, table, free, snapshot.spare.size)
-            scale = Scale(claim, _asked(request.ask), table, eligible)
+            case = PreemptionContext(law, table, free, snapshot.spare.size)
+            scale = VictimCost(claim, _asked(request.ask), table, eligible)
             search = Search(case, request, scale, effort, crowded=placement is None)
             found = search.run(eligible, best.harm if best else None)
             if found and (not best or found.harm[:3] < best.harm[:3]):
@@ -151,47 +153,51 @@ def _attempt(
     return _finish(best.placement, units, victims, claim, free, dropped)
 
 
-def _grounds(snapshot: Snapshot, request: Request, claim: Claim) -> list[tuple[Law, Tenancy]]:
+def _grounds(
+    snapshot: Snapshot, request: Request, claim: Preemptor
+) -> list[tuple[PreemptionPolicy, CandidateTable]]:
     """A gang that has its minimum evicts no other workload, and is asked for one pod at a time."""
     gang = claim.gang
     if not request.ask.is_met():
-        return [(law, snapshot.tenancy) for law in laws_for(claim) if law.reaches_anyone()]
+        return [(law, snapshot.tenancy) for law in policies_for(claim) if law.reaches_anyone()]
     [part] = [part for part, count in zip(request.ask.parts, request.counts) if count]
     priority = next(pod.priority for pod in gang.unseated if pod.name == part.pods[0])
     law = OwnPods(claim, part.pod_set.name)
-    return [(law, Tenancy.of(snapshot, law.units(priority)))]
+    return [(law, CandidateTable.of(snapshot, law.units(priority)))]
 
 
-def _asked(ask: Ask) -> dict[str, int]:
+def _asked(ask: Demand) -> dict[str, int]:
     asked: dict[str, int] = {}
     for part in ask.parts:
         add_into(asked, part.pod_set.requests, len(part.ranks))
     return asked
 
 
-def gather(request: Request, effort: Effort) -> Placement | None:
+def gather(request: Request, effort: Budget) -> Placement | None:
     """Where the gang would go once the least running work has ended."""
     snapshot, gang = request.snapshot, request.ask.gang
     if placement := place(request, snapshot.room.later, effort):
         return placement
     units = [
-        Unit(other, [s for s in snapshot.seats(other) if not s.leaving], charges, True, 0)
+        Candidate(other, [s for s in snapshot.seats(other) if not s.leaving], charges, True, 0)
         for other in map(snapshot.gangs.__getitem__, sorted(snapshot.gangs))
         if (charges := FrozenMap(other.charges))
     ]
-    claim, table = claim_of(snapshot, gang, {}, ()), Tenancy.of(snapshot, units)
-    case = Case(Patience(claim), table, snapshot.room.later, snapshot.spare.size)
+    claim, table = claim_of(snapshot, gang, {}, ()), CandidateTable.of(snapshot, units)
+    case = PreemptionContext(
+        WaitForCompletion(claim), table, snapshot.room.later, snapshot.spare.size
+    )
     eligible = case.law.eligible(table, inf)
-    scale = Scale(claim, _asked(request.ask), table, eligible)
+    scale = VictimCost(claim, _asked(request.ask), table, eligible)
     scale.ranks[:] = 0
     found = Search(case, request, scale, effort, crowded=True).run(eligible, None)
     return found.placement if found else None
 
 
 def _victims(
-    snapshot: Snapshot, law: Law, units: list[Unit], placement: Placement
+    snapshot: Snapshot, law: PreemptionPolicy, units: list[Candidate], placement: Placement
 ) -> tuple[Victim, ...]:
-    by_gang: dict[Gang, list[Unit]] = defaultdict(list)
+    by_gang: dict[Gang, list[Candidate]] = defaultdict(list)
     for unit in units:
         by_gang[unit.gang].append(unit)
     wanted, slots = placement.slots(), snapshot.slots
@@ -222,9 +228,9 @@ def _victims(
 
 def _finish(
     placement: Placement,
-    units: list[Unit],
+    units: list[Candidate],
     victims: tuple[Victim, ...],
-    claim: Claim,
+    claim: Preemptor,
     free: Rows,
     dropped: list[Gang],
 ) -> Preemption:
@@ -232,7 +238,10 @@ def _finish(
     if not dropped and not snapshot.leavers:
         return Preemption(placement, units, victims, ())
     load, gone = placement.load(), [seat for unit in units for seat in unit.seats]
-    free, ledger = plus_seats(snapshot, free, gone), Law(claim).without(claim.mine, units)
+    free, ledger = (
+        plus_seats(snapshot, free, gone),
+        PreemptionPolicy(claim).without(claim.mine, units),
+    )
     displaced = []
     for holder in sorted(dropped, key=lambda holder: (-holder.priority, holder.created)):
         rows = plus_seats(snapshot, free, holder.held, -1)
@@ -263,19 +272,24 @@ def _finish(
 
 
 def laws_that_allow(
-    snapshot: Snapshot, claim: Claim, units: Sequence[Unit], now: float
-) -> Iterator[Law]:
+    snapshot: Snapshot, claim: Preemptor, units: Sequence[Candidate], now: float
+) -> Iterator[PreemptionPolicy]:
     """The grounds on which these units of other gangs may go, and leave it the quota."""
-    claims, table = [claim], Tenancy.of(snapshot, units)
-    if short := Law(claim).short:
+    claims, table = [claim], CandidateTable.of(snapshot, units)
+    if short := PreemptionPolicy(claim).short:
         claims.append(replace(claim, disputed={shortage.pool for shortage in short}))
-    return (law for each in claims for law in laws_for(each) if law.allows(table, now))
+    return (law for each in claims for law in policies_for(each) if law.allows(table, now))
 
 
-def awaited(snapshot: Snapshot, claim: Claim, load: Load, units: Sequence[Unit]) -> list[Gang]:
+def awaited(
+    snapshot: Snapshot, claim: Preemptor, load: Load, units: Sequence[Candidate]
+) -> list[Gang]:
     """The gangs that are leaving already, and that must be gone before the placement is real."""
     free = plus_seats(snapshot, snapshot.room.now, [seat for unit in units for seat in unit.seats])
-    ledger, crowded = Law(claim).without(snapshot.ledger_now(), units), crowded_slots(free, load)
+    ledger, crowded = (
+        PreemptionPolicy(claim).without(snapshot.ledger_now(), units),
+        crowded_slots(free, load),
+    )
     found = []
     leavers = sorted(
         (
@@ -302,10 +316,10 @@ def crowded_slots(free: Rows, load: Load) -> set[int]:
     return crowded
 
 
-def _missing(claim: Claim, ledger: Ledger) -> int:
+def _missing(claim: Preemptor, ledger: QuotaUsage) -> int:
     shortages = ledger.shortages(claim.account, claim.charges) if claim.account else []
     return sum(shortage.missing for shortage in shortages)
 
 
-def _is_short(claim: Claim, ledger: Ledger) -> bool:
+def _is_short(claim: Preemptor, ledger: QuotaUsage) -> bool:
     return _missing(claim, ledger) > 0

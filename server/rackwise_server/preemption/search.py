@@ -17,21 +17,21 @@ from itertools import chain, islice
 import numpy as np
 
 from ..model.values import Mask
-from ..placement.floor import Effort, Floor, Seating
 from ..placement.layout import Group, Shape
-from ..placement.overlap import less_seating
+from ..placement.multi_tree import less_seating
 from ..placement.place import Placement, Request, place
-from ..placement.single import seat_shape
+from ..placement.single_shape import seat_shape
+from ..placement.tree_view import Budget, Seating, TreeView
 from ..state.table import Rows
 from ..topology.tree import Tree
-from .case import Case
-from .clearing import ROUNDING, Clearing
-from .fair import in_fair_order
-from .harm import Harm, Scale
-from .knapsack import Binding
-from .quarry import Quarry
+from .bounds import DomainBounds
+from .context import PreemptionContext
+from .cost import Harm, VictimCost
+from .domain_search import ROUNDING, DomainSearch
+from .fair_order import in_fair_order
+from .knapsack import PolicyCheck
+from .quota_victims import top_up
 from .reclaim import FairShare
-from .topup import top_up
 
 _FREE_CELLS = 2
 """Searched even when the steps have run out."""
@@ -39,7 +39,7 @@ _FREE_CELLS = 2
 
 @dataclass(slots=True)
 class Found:
-    case: Case
+    case: PreemptionContext
     units: list[int]
     placement: Placement
     harm: Harm
@@ -60,7 +60,13 @@ class _Target:
 
 class Search:
     def __init__(
-        self, case: Case, request: Request, scale: Scale, effort: Effort, *, crowded: bool
+        self,
+        case: PreemptionContext,
+        request: Request,
+        scale: VictimCost,
+        effort: Budget,
+        *,
+        crowded: bool,
     ) -> None:
         """`crowded`: the gang lacks room on the nodes, and not just quota."""
         self._case, self._request, self._scale, self._effort = case, request, scale, effort
@@ -121,11 +127,11 @@ class Search:
     def _within(self, rank: int) -> Harm | None:
         return self.best.harm if self.best and self.best.harm[0] <= rank else None
 
-    def _quarry(self, target: _Target, free: Rows, units: Mask) -> Quarry:
-        floor = Floor.of(target.tree, free)
-        return Quarry(target.tree, floor, target.shape, target.layer, self._case.table, units)
+    def _quarry(self, target: _Target, free: Rows, units: Mask) -> DomainBounds:
+        floor = TreeView.of(target.tree, free)
+        return DomainBounds(target.tree, floor, target.shape, target.layer, self._case.table, units)
 
-    def _dig(self, quarry: Quarry, units: Mask, rank: int) -> None:
+    def _dig(self, quarry: DomainBounds, units: Mask, rank: int) -> None:
         scale, effort, alone = self._scale, self._effort, len(self._targets) == 1
         seam, prospects = quarry.survey(units, scale)
         plain = not quarry.slices and not self._case.table.rows["alternative"][seam.units].any()
@@ -143,7 +149,7 @@ class Search:
                     continue
             if tries >= _FREE_CELLS and not effort.spend(0):
                 break
-            clearing = Clearing(quarry, seam, prospect.cell, scale, effort)
+            clearing = DomainSearch(quarry, seam, prospect.cell, scale, effort)
             # First as if there were no law. If that set is lawful as it is, none can be better.
             for first in clearing.solutions(at_most(), None):
                 chosen = self._with_followers(first, prospect.cell, units)
@@ -153,7 +159,7 @@ class Search:
                     if (chosen := self._with_followers(other, prospect.cell, units)) is not None:
                         self._consider(chosen, units)
 
-    def _binding(self) -> Binding:
+    def _binding(self) -> PolicyCheck:
         case, scale = self._case, self._scale
 
         def permits(numbers: list[int]) -> bool:
@@ -177,7 +183,7 @@ class Search:
             self._effort.spend(5 * bool(case.law.short))
             return sum(scale.size_of(resource, amount) for resource, amount in missing.items())
 
-        return Binding(permits, owed)
+        return PolicyCheck(permits, owed)
 
     def _with_followers(self, chosen: list[int], cell: int, units: Mask) -> list[int] | None:
         """Adds the victims that the other shapes need, each beside those before it."""
@@ -185,9 +191,9 @@ class Search:
         pinned: dict[Group, int] = {}
         seated: list[tuple[Tree, Seating]] = []
         for target, follower in zip(self._targets, self._targets[1:]):
-            floor = Floor.of(target.tree, self._free(chosen, seated))
+            floor = TreeView.of(target.tree, self._free(chosen, seated))
             inside = floor.inside(target.layer, cell)
-            if not (seating := seat_shape(Group([target.shape]), inside, Effort(0))):
+            if not (seating := seat_shape(Group([target.shape]), inside, Budget(0))):
                 return None
             seated.append((target.tree, seating))
             for group, _ in target.within:
@@ -211,7 +217,7 @@ class Search:
             options = [
                 (self._scale.harm(more), more, prospect.cell)
                 for prospect in effort.capped(prospects, _FREE_CELLS)
-                for clearing in [Clearing(quarry, seam, prospect.cell, self._scale, effort)]
+                for clearing in [DomainSearch(quarry, seam, prospect.cell, self._scale, effort)]
                 for more in clearing.solutions(None, None)
             ]
             if not options:

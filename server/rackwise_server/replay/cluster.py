@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
+from ..lifecycle.transaction import Transaction
 from ..model.objects import (
     ANYWHERE,
     Filters,
@@ -23,7 +24,6 @@ from ..model.objects import (
 )
 from ..model.selectors import Toleration
 from ..model.values import FrozenMap
-from ..scheduler.transaction import Transaction
 from ..state.snapshot import Snapshot
 from .sheet import refusal
 from .trace import Job, Trace

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from math import inf
 
+from ..cycle.cycle import Cycle
+from ..lifecycle.release import Release, release
+from ..lifecycle.transaction import Transaction
 from ..model.changes import Delete
 from ..model.decisions import Admission, Decision, DecisionKind
 from ..model.objects import Kind
 from ..model.reasons import Reason
-from ..scheduler.cycle import Cycle
-from ..scheduler.release import Release, release
-from ..scheduler.transaction import Transaction
 from .cluster import Cluster
 from .trace import Job
 
@@ -26,7 +26,7 @@ _ATTEMPTS = 64
 
 
 @dataclass(slots=True)
-class Stint:
+class Run:
     """One stay on the nodes."""
 
     start: float
@@ -37,12 +37,12 @@ class Stint:
 
 
 @dataclass(slots=True)
-class Fate:
+class JobResult:
     """What became of a job."""
 
     job: Job
     remaining: float
-    stints: list[Stint] = field(default_factory=list)
+    stints: list[Run] = field(default_factory=list)
     finished: bool = False
     reason: Reason | None = None
     """Why it was still waiting when nothing else was left to happen."""
@@ -56,7 +56,7 @@ class _Event(IntEnum):
 
 def replay(
     cluster: Cluster, jobs: Sequence[Job], on_finish: Callable[[], None] = lambda: None
-) -> list[Fate]:
+) -> list[JobResult]:
     return _Replay(cluster, jobs, on_finish).run()
 
 
@@ -64,12 +64,14 @@ class _Replay:
     def __init__(self, cluster: Cluster, jobs: Sequence[Job], on_finish: Callable[[], None]):
         self._cluster, self._on_finish = cluster, on_finish
         # Padded, since jobs that were submitted together are served in order of name.
-        self._fates = {f"default/job-{i:09}": Fate(job, job.duration) for i, job in enumerate(jobs)}
+        self._fates = {
+            f"default/job-{i:09}": JobResult(job, job.duration) for i, job in enumerate(jobs)
+        }
         self._events = [(f.job.submit, _Event.SUBMIT, name, 0) for name, f in self._fates.items()]
         """A heap of the time, the event, the job, and how many stints it had had by then."""
         heapq.heapify(self._events)
 
-    def run(self) -> list[Fate]:
+    def run(self) -> list[JobResult]:
         snapshot, events, now = self._cluster.snapshot, self._events, -inf
         cycle = Cycle(snapshot)
         while events:
@@ -104,7 +106,7 @@ class _Replay:
                 self._leave(txn, name, fate)
         txn.apply([*finished, *submitted])
 
-    def _leave(self, txn: Transaction, name: str, fate: Fate) -> None:
+    def _leave(self, txn: Transaction, name: str, fate: JobResult) -> None:
         stint, interval = fate.stints[-1], self._cluster.rules.checkpoint_every
         ran = txn.now - stint.start
         stint.end, stint.lost = txn.now, ran % interval if interval else ran
@@ -118,9 +120,7 @@ class _Replay:
         fate = self._fates[name]
         if decision.kind is DecisionKind.ADMITTED:
             assert isinstance(record, Admission)
-            fate.stints.append(
-                Stint(now, frozenset(n for a in record.assignments for n in a.nodes))
-            )
+            fate.stints.append(Run(now, frozenset(n for a in record.assignments for n in a.nodes)))
             due, event = now + fate.remaining, _Event.FINISH
         elif decision.kind is DecisionKind.EVICTING:
             due, event = now + self._cluster.rules.eviction_delay, _Event.LEAVE

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..model.values import Floats
 from .cluster import Cluster
-from .engine import Fate
+from .engine import JobResult
 
 _TIMELINE_STEPS = 200
 NO_QUEUE = "(none)"
@@ -65,7 +65,7 @@ class Result:
     timeline: Timeline
 
 
-def measure(name: str, cluster: Cluster, fates: Sequence[Fate]) -> Result:
+def measure(name: str, cluster: Cluster, fates: Sequence[JobResult]) -> Result:
     done = [fate for fate in fates if fate.finished]
     stints = [(stint, fate.job) for fate in fates for stint in fate.stints]
     busy = [(stint.start, stint.end, job.gpus) for stint, job in stints]
@@ -108,7 +108,7 @@ def measure(name: str, cluster: Cluster, fates: Sequence[Fate]) -> Result:
     )
 
 
-def _waiting(fate: Fate) -> list[Span]:
+def _waiting(fate: JobResult) -> list[Span]:
     sinces = [fate.job.submit, *(stint.end for stint in fate.stints)]
     return [(since, stint.start, fate.job.gpus) for since, stint in zip(sinces, fate.stints)]
 
@@ -134,7 +134,7 @@ def _mean_gpus(spans: Sequence[Span], edges: Floats) -> Floats:
     return means
 
 
-def _unfinished(fates: Sequence[Fate]) -> list[Unfinished]:
+def _unfinished(fates: Sequence[JobResult]) -> list[Unfinished]:
     groups = defaultdict(list)
     for fate in fates:
         if not fate.finished:

@@ -20,7 +20,7 @@ from ..model.reasons import Code, RefusedError
 from ..service import writes
 from ..service.access import Access, Role
 from ..service.batch import Batch
-from ..service.lanes import Gauge
+from ..service.executors import Limiter
 from ..service.reader import Reader
 from ..service.service import Service
 from ..service.writer import detach
@@ -50,10 +50,10 @@ _Unary = Callable[[Any, Context], Awaitable[Any]]
 _Stream = Callable[[Any, Context], AsyncGenerator[Any, None]]
 
 
-class Front:
+class GrpcServer:
     def __init__(self, service: Service, access: Access) -> None:
         self._service, self._access = service, access
-        self._dumps = Gauge(limits.DUMPS, "dumps")
+        self._dumps = Limiter(limits.DUMPS, "dumps")
         self._health = health.aio.HealthServicer()
         self.server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=limits.CALLS)
         self.server.add_generic_rpc_handlers([self._handlers()])

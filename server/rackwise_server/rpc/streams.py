@@ -11,9 +11,9 @@ from rackwise.v1 import scheduler_pb2 as pb
 from ..model.objects import Kind
 from ..model.reasons import Code, RefusedError
 from ..service.batch import Batch
+from ..service.executors import Limiter
 from ..service.feed import Feed, fenced
 from ..service.history import END_OF_REVISION, Position, weight
-from ..service.lanes import Gauge
 from ..service.service import Service
 from ..service.view import View
 from ..service.writer import not_writer, overloaded
@@ -37,7 +37,7 @@ class Streams:
         self._service = service
         self._fences: dict[str, asyncio.Event] = {}
         self._staged_bytes = 0
-        self._watchers = Gauge(limits.WATCHERS, "watchers")
+        self._watchers = Limiter(limits.WATCHERS, "watchers")
 
     async def sync(self, requests: AsyncIterator[pb.SyncRequest]) -> AsyncIterator[pb.SyncResponse]:
         first = await anext(requests, None)

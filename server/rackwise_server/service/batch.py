@@ -11,10 +11,10 @@ from google.protobuf.message import Message
 
 from rackwise.v1.scheduler_pb2 import Header
 
+from ..lifecycle.reconcile import reconcile
+from ..lifecycle.transaction import Transaction
 from ..model.changes import Cursor, Delete
 from ..model.objects import Kind, Object
-from ..scheduler.review import review
-from ..scheduler.transaction import Transaction
 from ..wire import fields, limits, records
 from ..wire.events import Events
 from ..wire.records_pb2 import Receipt, Source
@@ -67,7 +67,7 @@ class Batch:
                     deleted.add(change.name)
                 elif change.name in deleted:  # What was decided about the old one must end first.
                     self.txn.apply(run)
-                    review(self.txn)
+                    reconcile(self.txn)
                     run, deleted = [], set()
             run.append(change)
         self.txn.apply(run)

@@ -16,9 +16,9 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from ..cycle.node_health import is_outage
 from ..model.decisions import Admission, Decision, DecisionKind, State
 from ..model.objects import Kind
-from ..scheduler.node_health import is_outage
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .batch import Batch

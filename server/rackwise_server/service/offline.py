@@ -9,10 +9,10 @@ from rackwise.v1.decisions_pb2 import Standing
 from rackwise.v1.objects_pb2 import Object
 from rackwise.v1.scheduler_pb2 import PlanResponse
 
+from ..analysis.dry_run import plan_waiting
+from ..lifecycle.transaction import Transaction
 from ..model.changes import Cursor
 from ..model.objects import Strategy
-from ..scheduler.in_turn import plan_waiting
-from ..scheduler.transaction import Transaction
 from ..state.snapshot import Snapshot
 from ..wire import fields
 from ..wire.decisions import read_standing, write_plan

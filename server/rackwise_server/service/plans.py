@@ -3,12 +3,12 @@
 from rackwise.v1 import objects_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 
+from ..analysis.dry_run import plan_listed
+from ..lifecycle.commit import digest, spec_as_stored
+from ..lifecycle.transaction import Transaction
 from ..model.decisions import Outcome, Plan
 from ..model.objects import Mode, Strategy, Workload
 from ..model.reasons import Code, RefusedError
-from ..scheduler.commit import digest, stand_in
-from ..scheduler.in_turn import plan_listed
-from ..scheduler.transaction import Transaction
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..wire import fields as f
@@ -27,7 +27,7 @@ def gang_named(snapshot: Snapshot, field: str, name: str) -> Gang:
     raise RefusedError(Code.NOT_FOUND, f"there is no workload {name}; check its namespace", field)
 
 
-class Question:
+class PlanCall:
     def __init__(self, request: pb.PlanRequest, *, victims: bool) -> None:
         self.request, self.victims = request, victims
         self.strategy = f.member("strategy", request.strategy, Strategy)
@@ -51,7 +51,7 @@ class Question:
             if self._inline
             else gang_named(snapshot, "names[0]", self._names[0]).spec
         )
-        if len(spec.pod_sets) != 1 or spec.name in snapshot.pods_by_claim or snapshot.vague:
+        if len(spec.pod_sets) != 1 or spec.name in snapshot.pods_by_workload or snapshot.vague:
             return False
         [only] = spec.pod_sets
         rigid = only.min_count is None and spec.min_count is None
@@ -60,11 +60,11 @@ class Question:
 
     def specs(self, snapshot: Snapshot, now: float) -> list[Workload]:
         stored = [gang_named(snapshot, f"names[{i}]", n).spec for i, n in enumerate(self._names)]
-        specs = stored + [stand_in(snapshot, spec, now) for spec in self._inline]
+        specs = stored + [spec_as_stored(snapshot, spec, now) for spec in self._inline]
         if len(specs) > 1:
             pods = sum(
                 sum(s.count for s in spec.pod_sets)
-                or len(snapshot.pods_by_claim.get(spec.name, ()))
+                or len(snapshot.pods_by_workload.get(spec.name, ()))
                 for spec in specs
             )
             f.limited("workloads", pods, limits.PODS_IN_A_PLAN, "pods in a plan request")

@@ -18,21 +18,21 @@ from rackwise.v1.decisions_pb2 import Standing as StandingMessage
 from rackwise.v1.objects_pb2 import Event, ObjectRef
 from rackwise.v1.objects_pb2 import Kind as KindMessage
 
+from ..analysis.dry_run import plan_listed
+from ..analysis.explain import explain, explain_gone
+from ..analysis.problems import problems
+from ..analysis.what_if import what_if
+from ..cycle.order import queue_position, waiting_by_queue
+from ..lifecycle.commit import digest
+from ..lifecycle.repair import failed_nodes, plan_repair
+from ..lifecycle.transaction import Transaction
 from ..model.decisions import Decision, DecisionKind, Problem, State
 from ..model.objects import Kind, Strategy, Workload, namespace_of
 from ..model.reasons import Code, RefusedError
 from ..model.values import INT64_MAX
-from ..scheduler.commit import digest
-from ..scheduler.explain import explain, explain_gone
-from ..scheduler.in_turn import plan_listed
-from ..scheduler.order import place_in_line, waiting_by_queue
-from ..scheduler.problems import problems
-from ..scheduler.repair import failed_nodes, plan_repair
-from ..scheduler.transaction import Transaction
-from ..scheduler.what_if import what_if
+from ..preemption.candidates import queue_key
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from ..state.tenancy import queue_key
 from ..topology.tree import TOP, Tree
 from ..wire import fields as f
 from ..wire import limits
@@ -140,7 +140,7 @@ class Reader:
         snapshot, (tree, index) = self.snapshot, self.domain("under", request.under)
         names = snapshot.fleet.names
         if index != TOP:
-            nodes = (snapshot.fleet.nodes[slot] for slot in tree.slots_under(index).tolist())
+            nodes = (snapshot.fleet.nodes[slot] for slot in tree.nodes_under(index).tolist())
             names = sorted(node.name for node in nodes if node)
         if request.names:
             names = sorted(set(request.names).intersection(names))
@@ -317,7 +317,7 @@ class Reader:
                     f"drain_domains[{index}].path", "it is empty; name the domain to drain"
                 )
             tree, domain = self.domain(f"drain_domains[{index}]", ref)
-            slots += tree.slots_under(domain).tolist()
+            slots += tree.nodes_under(domain).tolist()
         drained = {node.name for slot in set(slots) if (node := snapshot.fleet.nodes[slot])}
         changes = Events("").add_events(request.changes).strictly("changes", snapshot)
         forecast = what_if(snapshot, drained, changes, self.now)
@@ -334,7 +334,7 @@ class Reader:
         txn = Transaction(self.snapshot, self.now)
         txn.apply(changes)
         named = {txn.snapshot.gangs[c.name] for c in changes if isinstance(c, Workload)}
-        gangs = sorted((gang for gang in named if gang.waiting), key=place_in_line)
+        gangs = sorted((gang for gang in named if gang.waiting), key=queue_position)
         f.at_most("changes", gangs, limits.WORKLOADS_IN_A_PLAN, "workloads")
         response = pb.PlanResponse(header=self.view.header())
         for plan in plan_listed(txn, [gang.spec for gang in gangs], True, strategy):

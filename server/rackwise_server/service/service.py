@@ -17,9 +17,9 @@ from ..store.journal import Journal
 from ..wire import limits
 from . import writes
 from .batch import Batch
-from .lanes import Gauge, Lane
+from .executors import BoundedExecutor, Limiter
 from .metrics import Metrics
-from .plans import Question
+from .plans import PlanCall
 from .reader import Reader
 from .view import View
 from .writer import Writer, not_writer
@@ -40,10 +40,12 @@ class Service:
         self.writer.observers += [self.metrics.observe_batch, _log_decisions]
         self.closing = False
         # Apart, so that long searches can queue up and the reads still be answered.
-        self._searches = Lane(_SEARCH_THREADS, "searches")
-        self._reads = Lane(_READ_THREADS, "plans and reads")
-        self._waiting = Gauge(limits.WAITING_CALLS, "calls that wait for a revision")
-        self._waiting_bytes = Gauge(limits.WAITING_BYTES, "bytes of calls that wait for a revision")
+        self._searches = BoundedExecutor(_SEARCH_THREADS, "searches")
+        self._reads = BoundedExecutor(_READ_THREADS, "plans and reads")
+        self._waiting = Limiter(limits.WAITING_CALLS, "calls that wait for a revision")
+        self._waiting_bytes = Limiter(
+            limits.WAITING_BYTES, "bytes of calls that wait for a revision"
+        )
         self._waiters: set[asyncio.Future[None]] = set()
 
     def start(self) -> None:
@@ -113,7 +115,7 @@ class Service:
         return await asyncio.wrap_future(self.writer.submit(act, size))
 
     async def plan(self, request: pb.PlanRequest, *, victims: bool) -> pb.PlanResponse:
-        question, clock = Question(request, victims=victims), self.writer.clock
+        question, clock = PlanCall(request, victims=victims), self.writer.clock
         if request.commit and not self.view.is_writer:
             raise not_writer()
         view = self.view
@@ -123,7 +125,7 @@ class Service:
             return question.respond(view, clock())
         return await self.work(lambda: question.respond(self.view, clock()), search=victims)
 
-    async def _plan_and_commit(self, question: Question, view: View) -> pb.PlanResponse:
+    async def _plan_and_commit(self, question: PlanCall, view: View) -> pb.PlanResponse:
         plans = None
         # A refusal here may be of a retry that has a receipt, so the writer has the last word.
         try:

@@ -12,8 +12,8 @@ from ..model.decisions import Decision, State
 from ..model.objects import Node
 from ..model.reasons import Code
 from ..model.values import EMPTY, INT64_MAX, PODS, Ints
-from ..quota.accounts import Account
-from ..scheduler.gate import paused
+from ..planner.admission import paused
+from ..quota.tree import QueueNode
 from ..state.gang import Gang
 from ..state.occupancy import UNLIMITED_PODS
 from ..state.snapshot import Snapshot
@@ -76,7 +76,7 @@ def node_status(snapshot: Snapshot, tree: Tree, node: Node) -> pb.NodeStatus:
 
 
 def queue_status(
-    snapshot: Snapshot, account: Account, running: Counter[str], waiting: dict[str, list[Gang]]
+    snapshot: Snapshot, account: QueueNode, running: Counter[str], waiting: dict[str, list[Gang]]
 ) -> pb.QueueStatus:
     ledger, held = snapshot.ledger_now(), snapshot.charged_held.get(account.name, EMPTY)
     pools = {*account.share, *account.queue.quotas}

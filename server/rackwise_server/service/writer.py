@@ -21,10 +21,10 @@ from typing import Any, TypeVar
 
 import structlog
 
+from ..cycle.cycle import Cycle
+from ..lifecycle.reconcile import reconcile
+from ..lifecycle.transaction import Transaction
 from ..model.reasons import Code, RefusedError
-from ..scheduler.cycle import Cycle
-from ..scheduler.review import review
-from ..scheduler.transaction import Transaction
 from ..store.journal import Journal, NotWriterError, StoreError, StoreFullError
 from ..wire import limits
 from .batch import Batch
@@ -179,7 +179,7 @@ class Writer:
             before = batch.fork()
             try:
                 result = command.act(batch)
-                review(batch.txn)
+                reconcile(batch.txn)
                 answers.append((command.future.set_result, result))
             except Exception as error:
                 batch = before

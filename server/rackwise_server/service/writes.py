@@ -6,20 +6,20 @@ from collections.abc import Sequence
 
 from rackwise.v1 import scheduler_pb2 as pb
 
+from ..analysis.dry_run import plan_listed
+from ..lifecycle.commit import commit
+from ..lifecycle.release import Action, Release, release
+from ..lifecycle.repair import failed_nodes, repair
+from ..lifecycle.transaction import APPLIED, Transaction
 from ..model.decisions import Outcome, Plan, Proposal, Standing
 from ..model.objects import Kind
 from ..model.reasons import ConflictError
-from ..scheduler.commit import commit
-from ..scheduler.in_turn import plan_listed
-from ..scheduler.release import Action, Release, release
-from ..scheduler.repair import failed_nodes, repair
-from ..scheduler.transaction import APPLIED, Transaction
 from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import read_proposal, read_ranks, write_plan, write_standing
 from ..wire.events import Events, count_objects
 from .batch import Batch
-from .plans import Question, gang_named
+from .plans import PlanCall, gang_named
 
 
 def apply(batch: Batch, request: pb.ApplyRequest) -> pb.ApplyResponse:
@@ -54,7 +54,7 @@ def commit_plan(batch: Batch, request: pb.CommitRequest) -> pb.CommitResponse:
 
 
 def plan_and_commit(
-    batch: Batch, question: Question, earlier: Sequence[Plan] | None
+    batch: Batch, question: PlanCall, earlier: Sequence[Plan] | None
 ) -> pb.PlanResponse:
     """`earlier` plans were made off this thread. One that no longer holds is made again here."""
     request, txn = question.request, batch.txn

@@ -16,8 +16,8 @@ from ..model.changes import Change, Cursor, Delete
 from ..model.decisions import Standing
 from ..model.objects import Kind, Node, Object, Pod, Workload
 from ..model.values import EMPTY, HOSTNAME, Charges
-from ..quota.accounts import Account, build_accounts
-from ..quota.ledger import tallied
+from ..quota.tree import QueueNode, build_queue_tree
+from ..quota.usage import with_charges
 from .gang import Gang
 from .occupancy import Occupancy
 from .snapshot import Epochs, Names, Snapshot
@@ -114,7 +114,7 @@ class _Builder:
         if Kind.POD in edits:
             self._pods(edits[Kind.POD], occupancy)
         if Kind.QUEUE in edits:
-            new.accounts = build_accounts(new.objects[Kind.QUEUE])
+            new.accounts = build_queue_tree(new.objects[Kind.QUEUE])
         self._references()
         touched = self._gangs(occupancy) if self.dirty else {}
         freed, charged = self._charges(touched) if touched or Kind.QUEUE in edits else (0, 0)
@@ -163,7 +163,7 @@ class _Builder:
                     into.add_pod(pod, sign)
                 if claim := pod.workload:
                     if (members := claims.get(claim)) is None:
-                        members = claims[claim] = dict(new.pods_by_claim.get(claim, EMPTY))
+                        members = claims[claim] = dict(new.pods_by_workload.get(claim, EMPTY))
                     if sign > 0:
                         members[name] = pod
                     else:
@@ -172,7 +172,7 @@ class _Builder:
             self.dirty.update(new.claimants(claim))
         if claims:
             changed = {claim: (None, pods or None) for claim, pods in claims.items()}
-            new.pods_by_claim = _edited(new.pods_by_claim, changed)
+            new.pods_by_workload = _edited(new.pods_by_workload, changed)
 
     def _references(self) -> None:
         """Marks the gangs that refer to something that changed."""
@@ -229,7 +229,7 @@ class _Builder:
             ("charged_leaving", "leaving_charges"),
             ("charged_held", "held_charges"),
         ):
-            entries: list[tuple[Account, Charges, int]] = []
+            entries: list[tuple[QueueNode, Charges, int]] = []
             for before, after in pairs:
                 was = getattr(before, field) if before else EMPTY
                 now = getattr(after, field) if after else EMPTY
@@ -239,7 +239,7 @@ class _Builder:
                 for gang, charges, sign in ((before, was, -1), (after, now, 1)):
                     if gang and charges and (account := new.account(gang)):
                         entries.append((account, charges, sign))
-            setattr(new, tally, tallied(getattr(new, tally), entries))
+            setattr(new, tally, with_charges(getattr(new, tally), entries))
         return fell, rose
 
 

@@ -18,7 +18,7 @@ from ..model.values import EMPTY, HOSTNAME, Charges, Labels, Resources, charges_
 
 
 @dataclass(slots=True)
-class Seat:
+class Allocation:
     """Room for one or more pods of one shape on one node. Not changed once its Gang is made."""
 
     pod_set: str
@@ -35,12 +35,12 @@ class Seat:
     within: Labels = EMPTY
     leaving: bool = False
 
-    def singly(self) -> Iterator[Seat]:
+    def singly(self) -> Iterator[Allocation]:
         if self.count == 1:
             yield self
             return
         for rank in self.ranks:
-            yield Seat(
+            yield Allocation(
                 self.pod_set, self.node, self.requests, self.flavors, 1, (rank,),
                 within=self.within, leaving=self.leaving,
             )  # fmt: skip
@@ -61,11 +61,11 @@ class Gang:
     """Also while its PriorityClass is missing, since its true priority may be any."""
     report: Running | None = None
     pods: Sequence[Pod] = ()
-    seats: Sequence[Seat] = ()
+    seats: Sequence[Allocation] = ()
     charges: Charges = EMPTY
     """For what stays."""
     leaving_charges: Charges = EMPTY
-    held: Sequence[Seat] = ()
+    held: Sequence[Allocation] = ()
     held_charges: Charges = EMPTY
     unseated: Sequence[Pod] = ()
     """Pods with no seat yet, where pods make up the pod sets."""
@@ -167,34 +167,34 @@ def make_gang(
         gang.seats = _seats(context, gang)
         _charge(context, gang)
     if standing.hold:
-        gang.held = seats_of(standing.hold.assignments)
-        gang.held_charges = seat_charges(gang.held)
+        gang.held = allocations_of(standing.hold.assignments)
+        gang.held_charges = total_charges(gang.held)
     _count_waiting(gang)
     return gang
 
 
-def seats_of(assignments: Sequence[Assignment]) -> list[Seat]:
+def allocations_of(assignments: Sequence[Assignment]) -> list[Allocation]:
     seats = []
     for a in assignments:
         if a.pods:
             seats += [
-                Seat(a.pod_set, node, a.requests, a.flavors, 1, (rank,), meant_for=pod)
+                Allocation(a.pod_set, node, a.requests, a.flavors, 1, (rank,), meant_for=pod)
                 for node, rank, pod in zip(a.node_of_each(), a.ranks, a.pods)
             ]
             continue
         first = 0
         for node, count in zip(a.nodes, a.counts):
             ranks = a.ranks[first : first + count]
-            seats.append(Seat(a.pod_set, node, a.requests, a.flavors, count, ranks))
+            seats.append(Allocation(a.pod_set, node, a.requests, a.flavors, count, ranks))
             first += count
     return seats
 
 
-def seat_charges(seats: Sequence[Seat]) -> Charges:
+def total_charges(seats: Sequence[Allocation]) -> Charges:
     return charges_of((seat.requests, seat.flavors, seat.count) for seat in seats)
 
 
-def _reported_seats(context: Context, gang: Gang, report: Running) -> list[Seat]:
+def _reported_seats(context: Context, gang: Gang, report: Running) -> list[Allocation]:
     sets = {pod_set.name: pod_set for pod_set in gang.spec.pod_sets}
     next_rank: dict[str, int] = defaultdict(int)
     seats = []
@@ -206,13 +206,15 @@ def _reported_seats(context: Context, gang: Gang, report: Running) -> list[Seat]
         flavors = EMPTY if report.charges else context.likely_flavors(gang.queue, node)
         ranks = range(first, first + given.count)
         within = EMPTY if node else given.labels
-        seats.append(Seat(given.pod_set, node, requests, flavors, len(ranks), ranks, within=within))
+        seats.append(
+            Allocation(given.pod_set, node, requests, flavors, len(ranks), ranks, within=within)
+        )
     return seats
 
 
-def _seats(context: Context, gang: Gang) -> list[Seat]:
+def _seats(context: Context, gang: Gang) -> list[Allocation]:
     admission, eviction, report = gang.standing.admission, gang.standing.eviction, gang.report
-    reserved = seats_of(admission.assignments) if admission else []
+    reserved = allocations_of(admission.assignments) if admission else []
     if report:
         reserved = _reported_seats(context, gang, report)
     bound = [pod for pod in gang.pods if pod.node]
@@ -222,7 +224,7 @@ def _seats(context: Context, gang: Gang) -> list[Seat]:
     for pod in _fill(gang, reserved, bound) if reserved else bound:
         flavors = context.likely_flavors(gang.queue, pod.node)
         name = gang.set_of(pod)
-        seats.append(Seat(name, pod.node, pod.requests, flavors, 1, (), pod))
+        seats.append(Allocation(name, pod.node, pod.requests, flavors, 1, (), pod))
         seats[-1].leaving = pod.terminating
     if (report and report.leaving) or (eviction and eviction.whole and (admission or report)):
         for seat in seats:
@@ -235,7 +237,7 @@ def _seats(context: Context, gang: Gang) -> list[Seat]:
     return seats
 
 
-def _fill(gang: Gang, seats: list[Seat], pods: list[Pod]) -> list[Pod]:
+def _fill(gang: Gang, seats: list[Allocation], pods: list[Pod]) -> list[Pod]:
     """Puts each pod in the reserved seat that suits it best, and returns those left over."""
     known = {seat.pod_set for seat in seats}
     present = {pod.name for pod in gang.pods}
@@ -247,7 +249,7 @@ def _fill(gang: Gang, seats: list[Seat], pods: list[Pod]) -> list[Pod]:
     def stays(pod: Pod) -> bool:
         return not pod.terminating and pod.name not in evicted
 
-    matches: list[tuple[Callable[[Seat], Hashable], Callable[[Pod], Hashable]]] = [
+    matches: list[tuple[Callable[[Allocation], Hashable], Callable[[Pod], Hashable]]] = [
         (lambda s: s.meant_for, lambda p: p.name),
         (lambda s: (s.pod_set, s.node, s.ranks[0]), lambda p: (gang.set_of(p), p.node, p.rank)),
         (lambda s: (s.pod_set, s.node), lambda p: (gang.set_of(p), p.node)),
@@ -287,8 +289,8 @@ def _charge(context: Context, gang: Gang) -> None:
             else:
                 gang.charges = charges
             return
-    gang.charges = seat_charges([seat for seat in gang.seats if not seat.leaving])
-    gang.leaving_charges = seat_charges([seat for seat in gang.seats if seat.leaving])
+    gang.charges = total_charges([seat for seat in gang.seats if not seat.leaving])
+    gang.leaving_charges = total_charges([seat for seat in gang.seats if seat.leaving])
 
 
 def _count_waiting(gang: Gang) -> None:

@@ -111,7 +111,7 @@ class Occupancy:
         slot = self._new.slots.get(node)
         if slot is None and (slot := self._fresh.get(node)) is None:
             if self._vacant is None:
-                self._vacant = list(self._new.vacant_slots)
+                self._vacant = list(self._new.unused_node_ids)
             if not self._vacant:
                 # Growing copies every column, so leave some slack; but planners scan it too.
                 grown = self._size + self._size // 64 + 8
@@ -127,11 +127,11 @@ class Occupancy:
             tables = (new.spare, new.leaving, new.held)
             if new.fleet.nodes[slot] is None and not any(t.at(PODS, slot) for t in tables):
                 if self._vacant is None:
-                    self._vacant = list(new.vacant_slots)
+                    self._vacant = list(new.unused_node_ids)
                 self._vacant.append(slot)
                 new.slots = new.slots.delete(name)
         if self._vacant is not None:
-            new.vacant_slots = tuple(self._vacant)
+            new.unused_node_ids = tuple(self._vacant)
 
 
 def _capacity(node: Node | None) -> dict[str, int]:

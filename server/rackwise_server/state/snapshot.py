@@ -29,14 +29,14 @@ from ..model.objects import (
     Workload,
 )
 from ..model.values import EMPTY, FrozenMap, Labels, immutable
-from ..quota.accounts import Account, Accounts, build_accounts
-from ..quota.ledger import Ledger, Tally
+from ..preemption.candidates import CandidateTable, Tenancies
+from ..quota.tree import QueueNode, QueueTree, build_queue_tree
+from ..quota.usage import QuotaUsage, UsageByQueue
 from ..topology.fleet import Fleet
 from ..topology.forest import Forest
-from .gang import Gang, Seat, make_gang
+from .gang import Allocation, Gang, make_gang
+from .inferred_placement import settle
 from .table import Deltas, Rows, Table, minus, shifted
-from .tenancy import Tenancies, Tenancy
-from .vague import settle
 
 _DEFAULT_POLICY = Policy()
 
@@ -53,7 +53,7 @@ class Room:
     """With them gone, and the holders in their place."""
     free: Rows
     """The lesser of the two: what can be had at once, and kept."""
-    vague: Mapping[str, list[Seat]]
+    vague: Mapping[str, list[Allocation]]
     """Nodes for the seats that are only known by their domain."""
 
 
@@ -80,7 +80,7 @@ class Snapshot:
     epochs: Epochs = field(default_factory=Epochs)
 
     slots: Map[str, int] = field(default_factory=Map)
-    vacant_slots: tuple[int, ...] = ()
+    unused_node_ids: tuple[int, ...] = ()
     fleet: Fleet = field(default_factory=Fleet)
     forest: Forest = field(default_factory=Forest.empty)
     hosts: Map[str, tuple[str, ...]] = field(default_factory=Map)
@@ -92,13 +92,13 @@ class Snapshot:
     leaving: Table = field(default_factory=Table)
     held: Table = field(default_factory=Table)
 
-    accounts: Accounts = field(default_factory=lambda: build_accounts({}))
-    charged: Tally = EMPTY
-    charged_leaving: Tally = EMPTY
-    charged_held: Tally = EMPTY
+    accounts: QueueTree = field(default_factory=lambda: build_queue_tree({}))
+    charged: UsageByQueue = EMPTY
+    charged_leaving: UsageByQueue = EMPTY
+    charged_held: UsageByQueue = EMPTY
 
     gangs: Map[str, Gang] = field(default_factory=Map)
-    pods_by_claim: Map[str, Mapping[str, Pod]] = field(default_factory=Map)
+    pods_by_workload: Map[str, Mapping[str, Pod]] = field(default_factory=Map)
     """By the name that they give for their workload."""
     aliases: Map[str, tuple[str, ...]] = field(default_factory=Map)
     gangs_on: Map[str, tuple[str, ...]] = field(default_factory=Map)
@@ -114,7 +114,7 @@ class Snapshot:
     vague: Names = field(default_factory=Map)
 
     _room: Room | None = None
-    _tenancy: Tenancy | None = None
+    _tenancy: CandidateTable | None = None
     _tenancies: Tenancies = field(default_factory=Tenancies)
 
     def successor(self, revision: int) -> Snapshot:
@@ -170,7 +170,7 @@ class Snapshot:
             flavors.update(dict.fromkeys(group.resources, next(matching, group.flavors[0])))
         return FrozenMap(flavors)
 
-    def account(self, gang: Gang) -> Account | None:
+    def account(self, gang: Gang) -> QueueNode | None:
         return self.accounts.get(gang.queue)
 
     def claimants(self, name: str) -> tuple[str, ...]:
@@ -179,10 +179,10 @@ class Snapshot:
 
     def gang_for(self, spec: Workload) -> Gang:
         """The workload with the pods and the standing that it has here, be it stored or not."""
-        pods = list(self.pods_by_claim.get(spec.name, EMPTY).values())
+        pods = list(self.pods_by_workload.get(spec.name, EMPTY).values())
         for alias in spec.aliases:
             if alias != spec.name and self.claimants(alias)[:1] in ((), (spec.name,)):
-                pods += self.pods_by_claim.get(alias, EMPTY).values()
+                pods += self.pods_by_workload.get(alias, EMPTY).values()
         if pods:
             pods.sort(key=lambda pod: (len(pod.name), pod.name))  # So that pod-2 precedes pod-10.
         standing = self.standings.get(spec.name, UNDECIDED)
@@ -191,17 +191,17 @@ class Snapshot:
     def among(self, names: Names) -> Iterator[Gang]:
         return (self.gangs[name] for name in sorted(names))
 
-    def ledger(self) -> Ledger:
+    def ledger(self) -> QuotaUsage:
         """Of what stays."""
-        return Ledger(self.hardware, self.charged)
+        return QuotaUsage(self.hardware, self.charged)
 
-    def ledger_now(self) -> Ledger:
-        return Ledger(self.hardware, self.charged, self.charged_leaving)
+    def ledger_now(self) -> QuotaUsage:
+        return QuotaUsage(self.hardware, self.charged, self.charged_leaving)
 
-    def ledger_later(self) -> Ledger:
-        return Ledger(self.hardware, self.charged, self.charged_held)
+    def ledger_later(self) -> QuotaUsage:
+        return QuotaUsage(self.hardware, self.charged, self.charged_held)
 
-    def ledgers(self) -> list[Ledger]:
+    def ledgers(self) -> list[QuotaUsage]:
         """A workload that starts at once must fit each of these."""
         if self.charged_leaving and self.charged_held:
             return [self.ledger_now(), self.ledger_later()]
@@ -215,7 +215,7 @@ class Snapshot:
 
     def _measure_room(self) -> Room:
         spare, leaving, held = self.spare.rows, self.leaving.rows, self.held.rows
-        vague: Mapping[str, list[Seat]] = EMPTY
+        vague: Mapping[str, list[Allocation]] = EMPTY
         if self.vague:
             vague = settle(list(self.among(self.vague)), self.fleet, minus(spare, leaving))
             staying, going = Deltas(), Deltas()
@@ -230,13 +230,13 @@ class Snapshot:
         free = {r: np.minimum(now.get(r, 0), later.get(r, 0)) for r in now.keys() | later.keys()}
         return Room(now, later, free, vague)
 
-    def seats(self, gang: Gang) -> list[Seat]:
+    def seats(self, gang: Gang) -> list[Allocation]:
         """The gang's seats, each with a node."""
         known = [seat for seat in gang.seats if seat.node]
         return known + self.room.vague.get(gang.name, []) if gang.name in self.vague else known
 
     @property
-    def tenancy(self) -> Tenancy:
+    def tenancy(self) -> CandidateTable:
         if self._tenancy is None:
             self._tenancy = self._tenancies.of(self)
         return self._tenancy

@@ -147,7 +147,7 @@ class Tree:
     def domains_of_tier(self, tier: int) -> list[int]:
         return [i for i, domain in enumerate(self.domains) if domain.tier == tier]
 
-    def slots_under(self, domain: int) -> Ints:
+    def nodes_under(self, domain: int) -> Ints:
         return self.order[self.starts[domain] : self.ends[domain]]
 
     def common_ancestor(self, positions: Iterable[int]) -> int:

@@ -25,7 +25,7 @@ from ..model.objects import (
     Topology,
     VictimRule,
 )
-from ..model.values import HOSTNAME, FrozenMap, Pool
+from ..model.values import HOSTNAME, FlavorResource, FrozenMap
 from ..topology.members import pattern_error
 from . import fields as f
 from . import limits
@@ -99,7 +99,7 @@ def _flavor(m: pb.Flavor, source: str) -> Flavor:
     )
 
 
-def _quota(m: Any) -> tuple[Pool, Quota]:
+def _quota(m: Any) -> tuple[FlavorResource, Quota]:
     amounts = [f.not_negative(n, getattr(m, n)) if m.HasField(n) else None for n in QUOTA_FIELDS]
     return (f.reference("flavor", m.flavor), f.name("resource", m.resource)), Quota(*amounts)
 

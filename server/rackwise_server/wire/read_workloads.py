@@ -32,7 +32,7 @@ from ..model.selectors import (
     Taint,
     Toleration,
 )
-from ..model.values import INT64_MAX, FrozenMap, Pool, add_into
+from ..model.values import INT64_MAX, FlavorResource, FrozenMap, add_into
 from . import fields as f
 from . import limits
 
@@ -162,13 +162,13 @@ def _seats(m: pb.ReportedSeats) -> ReportedSeats:
     return ReportedSeats(pod_set, count, node, f.labels("labels", m.labels))
 
 
-def _charge(m: pb.Charge) -> tuple[Pool, int]:
+def _charge(m: pb.Charge) -> tuple[FlavorResource, int]:
     pool = f.reference("flavor", m.flavor), f.name("resource", m.resource)
     return pool, f.not_negative("amount", m.amount)
 
 
 def _running(m: pb.Running) -> Running:
-    charges: dict[Pool, int] = {}
+    charges: dict[FlavorResource, int] = {}
     for pool, amount in f.each("charges", _charge, m.charges, limits.QUOTAS_IN_A_QUEUE):
         charges[pool] = f.between("charges", charges.get(pool, 0) + amount, 0, INT64_MAX)
     seats = f.each("seats", _seats, m.seats, limits.MEMBERS)

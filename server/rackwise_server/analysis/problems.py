@@ -1,0 +1,84 @@
+"""What is wrong with the objects taken together."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..cycle.node_health import outage_problems
+from ..model.decisions import Problem
+from ..model.objects import Kind
+from ..model.reasons import Code, Reason
+from ..model.values import PODS, FlavorResource, add_into, counted, show_amount
+from ..quota.tree import queue_problems
+from ..state.snapshot import Snapshot
+
+
+def problems(snapshot: Snapshot) -> list[Problem]:
+    found = [
+        *snapshot.forest.problems(snapshot.fleet),
+        *queue_problems(snapshot.accounts),
+        *outage_problems(snapshot),
+        *_dangling(snapshot),
+        *_above_hardware(snapshot),
+    ]
+    return sorted(found, key=lambda problem: (problem.kind, problem.name, problem.reason.message))
+
+
+def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
+    objects = snapshot.objects
+    references = [
+        (Kind.FLAVOR, flavor.name, "Topology", flavor.topology)
+        for flavor in objects[Kind.FLAVOR].values()
+        if flavor.topology and flavor.topology not in snapshot.forest.trees
+    ]
+    references += [
+        (Kind.LOCAL_QUEUE, local.name, "queue", local.queue)
+        for local in objects[Kind.LOCAL_QUEUE].values()
+        if local.queue not in snapshot.accounts
+    ]
+    references += [
+        (Kind.QUEUE, queue.name, "flavor", flavor)
+        for queue in objects[Kind.QUEUE].values()
+        for flavor in {flavor for flavor, _ in queue.quotas}
+        if flavor and not snapshot.flavor(flavor)
+    ]
+    # Such a workload has priority 0, and is no victim.
+    references += [
+        (Kind.WORKLOAD, spec.name, "priority class", spec.priority_class)
+        for spec in objects[Kind.WORKLOAD].values()
+        if spec.priority_class
+        and spec.priority is None
+        and not snapshot.priority_class(spec.priority_class)
+    ]
+    for kind, name, what, target in references:
+        message = f"{name} names the {what} {target}, which does not exist; add it, or name another"
+        yield Problem(kind, name, Reason(Code.DANGLING, message))
+
+
+def _above_hardware(snapshot: Snapshot) -> Iterator[Problem]:
+    """Each tree of queues that is promised too much alone; failing that, all of them together."""
+    promises: dict[FlavorResource, dict[str, int]] = defaultdict(dict)
+    for account in snapshot.accounts.values():
+        if account is account.root:
+            below: dict[FlavorResource, int] = {}
+            for child in account.children:
+                add_into(below, child.share)
+            for pool in {*account.share, *below}:
+                promises[pool][account.name] = max(account.share.get(pool, 0), below.get(pool, 0))
+    for (name, resource), shares in promises.items():
+        flavor, row = snapshot.flavor(name), snapshot.allocatable.rows.get(resource)
+        if resource == PODS or (name and not flavor):
+            continue
+        nodes = snapshot.fleet.labelled(flavor.node_labels if flavor else {})
+        hardware = 0 if row is None else sum(row[nodes].tolist())
+        over = [(root, root, share) for root, share in shares.items() if share > hardware]
+        if not over and (total := sum(shares.values())) > hardware:
+            largest = max(sorted(shares), key=shares.__getitem__)
+            others = counted(sum(map(bool, shares.values())) - 1, "other root queue")
+            over = [(largest, f"{largest} and {others}", total)]
+        whose = f"the nodes of flavor {name} have" if name else "the cluster has"
+        for root, under, share in over:
+            message = (
+                f"the shares under {under} come to {show_amount(resource, share)}, but "
+                f"{whose} {show_amount(resource, hardware)}; lower them, or add nodes"
+            )
+            yield Problem(Kind.QUEUE, root, Reason(Code.QUOTA_ABOVE_HARDWARE, message))

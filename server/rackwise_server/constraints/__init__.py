@@ -1,0 +1,1 @@
+"""Which nodes a pod may use, whatever room they have."""

@@ -1,0 +1,1 @@
+"""The scheduling loop, and the queue of workloads that wait for it."""

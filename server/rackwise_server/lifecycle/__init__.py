@@ -1,0 +1,1 @@
+"""Admissions, holds and evictions: the only code that changes a decision."""
