@@ -1,9 +1,11 @@
 """Probes and metrics."""
 
+import asyncio
+
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from ..model.reasons import RefusedError
+from ..model.reasons import Code, RefusedError
 from ..service.access import Role
 from .models import HealthReply
 from .routing import TheService
@@ -20,10 +22,15 @@ async def healthz(service: TheService, request: Request) -> Response:
 
 @probes.get("/readyz", response_model=HealthReply)
 async def readyz(service: TheService, request: Request) -> Response:
-    """Whether its answers are current. It needs no token."""
+    """Whether its answers are current, and its store takes writes. It needs no token."""
+    faults = {fault.code for fault in await asyncio.to_thread(service.view.store_faults)}
     view, status = service.view, "ok"
     if service.closing or service.writer.failure:
         status = "shutting_down"
+    elif Code.STORE_LOST in faults:
+        status = "store_lost"
+    elif Code.STORE_FULL in faults:
+        status = "store_full"
     elif not view.is_writer and not view.writer:
         status = "no_writer"
     elif view.stale_sources:

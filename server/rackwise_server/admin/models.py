@@ -86,7 +86,7 @@ class ErrorReply(Model):
 
 
 class HealthReply(Model):
-    status: Literal["ok", "source_stale", "no_writer", "shutting_down"]
+    status: Literal["ok", "source_stale", "no_writer", "shutting_down", "store_full", "store_lost"]
     header: Header | None
     """Null for a caller that lacks a token that the server asks for."""
 

@@ -26,6 +26,7 @@ def command(as_json: bool, files: Sequence[str], server: Server) -> None:
     elif problems:
         for problem in problems:
             kind = Kind.Name(problem.object.kind).removeprefix("KIND_").title().replace("_", "")
+            kind = kind if problem.object.kind else "Store"
             say(f"{kind} {problem.object.name}: {problem.reason.message} [{problem.reason.code}]")
         note(f"Found {counted(len(problems), 'problem')}.")
     else:

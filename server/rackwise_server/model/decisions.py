@@ -182,6 +182,7 @@ class State(IntEnum):
 
 @immutable
 class Problem:
-    kind: Kind
+    kind: Kind | None
+    """None for the store."""
     name: str
     reason: Reason

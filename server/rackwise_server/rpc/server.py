@@ -151,6 +151,11 @@ class GrpcServer:
     async def _fail(self, name: str, context: Context, error: Exception) -> None:
         if isinstance(error, RefusedError):
             detach(error)
+            if error.code is Code.NOT_WRITER and not self._service.view.writer:
+                # There may be no writer to send the caller to, and the store knows why.
+                for fault in await asyncio.to_thread(self._service.view.store_faults):
+                    if fault.code is not Code.COMPACTION_REFUSED:
+                        error.message = fault.message
             await refuse(context, error, self._service.view.writer)
         if context.done():  # The caller left in the middle of a write.
             return

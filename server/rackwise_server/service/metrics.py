@@ -19,6 +19,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from ..cycle.node_health import is_outage
 from ..model.decisions import Admission, Decision, DecisionKind, State
 from ..model.objects import Kind
+from ..model.reasons import Code
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .batch import Batch
@@ -29,6 +30,7 @@ MOST_QUEUES = 200
 OTHER_QUEUES = "(other)"
 
 _LATENCIES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_STORE_FAULTS = (Code.STORE_FULL, Code.STORE_LOST, Code.COMPACTION_REFUSED)
 _WAITS = (0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 86400)
 
 
@@ -157,6 +159,9 @@ def _of_server(reader: Reader) -> Iterator[Metric]:
         ("repair_paused", "1 while too many nodes are not ready to repair", is_outage(snapshot)),
     ):
         yield GaugeMetricFamily(f"rackwise_{name}", meaning, value)
+    faults = {fault.code for fault in view.store_faults()}
+    present = (([str(code)], code in faults) for code in _STORE_FAULTS)
+    yield _gauge("store_fault", "1 while the store has this fault", ["code"], present)
     yield CounterMetricFamily("rackwise_tree_rebuilds", "Trees built", snapshot.forest.rebuilds)
     counts = (([kind.name.lower()], len(snapshot.objects[kind])) for kind in Kind)
     yield _gauge("objects", "Stored objects", ["kind"], counts)

@@ -229,12 +229,15 @@ class Reader:
     def list_problems(
         self, request: pb.ListProblemsRequest, *, code: str = ""
     ) -> pb.ListProblemsResponse:
+        faults = [Problem(None, self.view.store_id, fault) for fault in self.view.store_faults()]
         failed = [Problem(Kind.WORKLOAD, *entry) for entry in sorted(self.view.failures.items())]
-        found = [p for p in (*failed, *self.cached(problems)) if code in ("", p.reason.code)]
+        found = [
+            p for p in (*faults, *failed, *self.cached(problems)) if code in ("", p.reason.code)
+        ]
         page, token = page_by_offset(request.page, found)
         response = pb.ListProblemsResponse(header=self.view.header(), next_page_token=token)
         for problem in page:
-            ref = ObjectRef(kind=KindMessage.ValueType(problem.kind), name=problem.name)
+            ref = ObjectRef(kind=KindMessage.ValueType(problem.kind or 0), name=problem.name)
             response.problems.add(object=ref, reason=write_reason(problem.reason))
         return response
 

@@ -25,6 +25,8 @@ class View:
     """False while a source is stale, or not yet back after a restart."""
     is_writer: bool = False
     writer: str = ""
+    store_faults: Callable[[], list[Reason]] = list
+    """What is wrong with the store now. It may wait for the disk."""
     waiting_reason: Callable[[Snapshot, str], Reason | None] = _no_reason
     failures: Mapping[str, Reason] = EMPTY
     """The workloads whose planning raised an error, and waits to be tried again."""

@@ -239,6 +239,7 @@ class Writer:
             trusted=not replica.stale_sources and not in_grace,
             is_writer=presence is not None and not self.failure,
             writer=replica.journal.writer,
+            store_faults=replica.journal.faults,
         )
         if cycle := self._cycle:
             view = replace(view, waiting_reason=cycle.waitlist.reason, failures=cycle.failures)

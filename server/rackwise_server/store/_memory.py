@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from rackwise_server.model.reasons import Reason
 from rackwise_server.store._contents import new_contents
 from rackwise_server.store.journal import Entry, NotWriterError
 
@@ -28,6 +29,9 @@ class MemoryJournal:
                 self._records.pop(key, None)
             else:
                 self._records[key] = record
+
+    def faults(self) -> list[Reason]:
+        return []
 
     def on_change(self, callback: Callable[[], None]) -> None:
         """No one else writes here, so there is never news."""

@@ -11,8 +11,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from rackwise_server.model.reasons import Code, Reason
 from rackwise_server.store import _sqlite_file as file
 from rackwise_server.store._contents import new_contents
+from rackwise_server.store._sqlite_disk import Disk
 from rackwise_server.store._sqlite_lock import Lock
 from rackwise_server.store.journal import Entry, NotWriterError, StoreError, StoreFullError
 
@@ -42,8 +44,11 @@ class SqliteJournal:
             self._connection = opened.enter_context(closing(file.connect(path, "mode=rw")))
             for pragma in _PRAGMAS:
                 self._connection.execute(f"PRAGMA {pragma}")
+            self._connection.execute("SELECT 1 FROM store").fetchall()  # This opens the log.
+            self._disk = Disk([path, file.wal_of(path)])
             self._opened = opened.pop_all()
         self._refusal = ""
+        self._changed: Callable[[], None] = lambda: None
 
     @property
     def writable(self) -> bool:
@@ -54,6 +59,8 @@ class SqliteJournal:
             return list(file.records_of(self._connection, self._path))
 
     def poll(self) -> list[Entry]:
+        if self._refusal:
+            self._roll_back_and_checkpoint()  # If only the log was deleted, this saves its entries.
         return []
 
     def append(self, entry: Entry) -> None:
@@ -65,21 +72,45 @@ class SqliteJournal:
             with file.explained(self._path):
                 self._stage(entry)
             self._commit()
+            self._check_files()
+            if self._refusal:
+                raise NotWriterError(self._refusal)
         except BaseException:
-            with suppress(sqlite3.Error):
-                self._connection.rollback()
-                # If it was the log that could not grow, this lets the next entry start it over.
-                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            # If it was the log that could not grow, this lets the next entry start it over.
+            self._roll_back_and_checkpoint()
+            self._disk.forget_probe()
             raise
         self._sequence += 1
         self._lock.acknowledge(self.store_id, self._sequence)
 
+    def faults(self) -> list[Reason]:
+        self._check_files()
+        if self._refusal:
+            return [Reason(Code.STORE_LOST, self._refusal)]
+        if error := self._disk.lack_of_space():
+            return [Reason(Code.STORE_FULL, str(file.full(self._path, error.strerror)))]
+        return []
+
     def on_change(self, callback: Callable[[], None]) -> None:
-        """No one else writes here, so there is never news."""
+        self._changed = callback
 
     def close(self) -> None:
         self._refusal = "the store is closed"
         self._opened.close()
+
+    def _check_files(self) -> None:
+        if not self._refusal and (missing := self._disk.missing()):
+            self._refusal = (
+                f"{missing} was deleted, moved or replaced while in use, so writes are refused. "
+                "Save the state with `rackwise dump`; then stop the server, put the file or a "
+                "backup in its place, and start it again"
+            )
+            self._changed()
+
+    def _roll_back_and_checkpoint(self) -> None:
+        with suppress(sqlite3.Error):
+            self._connection.rollback()
+            self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def _stage(self, entry: Entry) -> None:
         self._connection.execute("BEGIN IMMEDIATE")

@@ -1,6 +1,5 @@
 """The format of a SQLite store: making one, and reading one without changing it."""
 
-import errno
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ from typing import TypeVar
 from zlib import crc32
 
 from rackwise_server.store._contents import Contents, check_format, damaged
+from rackwise_server.store._sqlite_disk import NO_SPACE
 from rackwise_server.store._sqlite_lock import Lock
 from rackwise_server.store.journal import FORMAT, StoreError, StoreFullError
 
@@ -25,7 +25,7 @@ _SCHEMA = (
     "CREATE TABLE store (id BLOB NOT NULL, crc INTEGER NOT NULL, sequence INTEGER NOT NULL)",
 )
 # SQLite calls only ENOSPC "full". A quota or a limit on file size is a failed write.
-_NO_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+_FAILED_WRITES = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR)
 
 
@@ -36,8 +36,8 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except sqlite3.Error as error:
         code = getattr(error, "sqlite_errorcode", 0)
-        if code in _NO_SPACE:
-            raise _full(path, error) from error
+        if code in _FAILED_WRITES:
+            raise full(path, error) from error
         if code == sqlite3.SQLITE_NOTADB:
             raise _foreign(path) from error
         if code & 0xFF in _DAMAGE:
@@ -46,8 +46,8 @@ def explained(path: Path) -> Iterator[None]:
     except UnicodeDecodeError as error:  # SQLite's own message quoted a damaged schema.
         raise damaged(path, "its schema cannot be read") from error
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise _full(path, error.strerror) from error
+        if error.errno in NO_SPACE:
+            raise full(path, error.strerror) from error
         raise StoreError(
             f"cannot use {path}: {error.strerror}; its folder must exist and be writable"
         ) from error
@@ -202,7 +202,7 @@ def _sync(path: Path) -> None:
         os.close(fd)
 
 
-def _full(path: Path, cause: object) -> StoreFullError:
+def full(path: Path, cause: object) -> StoreFullError:
     return StoreFullError(
         f"no space to write {path} ({cause}); nothing was lost. "
         "Free some space on its disk, or raise the quota, and try again"

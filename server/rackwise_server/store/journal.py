@@ -1,11 +1,13 @@
 """What the service needs of a store.
 
 A journal is a map from keys to records, changed by atomic entries. It does not look inside a
-record. One thread makes every call; only `on_change` callbacks come from others.
+record. One thread makes every call but `faults`; `on_change` callbacks come from others.
 """
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
+
+from rackwise_server.model.reasons import Reason
 
 FORMAT = 1
 """The version of the keys and records. A store with a higher one is refused."""
@@ -54,6 +56,12 @@ class Journal(Protocol):
 
     def append(self, entry: Entry) -> None:
         """Returns once all of the entry is durable."""
+
+    def faults(self) -> list[Reason]:
+        """What an operator must mend: `STORE_LOST`, `STORE_FULL` or `COMPACTION_REFUSED`.
+
+        Any thread may ask. It may wait for the disk, but not for the network.
+        """
 
     def on_change(self, callback: Callable[[], None]) -> None:
         """Has `callback` called when `poll` has news, or the writer has changed."""

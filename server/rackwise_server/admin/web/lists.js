@@ -142,7 +142,7 @@ export function drawProblems({ problems, next_page_token }) {
       h(
         "span.caption",
         null,
-        h("b", null, `${words(object.kind)} ${object.name}`),
+        h("b", null, `${words(object.kind).replace("unspecified", "store")} ${object.name}`),
         badge(reason.code, "bad"),
       ),
       h("span.why", null, reason.message),

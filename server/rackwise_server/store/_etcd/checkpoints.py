@@ -11,6 +11,7 @@ import structlog
 
 from rackwise_server.store._etcd import frames
 from rackwise_server.store._etcd.client import delete, put, unchanged
+from rackwise_server.store._etcd.compaction import Compactor
 from rackwise_server.store._etcd.layout import Checkpoint, write_pieces
 from rackwise_server.store._etcd.term import Term
 from rackwise_server.store.journal import StoreError
@@ -25,33 +26,34 @@ _PAUSE_AFTER_FAILURE = 2.0
 log = structlog.get_logger()
 
 
-def keep_house(term: Term) -> None:
+def keep_house(term: Term, compactor: Compactor) -> None:
     """Runs until the term ends."""
     while not term.ended.is_set():
         try:
-            _cycle(term)
+            _cycle(term, compactor)
         except StoreError as error:
             if not term.ended.wait(_PAUSE_AFTER_FAILURE):
                 log.warning("checkpoint failed; trying again", error=str(error))
 
 
-def _cycle(term: Term) -> None:
+def _cycle(term: Term, compactor: Compactor) -> None:
     checkpoint = term.reader.status().checkpoint
     due = checkpoint.covers.weight + max(_LIGHTEST_LOG_TO_FOLD, checkpoint.seal.size)
     grace_ends = time.monotonic() + _GRACE
     while term.head.weight < due and time.monotonic() < grace_ends:
         if term.ended.wait(_LOOK_EVERY):
             return
-    _sweep(term, checkpoint)
+    compactor.compact(_sweep(term, checkpoint))
     while term.head.weight < due:
         if term.ended.wait(_LOOK_EVERY):
             return
     _fold(term)
 
 
-def _sweep(term: Term, checkpoint: Checkpoint) -> None:
-    keys, client, covered = term.reader.keys, term.reader.client, checkpoint.covers.sequence
-    revision = term.write(
+def _sweep(term: Term, checkpoint: Checkpoint) -> int:
+    """Deletes what the checkpoint covers, and returns the revision of that."""
+    keys, covered = term.reader.keys, checkpoint.covers.sequence
+    return term.write(
         [],
         [
             delete(keys.log.start, keys.log.key(covered + 1)),
@@ -59,12 +61,6 @@ def _sweep(term: Term, checkpoint: Checkpoint) -> None:
             delete(keys.parts.start, keys.parts.key(covered)),
         ],
     )
-    if client.url.compact:
-        try:
-            client.compact(revision)
-        except StoreError as error:
-            if "has been compacted" not in str(error):
-                log.warning("could not compact etcd's history", error=str(error))
 
 
 def _fold(term: Term) -> None:

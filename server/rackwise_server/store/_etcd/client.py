@@ -50,6 +50,17 @@ class UnreachableError(StoreError):
     """No member answered in time. A write may have landed, or may yet."""
 
 
+class RefusalError(StoreError):
+    """etcd answered, and would refuse the request again."""
+
+    def __init__(self, url: EtcdUrl, cause: str) -> None:
+        super().__init__(
+            f"{url} refused a request: {cause}; it must be etcd 3.4 or later, "
+            f"with its default limits, and let this client read and write /{url.prefix}/"
+        )
+        self.cause = cause
+
+
 def put(key: bytes, value: bytes, lease: int = 0) -> Message:
     return rpc.RequestOp(request_put=rpc.PutRequest(key=key, value=value, lease=lease))
 
@@ -92,6 +103,8 @@ class Client:
 
     def __init__(self, url: EtcdUrl) -> None:
         self.url = url
+        self.lack_of_space = ""
+        """The cause and the mend, from when etcd says that it is full until a probe passes."""
         credentials = _credentials(url)
         self._members = [_Member(endpoint, credentials) for endpoint in url.endpoints]
         self._current = 0
@@ -138,8 +151,16 @@ class Client:
             self._call(lambda m, **how: m.lease.LeaseRevoke(request, **how), patience=1.5)
 
     def compact(self, revision: int) -> None:
+        """One try."""
         request = rpc.CompactionRequest(revision=revision)
-        self._call(lambda m, **how: m.kv.Compact(request, **how))
+        self._call(lambda m, **how: m.kv.Compact(request, **how), patience=0)
+
+    def probe_space(self, unused_key: bytes) -> None:
+        """Brings `lack_of_space` up to date, by a write that changes nothing. One try."""
+        request = rpc.TxnRequest(success=[delete(unused_key, b"")])
+        with suppress(StoreError):
+            self._call(lambda m, **how: m.kv.Txn(request, **how), patience=0)
+            self.lack_of_space = ""
 
     @contextmanager
     def watching(self, keys: Sequence[bytes], ring: Callable[[], None]) -> Iterator[None]:
@@ -205,15 +226,13 @@ class Client:
 
     def _raise_if_final(self, error: grpc.RpcError) -> None:
         if "database space exceeded" in (error.details() or ""):
-            raise StoreFullError(
+            self.lack_of_space = advice = (
                 f"{self.url} is over its space quota; nothing was lost. Compact and defragment it, "
                 "or raise --quota-backend-bytes; then run `etcdctl alarm disarm`"
-            ) from None
+            )
+            raise StoreFullError(advice) from None
         if error.code() in _REFUSALS:
-            raise StoreError(
-                f"{self.url} refused a request: {error.details()}; it must be etcd 3.4 or later, "
-                f"with its default limits, and let this client read and write /{self.url.prefix}/"
-            ) from None
+            raise RefusalError(self.url, error.details() or "") from None
 
     def _move_on_from(self, index: int) -> None:
         if self._current == index:

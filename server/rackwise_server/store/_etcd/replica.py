@@ -17,9 +17,11 @@ from collections.abc import Callable
 
 import structlog
 
+from rackwise_server.model.reasons import Code, Reason
 from rackwise_server.store._etcd import frames
 from rackwise_server.store._etcd.checkpoints import keep_house
 from rackwise_server.store._etcd.client import Client, UnreachableError
+from rackwise_server.store._etcd.compaction import Compactor
 from rackwise_server.store._etcd.layout import KEY_WEIGHT
 from rackwise_server.store._etcd.reader import Status
 from rackwise_server.store._etcd.stores import find_or_create
@@ -46,10 +48,11 @@ class EtcdJournal:
             self._client.close()
             raise
         self.store_id = self._reader.store_id
+        self._compactor = Compactor(self._client)
         self._callbacks: list[Callable[[], None]] = []
         self._bell = threading.Event()
         self._campaigning = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
         self._writer = ""
         self._own_lease = 0
         self._last_trouble = ""
@@ -64,6 +67,7 @@ class EtcdJournal:
 
         self._thread = threading.Thread(target=self._run, name="etcd-replica", daemon=True)
         self._thread.start()
+        threading.Thread(target=self._recheck_faults, name="etcd-faults", daemon=True).start()
 
     @property
     def writable(self) -> bool:
@@ -115,15 +119,22 @@ class EtcdJournal:
             elif self._unpolled:
                 del self._unpolled[0]
 
+    def faults(self) -> list[Reason]:
+        found = {
+            Code.STORE_FULL: self._client.lack_of_space,
+            Code.COMPACTION_REFUSED: self._compactor.refusal,
+        }
+        return [Reason(code, message) for code, message in found.items() if message]
+
     def on_change(self, callback: Callable[[], None]) -> None:
         self._callbacks.append(callback)
         callback()  # There may have been news before anyone listened.
 
     def close(self) -> None:
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 return
-            self._closed = True
+            self._closed.set()
             if self._term:
                 self._term.ended.set()
         self._bell.set()
@@ -143,11 +154,19 @@ class EtcdJournal:
             self._fail(StoreError(f"following {self._client.url} failed: {error!r}; restart"))
             raise
 
+    def _recheck_faults(self) -> None:
+        """Notices that a fault was mended, though nothing is being written."""
+        while not self._closed.is_set():
+            self._compactor.catch_up()
+            if self._client.lack_of_space:
+                self._client.probe_space(self._reader.keys.start)
+            self._closed.wait(_LOOK_EVERY)
+
     def _follow(self) -> Term | None:
         """Follow the log until elected, or closed."""
         keys = self._reader.keys
         with self._client.watching([keys.head, keys.writer], self._bell.set):
-            while not self._closed:
+            while not self._closed.is_set():
                 self._bell.clear()
                 try:
                     if term := self._look():
@@ -200,7 +219,7 @@ class EtcdJournal:
 
     def _campaign(self, status: Status) -> Term | None:
         with self._campaigning:
-            if self._closed:
+            if self._closed.is_set():
                 return None
             try:
                 term = Term(self._reader, status.head)
@@ -212,7 +231,7 @@ class EtcdJournal:
                 if term.campaign(self._identity):
                     term.refresh()
                     with self._lock:
-                        if not self._closed and not self._failure:
+                        if not self._closed.is_set() and not self._failure:
                             self._term = term
                             return term
             except StoreError as error:
@@ -224,7 +243,7 @@ class EtcdJournal:
         log.info("elected the writer", store=str(self._client.url), entries=term.head.sequence)
         self._writer = self._identity
         housekeeper = threading.Thread(
-            target=keep_house, args=(term,), name="etcd-checkpoints", daemon=True
+            target=keep_house, args=(term, self._compactor), name="etcd-checkpoints", daemon=True
         )
         housekeeper.start()
         self._notify()
@@ -245,7 +264,7 @@ class EtcdJournal:
                 self._notify()
         with self._lock:
             self._term = self._handed_over = None
-        if not self._closed:
+        if not self._closed.is_set():
             log.warning("no longer the writer", store=str(self._client.url))
             self._notify()
         housekeeper.join(_LOOK_EVERY)  # Whatever it still sends is fenced.
@@ -271,16 +290,16 @@ class EtcdJournal:
 
     def _notify(self) -> None:
         for callback in self._callbacks:
-            if not self._closed:
+            if not self._closed.is_set():
                 callback()
 
     def _report(self, error: StoreError) -> None:
-        if type(error).__name__ != self._last_trouble and not self._closed:
+        if type(error).__name__ != self._last_trouble and not self._closed.is_set():
             self._last_trouble = type(error).__name__
             log.warning("trouble with etcd; still trying", error=str(error))
 
     def _why_not_writable(self) -> str:
-        if self._closed:
+        if self._closed.is_set():
             return "the store is closed"
         if self.writer:
             return f"this replica is not the writer; send writes to {self.writer}"
