@@ -1,11 +1,16 @@
+import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import pytest
 
 from rackwise_server.store import StoreError, copy_store
+from rackwise_server.store._sqlite_file import read_store
 from tests.store.support import check_count, contents, noise, wait_until
 
 KINDS = ["sqlite", "etcd"]
@@ -100,3 +105,62 @@ def test_a_copy_that_was_killed_is_no_store_and_can_be_run_again(replica, new_ur
             contents(target)
     copy_store(source, target)
     assert contents(target) == writer.records
+
+
+def copy_as_a_reader(source, target):
+    """In a process of its own, since root may write to any folder."""
+    if os.geteuid() == 0:
+        os.setuid(65534)
+    assert not os.access(source.parent, os.W_OK)
+    copy_store(f"sqlite:{source}", f"sqlite:{target}")
+
+
+@pytest.fixture(scope="module")
+def reader():
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        yield process
+
+
+@pytest.mark.parametrize(
+    "files", [None, ["", "-wal"], ["", "-wal", "-shm"]], ids=["a backup", "with a log", "all files"]
+)
+def test_a_store_in_a_read_only_folder_is_copied(replica, reader, tmp_path, files):
+    live = tmp_path / "live.db"
+    replica(f"sqlite:{live}").append({"a": b"only in the log"})
+    # Not under tmp_path, which no other user may enter.
+    with TemporaryDirectory() as shared, TemporaryDirectory() as backups:
+        source, target = Path(backups, "backup.db"), Path(shared, "restored.db")
+        if files is None:
+            copy_store(f"sqlite:{live}", f"sqlite:{source}")
+        for suffix in files or ():
+            subprocess.run(["cp", f"{live}{suffix}", f"{source}{suffix}"], check=True)
+        for file in source.parent.iterdir():
+            file.chmod(0o444)
+        source.parent.chmod(0o555)
+        target.parent.chmod(0o777)
+        reader.submit(copy_as_a_reader, source, target).result()
+        assert contents(f"sqlite:{target}") == {"a": b"only in the log"}
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+def test_a_source_at_rest_is_left_as_it_was(counter, tmp_path, new_url, crashed):
+    source = f"sqlite:{tmp_path / 'source.db'}"
+    writer = counter(source, "a")
+    writer.advance()
+    writer.kill()
+    (tmp_path / "source.db-shm").unlink()
+    if not crashed:
+        contents(source)
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    copy_store(source, target := new_url("sqlite"))
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+    check_count(contents(target), writer)
+
+
+def test_a_source_that_a_server_opens_during_the_copy_is_refused(replica, tmp_path):
+    url = f"sqlite:{tmp_path / 'source.db'}"
+    contents(url)
+    with read_store(tmp_path / "source.db") as source:
+        replica(url).append({"a": b"late"})
+        with pytest.raises(StoreError, match="changed while it was read"):
+            list(source.records)

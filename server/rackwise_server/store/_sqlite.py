@@ -36,7 +36,11 @@ class SqliteJournal:
             self._lock = opened.enter_context(closing(Lock(path)))
             if not path.exists():
                 file.create(path, self._lock, new_contents())
-            with file.inspect(path, locked=True) as (contents, self._sequence):
+            # With a log, a server whose lock file was deleted may still be writing.
+            with file.inspect(path, in_use=file.wal_of(path).exists()) as (
+                contents,
+                self._sequence,
+            ):
                 deque(contents.records, maxlen=0)
             self.store_id = contents.store_id
             self._check_nothing_is_missing()

@@ -106,16 +106,23 @@ def records_of(connection: sqlite3.Connection, path: Path) -> Iterator[tuple[str
 
 
 @contextmanager
-def inspect(path: Path, *, locked: bool) -> Iterator[tuple[Contents, int]]:
-    """What the file holds at one moment, and its number of entries. Nothing is written."""
+def inspect(path: Path, *, in_use: bool) -> Iterator[tuple[Contents, int]]:
+    """What the file holds at one moment, and its number of entries. Nothing is written.
+
+    Unless it is `in_use`, no lock is taken, and so nothing may change it meanwhile.
+    """
     if path.stat().st_size == 0:
         raise StoreError(
             f"{path} is empty, which a store never is; restore a backup if it was truncated, "
             "or delete it to start a new store"
         )
-    # Even a read-only connection leaves a log and its index behind, unless told that none is due.
-    at_rest = locked and not wal_of(path).exists()
-    with closing(connect(path, "immutable=1" if at_rest else "mode=ro")) as connection:
+    # Even a read-only connection makes a log and its index, which a read-only folder forbids. It
+    # needs neither for a file that is at rest, and it can keep the index of a log in memory.
+    at_rest = not (in_use or _size(wal_of(path)))
+    options = "mode=ro" if in_use else "immutable=1" if at_rest else "mode=ro&vfs=unix-none"
+    with closing(connect(path, options)) as connection:
+        if not in_use:
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         connection.execute("BEGIN")
         if connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise _foreign(path)
@@ -138,7 +145,7 @@ def inspect(path: Path, *, locked: bool) -> Iterator[tuple[Contents, int]]:
 def create(path: Path, lock: Lock, contents: Contents) -> None:
     """Build the store under another name, so that it appears whole or not at all."""
     wal = wal_of(path)
-    if wal.exists() and wal.stat().st_size:
+    if _size(wal):
         raise StoreError(
             f"{path} is missing, but its log {wal.name} is there; "
             "put the file back, or delete the log to start a new store"
@@ -174,9 +181,17 @@ def read_store(path: Path) -> Iterator[Contents]:
         path = locate(path)
         if not path.exists():
             raise StoreError(f"there is no store at {path}; check the path")
-        with inspect(path, locked=False) as (contents, _):
-            # Explained as they are read, or the target would take the blame for them.
-            yield Contents(contents.store_id, _explaining(contents.records, path))
+        versions = _versions(path)
+        in_use = wal_of(path).exists() and path.with_name(f"{path.name}-shm").exists()
+
+        def records(contents: Contents) -> Iterator[tuple[str, bytes]]:
+            with explained(path):  # Here, or the target would take the blame.
+                yield from contents.records
+                if not in_use and _versions(path) != versions:
+                    raise StoreError(f"{path} changed while it was read; run the copy again")
+
+        with inspect(path, in_use=in_use) as (contents, _):
+            yield Contents(contents.store_id, records(contents))
 
 
 def write_store(path: Path, contents: Contents) -> None:
@@ -189,9 +204,14 @@ def write_store(path: Path, contents: Contents) -> None:
             create(path, lock, contents)
 
 
-def _explaining(records: Iterable[tuple[str, bytes]], path: Path) -> Iterator[tuple[str, bytes]]:
-    with explained(path):
-        yield from records
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _versions(path: Path) -> list[tuple[int, int]]:
+    """A value that changes when the store or its log is written."""
+    found = (file.stat() for file in (path, wal_of(path)) if file.exists())
+    return [(status.st_size, status.st_mtime_ns) for status in found]
 
 
 def _sync(path: Path) -> None:
