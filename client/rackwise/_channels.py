@@ -1,5 +1,6 @@
 """Addresses, credentials and the settings of a connection."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ import grpc
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 
-OPTIONS = (
+_OPTIONS = (
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     # A paused process keeps its sockets open, so only a ping tells it from a long search.
@@ -19,6 +20,10 @@ OPTIONS = (
     ("grpc.keepalive_timeout_ms", 2000),
     ("grpc.http2.ping_timeout_ms", 2000),
     ("grpc.http2.max_pings_without_data", 0),
+    # A ping's answer waits behind all the data that a slow link has queued. gRPC sends no keepalive
+    # ping while data arrives, so turn off its other pings, which size the window, and fix that.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 1024 * 1024),
     # Despite its name, this is how long a connection may take to open. The default is 20 s.
     ("grpc.min_reconnect_backoff_ms", 2000),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -88,15 +93,30 @@ def parse_token(token: str | None) -> str:
     return token
 
 
+def proxy_options(address: str) -> tuple[tuple[str, int], ...]:
+    """Keeps a channel to this machine off `$https_proxy`, whose loopback would be its own."""
+    host = address.rpartition(":")[0].strip("[]").lower().removesuffix(".")
+    try:
+        ip = ipaddress.ip_address(host)
+    except ValueError:
+        is_local = host == "localhost" or host.endswith(".localhost")
+    else:
+        ip = getattr(ip, "ipv4_mapped", None) or ip
+        is_local = ip.is_loopback or ip.is_unspecified
+    return (("grpc.enable_http_proxy", 0),) if is_local else ()
+
+
 def open_channel(address: str, credentials: grpc.ChannelCredentials | None) -> grpc.Channel:
+    options = _OPTIONS + proxy_options(address)
     if credentials is None:
-        return grpc.insecure_channel(address, OPTIONS)
-    return grpc.secure_channel(address, credentials, OPTIONS)
+        return grpc.insecure_channel(address, options)
+    return grpc.secure_channel(address, credentials, options)
 
 
 def open_async_channel(
     address: str, credentials: grpc.ChannelCredentials | None
 ) -> grpc.aio.Channel:
+    options = _OPTIONS + proxy_options(address)
     if credentials is None:
-        return grpc.aio.insecure_channel(address, OPTIONS)
-    return grpc.aio.secure_channel(address, credentials, OPTIONS)
+        return grpc.aio.insecure_channel(address, options)
+    return grpc.aio.secure_channel(address, credentials, options)

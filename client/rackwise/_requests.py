@@ -34,6 +34,9 @@ _Part = TypeVar("_Part", Event, Object)
 # Small enough that one request does not hold up the server's only writer for long.
 _CHUNK_BYTES = 1024 * 1024
 _CHUNK_COUNT = 2000
+# The server may be silent while one message arrives, and a slow link must carry it before a ping
+# times out. A stream does not wait between its messages, so small ones cost it little.
+STREAM_CHUNK_BYTES = 256 * 1024
 # Leaves room for the rest of the request.
 _LARGEST_PART = MAX_MESSAGE_BYTES - 4096
 
@@ -88,7 +91,7 @@ def as_names(name: str, names: Iterable[str]) -> list[str]:
     return list(names)
 
 
-def split(parts: Sequence[_Part]) -> list[Sequence[_Part]]:
+def split(parts: Sequence[_Part], most_bytes: int = _CHUNK_BYTES) -> list[Sequence[_Part]]:
     """Cut `parts` into runs that each suit one request. There is always at least one run."""
     runs = []
     start = run_bytes = 0
@@ -99,7 +102,7 @@ def split(parts: Sequence[_Part]) -> list[Sequence[_Part]]:
                 f"item {index} takes {size:,} bytes and a request holds {MAX_MESSAGE_BYTES:,}, "
                 "so nothing was sent; make it smaller"
             )
-        if index > start and (run_bytes + size > _CHUNK_BYTES or index - start == _CHUNK_COUNT):
+        if index > start and (run_bytes + size > most_bytes or index - start == _CHUNK_COUNT):
             runs.append(parts[start:index])
             start, run_bytes = index, 0
         run_bytes += size

@@ -8,7 +8,16 @@ from typing import Self
 from rackwise._errors import EventsRefused
 from rackwise._io import Io, Operation, awaitable, blocking, run, run_async
 from rackwise._outbox import Batch, Outbox, SyncResult
-from rackwise._requests import Change, KindLike, Stored, as_event, as_kind, as_object, split
+from rackwise._requests import (
+    STREAM_CHUNK_BYTES,
+    Change,
+    KindLike,
+    Stored,
+    as_event,
+    as_kind,
+    as_object,
+    split,
+)
 from rackwise._routing import out_of_time
 from rackwise.v1.scheduler_pb2 import Header, SyncRequest
 
@@ -91,7 +100,8 @@ def _send(self: _Stream, *changes: Change, timeout: float | None = None) -> Oper
     deadline = self._deadline(timeout)
     batches = []
     first_index = 0
-    for events in split([as_event(change) for change in changes]) if changes else ():
+    runs = split([as_event(change) for change in changes], STREAM_CHUNK_BYTES)
+    for events in runs if changes else ():
         batches.append(Batch([SyncRequest(batch=SyncRequest.Batch(events=events))], first_index))
         first_index += len(events)
     return self._add(batches, deadline)
@@ -114,7 +124,7 @@ def _replace(
     numbers = [as_kind(kind) for kind in kinds]
     if not numbers:
         raise ValueError("kinds is empty; name the kinds to replace, as in [rackwise.Node]")
-    runs = split([as_object(item) for item in objects])
+    runs = split([as_object(item) for item in objects], STREAM_CHUNK_BYTES)
     chunks = [SyncRequest(replace=SyncRequest.Replace(objects=run)) for run in runs]
     chunks[0].replace.kinds.extend(numbers)
     chunks[0].replace.acted_through = acted_through

@@ -16,6 +16,7 @@ from typing import Any
 import grpc
 from aetcd import rpc  # type: ignore[import-untyped]
 
+from rackwise._channels import proxy_options
 from rackwise_server.store._url import EtcdUrl
 from rackwise_server.store.journal import StoreError, StoreFullError
 
@@ -87,11 +88,11 @@ def leased(key: bytes, lease: int) -> Message:
 
 class _Member:
     def __init__(self, endpoint: str, credentials: grpc.ChannelCredentials | None) -> None:
-        target = f"dns:///{endpoint}"
+        target, options = f"dns:///{endpoint}", _CHANNEL_OPTIONS + proxy_options(endpoint)
         self.channel = (
-            grpc.secure_channel(target, credentials, _CHANNEL_OPTIONS)
+            grpc.secure_channel(target, credentials, options)
             if credentials
-            else grpc.insecure_channel(target, _CHANNEL_OPTIONS)
+            else grpc.insecure_channel(target, options)
         )
         self.kv = rpc.KVStub(self.channel)
         self.lease = rpc.LeaseStub(self.channel)
