@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import in_process, served
+from benchmarks import in_process, served, watchers
 from benchmarks.measure import Pair, Row, WrongAnswerError
 
 _SNAPSHOT = (
@@ -28,7 +28,7 @@ PEER_NAMES = {
     "balanced-leader": "BenchmarkTASFlavorAssignment/nodes=2500/withLeader",
     "preempt": "BenchmarkSchedulerTAS/nodes=1000/nodeGroups=8/pods=200/res=30",
 }
-OWN = ("under-load", "growth")
+OWN = ("under-load", "watchers", "growth")
 
 
 def read_peer(text: str) -> tuple[dict[str, float], list[str]]:
@@ -67,6 +67,8 @@ def run(
         print(f"timing {name}", file=sys.stderr)
         if name in work:
             rows.append(Row(name, work[name](), peer.get(PEER_NAMES[name])))
+        elif name == "watchers":
+            pairs += watchers.commit_costs()
         else:
             pairs += served.growth() if name == "growth" else served.under_load()
     return rows, pairs

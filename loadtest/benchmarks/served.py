@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import multiprocessing
+import os
 import subprocess
 import sys
 import time
@@ -54,6 +55,11 @@ class Server:
         with self.client.sync("bench") as stream:
             stream.replace(_EVERY_KIND, objects)
 
+    def cpu_ms(self) -> float:
+        """The processor time of all its threads so far, in steps of 10 ms. Needs Linux."""
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) * 1000 / os.sysconf("SC_CLK_TCK")
+
     def memory(self, field: str) -> float:
         """In MiB. Needs Linux."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -61,7 +67,7 @@ class Server:
 
 
 @contextmanager
-def _server() -> Iterator[Server]:
+def running_server() -> Iterator[Server]:
     with TemporaryDirectory() as folder:
         server = Server(Path(folder))
         try:
@@ -78,7 +84,7 @@ def _check_placed(plan: rw.Plan) -> None:
 def over_grpc() -> Pair:
     """An empty call and a placement in turn, each just after a node has changed."""
     gang, empty, placing = shapes.rack_gang(), [], []
-    with _server() as server:
+    with running_server() as server:
         client = server.client
         server.replace(shapes.cluster(10_000))
 
@@ -132,7 +138,7 @@ def under_load(seconds: float = 10) -> list[Pair]:
             time.sleep(0.005)
         return times
 
-    with _server() as server:
+    with running_server() as server:
         server.replace(chain(objects, shapes.tenants(5000)))
         idle = median(latencies(server.client, 3))
         stop, sent, searched = spawn.Event(), spawn.RawValue("q"), spawn.RawValue("q")
@@ -162,7 +168,7 @@ def under_load(seconds: float = 10) -> list[Pair]:
 
 def _cluster_costs(nodes: int) -> dict[str, float]:
     costs, gang = {}, shapes.block_gang()
-    with _server() as server:
+    with running_server() as server:
         objects = chain(shapes.cluster(nodes), shapes.tenants(nodes))
         costs["first sync"] = once_ms(lambda: server.replace(objects))
 
@@ -189,7 +195,7 @@ def _cluster_costs(nodes: int) -> dict[str, float]:
 
 
 def _pattern_costs(racks: int) -> dict[str, float]:
-    with _server() as server:
+    with running_server() as server:
         client = server.client
         costs = {
             "patterns: first sync": once_ms(lambda: server.replace(shapes.pattern_tree(racks)))
@@ -213,7 +219,7 @@ def _waiting_costs(count: int) -> dict[str, float]:
         fields = {"priority": -(number % 5), "mode": "MODE_QUEUED", "never_preempts": True}
         return rw.Workload(name=f"wait-{number}", pod_sets=[pods], **fields)
 
-    with _server() as server:
+    with running_server() as server:
         client = server.client
         server.replace(shapes.cluster(16))
         decisions = client.watch(client.status().header)

@@ -1,3 +1,4 @@
+import queue
 import ssl
 import subprocess
 
@@ -10,10 +11,11 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 import rackwise
 from rackwise.v1 import scheduler_pb2 as pb
 from tests.etcd_cluster import make_certificates
-from tests.servers import RACKWISE, Server
-from tests.service.support import PATIENCE, connect, info_of, node
+from tests.servers import RACKWISE, Server, eventually
+from tests.service.support import PATIENCE, capped, connect, info_of, node
 
 READ, WRITE, UNKNOWN = "read-0123456789abcdef", "write-0123456789abcdef", "nobody-0123456789abcdef"
+SERVING = health_pb2.HealthCheckResponse.SERVING
 METHODS = pb.DESCRIPTOR.services_by_name["Scheduler"].methods_by_name
 WRITES = [
     *((name, {}) for name in ("Sync", "Apply", "Commit", "Release")),
@@ -145,3 +147,42 @@ def test_beyond_loopback_it_needs_authentication(tmp_path, ours, flags, code, wo
     exit_code, errors = serve(tmp_path, *flags.format(tls=tls, **ours).split())
     assert exit_code == code and words in errors
     assert WRITE not in errors
+
+
+def test_callers_without_a_token_cannot_take_the_open_calls(tmp_path):
+    (tokens := tmp_path / "tokens").write_text(f"read {READ}\n")
+    limits = {"CALLS": 40, "ANONYMOUS_WATCHES": 8, "ANONYMOUS_CHECKS": 4}
+    question, silence = health_pb2.HealthCheckRequest(), queue.SimpleQueue()
+
+    def first_reply(call):
+        try:
+            return next(call).status
+        except grpc.RpcError as error:
+            return info_of(error).reason
+
+    def mute(method):
+        """A call whose request never comes."""
+        return channel.stream_stream(method)(iter(silence.get, None), timeout=PATIENCE)
+
+    with (
+        capped(tmp_path, "--token-file", tokens, **limits) as server,
+        grpc.insecure_channel(server.address) as channel,
+        server.client(token=READ) as client,
+    ):
+        health, watches = health_pb2_grpc.HealthStub(channel), []
+        for expected in [SERVING] * 8 + ["OVERLOADED"] * 40:
+            watches.append(health.Watch(question))
+            assert first_reply(watches[-1]) == expected
+        for name in list(METHODS) * 3:
+            assert first_reply(mute(f"/rackwise.v1.Scheduler/{name}")) == "UNAUTHENTICATED"
+        assert client.status().is_writer
+        assert health.Check(question).status == SERVING
+        with_token = health.Watch(question, metadata=[("authorization", f"Bearer {READ}")])
+        assert first_reply(with_token) == SERVING
+
+        checks = [mute("/grpc.health.v1.Health/Check") for _ in range(6)]
+        assert sorted(map(first_reply, checks)) == ["INVALID"] * 4 + ["OVERLOADED"] * 2
+        watches[0].cancel()
+        eventually(lambda: first_reply(health.Watch(question)) == SERVING)
+        for _ in range(100):
+            silence.put(None)

@@ -11,8 +11,9 @@ from typing import Any
 
 import grpc
 import structlog
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+from google.protobuf.message_factory import GetMessageClass
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from rackwise.v1 import scheduler_pb2 as pb
 
@@ -26,16 +27,24 @@ from ..service.service import Service
 from ..service.writer import detach
 from ..wire import limits
 from .errors import Context, refuse
+from .gate import Gate, Route, metadata_value
+from .health import health_handler
 from .streams import Streams
+from .watchers import Watchers
 
 log = structlog.get_logger()
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Scheduler"]
+_REFLECTION = reflection_pb2.DESCRIPTOR.services_by_name["ServerReflection"]
 
 _OPTIONS = (
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     ("grpc.max_send_message_length", limits.MESSAGE_BYTES),
     ("grpc.max_concurrent_streams", 2048),
+    # A fixed window, so that a slow upload draws a steady trickle of updates. They tell the client
+    # that we are alive, when the answer to a ping would wait behind all that it has queued.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 256 << 10),
     ("grpc.so_reuseport", 0),  # Or a second server on the port would take half the calls.
     ("grpc.keepalive_time_ms", 30_000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -56,14 +65,8 @@ class GrpcServer:
         self._dumps = Limiter(limits.DUMPS, "dumps")
         self._health = health.aio.HealthServicer()
         self.server = grpc.aio.server(options=_OPTIONS, maximum_concurrent_rpcs=limits.CALLS)
-        self.server.add_generic_rpc_handlers([self._handlers()])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self.server)
-        names = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
-        mirror = reflection.aio.ReflectionServicer(names)
-        mirror.ServerReflectionInfo = self._stream(
-            "Reflection", Role.READ, mirror.ServerReflectionInfo
-        )
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(mirror, self.server)
+        gate = Gate(access, self._routes(), self._turn_away)
+        self.server.add_generic_rpc_handlers([gate, health_handler(self._health, access)])
 
     async def start(self) -> None:
         await self._health.set(SERVICE.full_name, health_pb2.HealthCheckResponse.SERVING)
@@ -73,8 +76,8 @@ class GrpcServer:
         await self._health.enter_graceful_shutdown()
         await self.server.stop(drain)
 
-    def _handlers(self) -> grpc.GenericRpcHandler:
-        streams = Streams(self._service)
+    def _routes(self) -> dict[str, Route]:
+        streams, watchers = Streams(self._service), Watchers(self._service)
         calls: dict[str, tuple[Role, Any]] = {
             "Sync": (Role.WRITE, lambda requests, _: streams.sync(aiter(requests))),
             "Apply": (Role.WRITE, partial(self._write, writes.apply)),
@@ -83,7 +86,7 @@ class GrpcServer:
             "Commit": (Role.WRITE, partial(self._write, writes.commit_plan)),
             "Release": (Role.WRITE, partial(self._write, writes.release_pods)),
             "Repair": (Role.READ, self._repair),
-            "WatchDecisions": (Role.READ, lambda request, _: streams.watch(request)),
+            "WatchDecisions": (Role.READ, lambda request, _: watchers.watch(request)),
             "Explain": (Role.READ, partial(self._read, Reader.explain, search=True)),
             "WhatIf": (Role.READ, partial(self._read, Reader.what_if, search=True)),
             "GetStatus": (Role.READ, self._status),
@@ -97,32 +100,40 @@ class GrpcServer:
             "ListProblems": (Role.READ, partial(self._read, Reader.list_problems)),
             "Dump": (Role.READ, self._dump),
         }
-        handlers = {}
-        for method in SERVICE.methods:
+        names = (SERVICE.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME)
+        mirror = reflection.aio.ReflectionServicer(names)
+        calls["ServerReflectionInfo"] = Role.READ, mirror.ServerReflectionInfo
+        routes = {}
+        for method in (*SERVICE.methods, *_REFLECTION.methods):
             role, call = calls[method.name]
             guard: Any = self._stream if method.server_streaming else self._unary
             kinds = (
                 "stream" if s else "unary"
                 for s in (method.client_streaming, method.server_streaming)
             )
-            handlers[method.name] = getattr(grpc, f"{'_'.join(kinds)}_rpc_method_handler")(
-                guard(method.name, role, call),
-                getattr(pb, method.input_type.name).FromString,
-                getattr(pb, method.output_type.name).SerializeToString,
+            handler = getattr(grpc, f"{'_'.join(kinds)}_rpc_method_handler")(
+                guard(method.name, call),
+                GetMessageClass(method.input_type).FromString,
+                GetMessageClass(method.output_type).SerializeToString,
             )
-        return grpc.method_handlers_generic_handler(SERVICE.full_name, handlers)
+            path = f"/{method.containing_service.full_name}/{method.name}"
+            routes[path] = Route(method.name, role, handler)
+        return routes
+
+    async def _turn_away(self, name: str, error: RefusedError, _: Any, context: Context) -> None:
+        self._service.metrics.observe_call(name, error.code, 0)
+        await refuse(context, error)
 
     def _require(self, context: Context, role: Role) -> None:
         if not self._access.is_open:
             self._access.require(_metadata(context, "authorization"), role)
 
-    def _unary(self, name: str, role: Role, call: _Unary) -> _Unary:
+    def _unary(self, name: str, call: _Unary) -> _Unary:
         observe = self._service.metrics.observe_call
 
         async def guarded(request: Any, context: Context) -> Any:
             began, outcome = perf_counter(), "CANCELLED"
             try:
-                self._require(context, role)
                 response = await call(request, context)
                 outcome = "OK"
                 return response
@@ -135,11 +146,10 @@ class GrpcServer:
 
         return guarded
 
-    def _stream(self, name: str, role: Role, call: _Stream) -> _Unary:
+    def _stream(self, name: str, call: _Stream) -> _Unary:
         # Not a generator: gRPC leaves one that is cancelled to the collector, with all it holds.
         async def guarded(request: Any, context: Context) -> None:
             try:
-                self._require(context, role)
                 async with aclosing(call(request, context)) as responses:
                     async for response in responses:
                         await context.write(response)
@@ -219,5 +229,4 @@ class GrpcServer:
 
 
 def _metadata(context: Context, key: str) -> str | None:
-    entries: Any = context.invocation_metadata() or ()
-    return next((value for name, value in entries if name == key), None)
+    return metadata_value(context.invocation_metadata(), key)

@@ -1,4 +1,4 @@
-"""The long-lived calls: a source's Sync, and a watcher."""
+"""The Sync streams of the sources."""
 
 from __future__ import annotations
 
@@ -9,25 +9,17 @@ from functools import partial
 from rackwise.v1 import scheduler_pb2 as pb
 
 from ..model.objects import Kind
-from ..model.reasons import Code, RefusedError
+from ..model.reasons import RefusedError
 from ..service.batch import Batch
-from ..service.executors import Limiter
 from ..service.feed import Feed, fenced
-from ..service.history import END_OF_REVISION, Position, weight
 from ..service.service import Service
-from ..service.view import View
 from ..service.writer import not_writer, overloaded
 from ..wire import fields as f
 from ..wire import limits
-from ..wire.decisions import write_decision
 from ..wire.events import Events
 
 _WINDOW = 8
 """Batches of one stream that may wait for the disk. Beyond that, gRPC holds the sender back."""
-_MOST_SENT = 500
-_MOST_SENT_WEIGHT = 50_000
-_ADRIFT_SECONDS = 5.0
-"""How long a replica that knows of no writer keeps its watchers. An election takes less."""
 
 _Acks = asyncio.Queue["asyncio.Future[pb.SyncResponse] | None"]
 
@@ -37,7 +29,6 @@ class Streams:
         self._service = service
         self._fences: dict[str, asyncio.Event] = {}
         self._staged_bytes = 0
-        self._watchers = Limiter(limits.WATCHERS, "watchers")
 
     async def sync(self, requests: AsyncIterator[pb.SyncRequest]) -> AsyncIterator[pb.SyncResponse]:
         first = await anext(requests, None)
@@ -169,69 +160,3 @@ class Streams:
             if not request.HasField("heartbeat"):
                 break
         raise f.invalid("replace.last", f"replace {sequence} has no last chunk, so nothing changed")
-
-    async def watch(
-        self, request: pb.WatchDecisionsRequest
-    ) -> AsyncIterator[pb.WatchDecisionsResponse]:
-        """Keeps no view between replies, or each slow watcher would keep an old snapshot."""
-        service = self._service
-        with self._watchers.taking():
-            position, sent = _start(request, service.view, service.writer.leads), None
-            while True:
-                response, position = _news(service.view, position)
-                stale = tuple(response.header.stale_sources)
-                if response.decisions or stale != sent:
-                    sent = stale
-                    yield response
-                await self._await_news(partial(_is_news, position, sent))
-
-    async def _await_news(self, is_news: Callable[[View], bool]) -> None:
-        """A replica that is cut off from etcd would stay quiet while the others decide."""
-        service = self._service
-        await service.until(lambda view: is_news(view) or _is_adrift(view))
-        if is_news(service.view):
-            return
-        try:
-            async with asyncio.timeout(_ADRIFT_SECONDS):
-                await service.until(lambda view: is_news(view) or not _is_adrift(view))
-        except TimeoutError:
-            message = "this replica knows of no writer, so it may miss decisions; watch on another"
-            raise RefusedError(Code.NOT_WRITER, message) from None
-
-
-def _is_adrift(view: View) -> bool:
-    return not (view.is_writer or view.writer)
-
-
-def _is_news(position: Position, stale: tuple[str, ...] | None, view: View) -> bool:
-    return (view.snapshot.revision, END_OF_REVISION) > position or view.stale_sources != stale
-
-
-def _start(request: pb.WatchDecisionsRequest, view: View, leads: bool) -> Position:
-    position = (view.snapshot.revision, END_OF_REVISION)
-    if request.HasField("after"):
-        position = request.after.revision, request.after.index
-    elif request.HasField("after_revision"):
-        position = request.after_revision, END_OF_REVISION
-    # A writer that is behind the watcher was restored from a backup. A follower may just lag.
-    if request.store_id not in ("", view.store_id) or (
-        leads and position[0] > view.snapshot.revision
-    ):
-        message = (
-            "the position is not of this store; list the standings, and watch from their revision"
-        )
-        raise RefusedError(Code.POSITION_LOST, message, "store_id")
-    return position
-
-
-def _news(view: View, position: Position) -> tuple[pb.WatchDecisionsResponse, Position]:
-    revision = view.snapshot.revision
-    decisions = view.history.after(position, revision, _MOST_SENT + 1)
-    response, total = pb.WatchDecisionsResponse(header=view.header()), 0
-    for index, decision in enumerate(decisions):
-        if index == _MOST_SENT or total > _MOST_SENT_WEIGHT:
-            response.header.revision = decision.revision - 1
-            return response, position
-        response.decisions.append(write_decision(decision))
-        position, total = (decision.revision, decision.index), total + weight(decision)
-    return response, max(position, (revision, END_OF_REVISION))

@@ -46,7 +46,7 @@ class Service:
         self._waiting_bytes = Limiter(
             limits.WAITING_BYTES, "bytes of calls that wait for a revision"
         )
-        self._waiters: set[asyncio.Future[None]] = set()
+        self._waiters: dict[asyncio.Future[None], Callable[[View], object]] = {}
 
     def start(self) -> None:
         loop = asyncio.get_running_loop()
@@ -77,14 +77,16 @@ class Service:
         return bool(self._searches.running or self._reads.running)
 
     def _wake_waiters(self) -> None:
-        for waiter in self._waiters:
-            if not waiter.done():
+        # Testing a condition here costs a small part of what waking its task would.
+        view, stopping = self.view, self.closing or self.writer.failure
+        for waiter, ready in self._waiters.items():
+            if (stopping or ready(view)) and not waiter.done():
                 waiter.set_result(None)
 
     async def until(self, ready: Callable[[View], object]) -> View:
         """The first view, from the present one on, that is ready."""
         while True:
-            self._waiters.add(waiter := asyncio.get_running_loop().create_future())
+            self._waiters[waiter := asyncio.get_running_loop().create_future()] = ready
             try:
                 if self.closing or self.writer.failure:
                     raise RefusedError(Code.SHUTTING_DOWN, "the server is stopping; try again")
@@ -92,7 +94,7 @@ class Service:
                     return view
                 await waiter
             finally:
-                self._waiters.discard(waiter)
+                del self._waiters[waiter]
 
     async def at_least(self, revision: int, size: int = 0) -> View:
         """`size` is that of the request that waits, in bytes."""

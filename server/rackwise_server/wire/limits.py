@@ -37,6 +37,9 @@ OBJECTS = dict.fromkeys(Kind, 50_000) | {
 
 CALLS = 4096
 """Of every kind, open streams included."""
+ANONYMOUS_WATCHES = 256
+ANONYMOUS_CHECKS = 64
+"""Calls to the health service without a token."""
 PLANS_IN_FLIGHT = 64
 WAITING_CALLS = 1024
 """For a revision."""
