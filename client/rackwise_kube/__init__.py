@@ -2,14 +2,25 @@
 
     API server ─► reflectors ─► Cluster ─► Mirror ─► Rackwise
         ▲                          │                    │ decisions
-        └── Binder, Evictor, Reporter ◄── Enforcer ◄────┘
+        └── Binder, Evictor, Suspender, ◄── Enforcer ◄──┘
+            Taints, Reporter
 
 It keeps nothing that it cannot read back from those two, so it may be killed at any moment.
 """
 
 from rackwise_kube._bridge import run
+from rackwise_kube._clean_up import CleanUpError, clean_up
 from rackwise_kube._kubeconfig import default_kubeconfigs
 from rackwise_kube._report import Comparison, compare
 from rackwise_kube._settings import Settings, SettingsError
 
-__all__ = ["Comparison", "Settings", "SettingsError", "compare", "default_kubeconfigs", "run"]
+__all__ = [
+    "CleanUpError",
+    "Comparison",
+    "Settings",
+    "SettingsError",
+    "clean_up",
+    "compare",
+    "default_kubeconfigs",
+    "run",
+]

@@ -2,7 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
+import re
+from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
 
@@ -14,7 +15,13 @@ from rackwise_kube._settings import Settings
 
 Json = dict[str, Any]
 
+FIELD_MANAGER = "rackwise"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 WATCH_SECONDS = 60
+_LONGEST_RETRY_SECONDS = 86_400
+# Only its message tells an admission denial from the API server's own answers.
+_DENIAL = re.compile(r'admission webhook ".*" denied|ValidatingAdmissionPolicy .* denied')
 _CALL = aiohttp.ClientTimeout(total=60, sock_connect=5)
 _WATCH = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 15)
 
@@ -22,23 +29,38 @@ _WATCH = aiohttp.ClientTimeout(sock_connect=5, sock_read=WATCH_SECONDS + 15)
 class ApiError(Exception):
     """A call failed. With `status` 0 there was no answer, and a write may have been made."""
 
-    def __init__(self, status: int, message: str, causes: frozenset[str] = frozenset()) -> None:
+    def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
-        self.causes = causes
+        self.causes: frozenset[str] = frozenset()
+        self.retry_after: float | None = None
+        self.denied = False
+        """A budget, a webhook or an admission policy said no, and chose the status itself."""
 
     @classmethod
-    def of(cls, status: int, body: Json) -> Self:
+    def of(cls, status: int, body: Json, retry_after: str = "") -> Self:
+        error = cls(status, body.get("message") or f"HTTP {status}")
         causes = (body.get("details") or {}).get("causes") or ()
-        reasons = frozenset(cause.get("reason", "") for cause in causes)
-        return cls(status, body.get("message") or f"HTTP {status}", reasons)
+        error.causes = frozenset(cause.get("reason", "") for cause in causes)
+        if retry_after.isascii() and retry_after.isdigit():
+            error.retry_after = min(float(retry_after), _LONGEST_RETRY_SECONDS)
+        error.denied = "DisruptionBudget" in error.causes or bool(_DENIAL.search(str(error)))
+        return error
 
     @property
     def passing(self) -> bool:
         """Whether it tells of the server's state, and not of the request."""
-        if self.status == 429:
-            return "DisruptionBudget" not in self.causes
-        return self.status in (0, 401, 502, 503, 504)
+        return not self.denied and self.status in (0, 401, 429, 502, 503, 504)
+
+    @property
+    def outdated(self) -> bool:
+        """Whether the object has gone or changed since it was read."""
+        return not self.denied and self.status in (404, 409)
+
+    @property
+    def forbidden(self) -> bool:
+        """Whether the bridge's account lacks the right."""
+        return not self.denied and self.status == 403 and " cannot " in str(self)
 
 
 class Api:
@@ -59,14 +81,17 @@ class Api:
             body: Json = json.loads(await response.read())
             return body
 
-    async def post(self, path: str, body: Json) -> None:
-        async with self._open("POST", path, body=body) as response:
-            await response.read()
+    async def post(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        return await self._write("POST", path, body, "application/json", dry_run)
 
-    async def patch(self, path: str, body: Json) -> None:
-        form = "application/strategic-merge-patch+json"
-        async with self._open("PATCH", path, body=body, form=form) as response:
-            await response.read()
+    async def patch(self, path: str, body: Json, form: str, *, dry_run: bool = False) -> Json:
+        return await self._write("PATCH", path, body, form, dry_run)
+
+    async def _write(self, method: str, path: str, body: Json, form: str, dry_run: bool) -> Json:
+        query = {"fieldManager": FIELD_MANAGER} | ({"dryRun": "All"} if dry_run else {})
+        async with self._open(method, path, query=query, body=body, form=form) as response:
+            written: Json = json.loads(await response.read())
+            return written
 
     async def check_ready(self) -> None:
         timeout = aiohttp.ClientTimeout(total=10)
@@ -121,10 +146,27 @@ class Api:
                 if response.status < 300:
                     yield response
                     return
-                failure = ApiError.of(response.status, _status(await response.read()))
+                status, delay = _status(await response.read()), response.headers.get("Retry-After")
+                failure = ApiError.of(response.status, status, delay or "")
         if failure.status == 401:
             await self._login.renew()
         raise failure
+
+
+async def in_parallel(calls: Iterable[Awaitable[None]]) -> None:
+    """Awaits them 16 at a time. After a failure it starts no more, and raises that failure."""
+    remaining, failures = iter(calls), list[Exception]()
+
+    async def take_turns() -> None:
+        while not failures and (call := next(remaining, None)):
+            try:
+                await call
+            except Exception as error:
+                failures.append(error)
+
+    await asyncio.gather(*(take_turns() for _ in range(16)))
+    if failures:
+        raise failures[0]
 
 
 def pod_path(name: str, subresource: str = "") -> str:

@@ -7,14 +7,16 @@ each again before its own.
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 
-from rackwise import Admission, Assignment, Kind, Taint, Toleration
-from rackwise_kube._api import Api, ApiError, pod_path
+from rackwise import Admission, Assignment, Kind, Toleration
+from rackwise_kube._api import STRATEGIC_PATCH, Api, ApiError, in_parallel, pod_path
 from rackwise_kube._cluster import Cluster
-from rackwise_kube._members import Member
+from rackwise_kube._gangs import Gang
+from rackwise_kube._members import BOUND_IN, BOUND_WITH, Member
+from rackwise_kube._selectors import mismatch, untolerated
 
 _AT_ONCE = 16
 
@@ -54,10 +56,11 @@ class Binder:
         """By node, the pods that are about to be bound to it."""
 
     async def bind(
-        self, work: Sequence[tuple[Seat, Member]], still_wanted: Callable[[], bool]
+        self, gang: Gang, work: Sequence[tuple[Seat, Member]], still_wanted: Callable[[], bool]
     ) -> Outcome:
         """Binds in order, and stops at the first seat or bind that fails."""
         outcome, remaining = Outcome(), iter(work)
+        name, size = gang.name, gang.shape.size
 
         async def take_turns() -> None:
             for seat, member in remaining:
@@ -68,7 +71,7 @@ class Binder:
                         outcome.spoiled[member.name] = fault
                         return
                     try:
-                        await self._bind(member, seat.node)
+                        await self._bind(member, seat.node, name, size)
                         outcome.bound += 1
                     except ApiError as error:
                         outcome.failure = error
@@ -81,7 +84,11 @@ class Binder:
                     outcome.spoiled[member.name] = fault
                     # Its neighbours on the node may fit without it.
                     del self._claims[seat.node][member.name]
+            if not outcome.spoiled:
+                await in_parallel(self._add_tolerations(seat, member) for seat, member in work)
             await asyncio.gather(*(take_turns() for _ in range(min(_AT_ONCE, len(work)))))
+        except ApiError as error:
+            outcome.failure = error
         finally:
             for seat, member in work:
                 self._claims[seat.node].pop(member.name, None)
@@ -89,12 +96,41 @@ class Binder:
                     del self._claims[seat.node]
         return outcome
 
-    async def _bind(self, member: Member, node: str) -> None:
+    async def _add_tolerations(self, seat: Seat, member: Member) -> None:
+        """Gives the pod its flavors' tolerations. Without them a NoExecute taint would kill it."""
+        own = member.pod.template.tolerations
+        if not (missing := [each for each in self._flavor_tolerations(seat) if each not in own]):
+            return
+        keys = ("key", "operator", "value", "effect")
+        added = [{key: getattr(each, key) for key in keys} for each in missing]
+        try:
+            pod = await self._api.get(pod_path(member.name))
+            spec = {"tolerations": [*pod["spec"].get("tolerations", ()), *added]}
+            metadata = {
+                "uid": member.pod.uid,
+                "resourceVersion": pod["metadata"]["resourceVersion"],
+            }
+            patch = {"metadata": metadata, "spec": spec}
+            await self._api.patch(pod_path(member.name), patch, STRATEGIC_PATCH)
+        except ApiError as error:
+            if not error.forbidden:
+                raise
+            node = self._cluster.node(seat.node)
+            for taint in untolerated(node.taints if node else (), own):
+                if taint.effect == "NoExecute":
+                    message = (
+                        f"the taint {taint.key} needs its flavor's toleration, and the bridge "
+                        "lacks the right to patch pods; grant it, or give the pod that toleration"
+                    )
+                    raise ApiError(403, message) from None
+
+    async def _bind(self, member: Member, node: str, gang: str, size: int) -> None:
         pod = member.pod
+        identity = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid}
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid},
+            "metadata": identity | {"annotations": {BOUND_IN: gang, BOUND_WITH: str(size)}},
             "target": {"apiVersion": "v1", "kind": "Node", "name": node},
         }
         try:
@@ -107,22 +143,17 @@ class Binder:
             node = found["spec"].get("nodeName")
             if not node or found["metadata"]["uid"] != pod.uid:
                 raise
-        self._cluster.assume_bound(member.name, pod.uid, node)
+        self._cluster.assume_bound(member, node, gang, size)
 
     def _fault(self, seat: Seat, member: Member) -> str:
-        found = self._cluster.get(Kind.KIND_NODE, seat.node)
-        if found is None:
+        cluster = self._cluster
+        if (node := cluster.node(seat.node)) is None:
             return f"node {seat.node} is gone"
-        node = found.node
-        if node.not_ready or node.cordoned:
-            return f"node {node.name} is {'not ready' if node.not_ready else 'cordoned'}"
-        for key, value in member.pod.template.node_selector.items():
-            if node.labels.get(key) != value:
-                return f"node {node.name} does not have the label {key}={value}"
-        for taint in node.taints:
-            if not _tolerated(taint, self._tolerations(seat, member)):
-                return f"node {node.name} has the taint {taint.key}"
-        tenants = self._claims[node.name] | {m.name: m for m in self._cluster.bound_to(node.name)}
+        if fault := cluster.obstacle(member) or mismatch(
+            cluster.constraints(member), node, self._flavor_tolerations(seat)
+        ):
+            return fault
+        tenants = self._claims[node.name] | {m.name: m for m in cluster.pods.bound_to(node.name)}
         taken = Counter(pods=len(tenants))
         for tenant in tenants.values():
             taken.update(dict(tenant.pod.requests))
@@ -131,18 +162,7 @@ class Binder:
                 return f"node {node.name} no longer has the {resource}"
         return ""
 
-    def _tolerations(self, seat: Seat, member: Member) -> Iterator[Toleration]:
-        yield from member.pod.template.tolerations
-        for name in set(seat.assignment.flavors.values()):
+    def _flavor_tolerations(self, seat: Seat) -> Iterator[Toleration]:
+        for name in sorted(set(seat.assignment.flavors.values())):
             if found := self._cluster.get(Kind.KIND_FLAVOR, name):
                 yield from found.flavor.tolerations
-
-
-def _tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
-    # Comparing numbers, for Gt and Lt, is left to the planner.
-    return taint.effect == "PreferNoSchedule" or any(
-        toleration.key in ("", taint.key)
-        and toleration.effect in ("", taint.effect)
-        and (toleration.operator not in ("", "Equal") or toleration.value == taint.value)
-        for toleration in tolerations
-    )

@@ -11,9 +11,10 @@ from rackwise import AsyncClient
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._enforcer import Enforcer
+from rackwise_kube._kinds import WORKLOAD_KINDS
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reflector import Reflector
-from rackwise_kube._resources import BUDGETS, MIRRORED
+from rackwise_kube._resources import CLAIMS, MIRRORED, VOLUMES
 from rackwise_kube._settings import Settings
 
 log = structlog.get_logger()
@@ -48,9 +49,11 @@ class _Upstream:
 async def run(client: AsyncClient, settings: Settings) -> None:
     """Outages of either side are waited out. It raises what a retry cannot mend."""
     cluster = Cluster(settings)
-    resources = (*MIRRORED, BUDGETS) if settings.enforce else MIRRORED
+    to_enforce = (*WORKLOAD_KINDS, CLAIMS, VOLUMES) if settings.enforce else ()
+    resources = dict.fromkeys((*MIRRORED, *to_enforce))
     async with Api(settings) as api:
-        upstream = _Upstream(api, [Reflector(api, kind, cluster.take) for kind in resources])
+        reflectors = [Reflector(api, kind, cluster.take, cluster.set_access) for kind in resources]
+        upstream = _Upstream(api, reflectors)
         mirror = Mirror(client, cluster, settings, upstream.is_current)
         async with _serving_health(settings.health, lambda: mirror.ready):
             log.info("started", mode="enforce" if settings.enforce else "shadow")

@@ -1,204 +1,352 @@
-"""The cluster as last heard, and the API objects that Rackwise should hold for it."""
+"""The cluster as last heard, and what it comes to for Rackwise.
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+The watches only store what they hear and mark what it bears on. Gangs and pods are turned into API
+objects in `changes`, once for a whole burst, and whatever the order of arrival.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import structlog
 
-from rackwise import Event, Kind, Object, deletion, manifests
+from rackwise import Event, Kind, Node, Object, Pod, PodSet, Workload
+from rackwise_kube._anti_affinity import AntiAffinity
 from rackwise_kube._api import Json
-from rackwise_kube._gangs import Definition, Gang, read_definition
-from rackwise_kube._members import Member, read_member
-from rackwise_kube._resources import BUDGETS, DEFINE_GANGS, PODS, Resource
-from rackwise_kube._settings import Settings, SettingsError
+from rackwise_kube._catalog import Catalog, Key
+from rackwise_kube._definitions import Definition, read_definition
+from rackwise_kube._gangs import Gang
+from rackwise_kube._jobs import Job, read_job
+from rackwise_kube._kinds import WORKLOAD_KINDS
+from rackwise_kube._members import GangKey, Member, read_member
+from rackwise_kube._names import name_gangs
+from rackwise_kube._owners import Owner, Owners, read_owner
+from rackwise_kube._pods import Pods
+from rackwise_kube._resources import (
+    CLAIMS,
+    DEFINE_GANGS,
+    JOBS,
+    NAMESPACES,
+    NODES,
+    PODS,
+    VOLUMES,
+    Resource,
+)
+from rackwise_kube._selectors import both
+from rackwise_kube._settings import Settings
+from rackwise_kube._volumes import Volumes
 
 log = structlog.get_logger()
-
-_ONLY_FROM_THE_CLUSTER = (Kind.KIND_NODE, Kind.KIND_POD, Kind.KIND_WORKLOAD)
-
-
-class Key(NamedTuple):
-    kind: Kind.ValueType
-    name: str
-
-    @staticmethod
-    def of(found: Object) -> "Key":
-        field = found.WhichOneof("kind") or ""
-        message = getattr(found, field)
-        prefix = f"{message.namespace or 'default'}/" if hasattr(message, "namespace") else ""
-        return Key(Kind.Value(f"KIND_{field.upper()}"), prefix + message.name)
 
 
 class Cluster:
     def __init__(self, settings: Settings) -> None:
-        self.members: dict[str, Member] = {}
+        self.pods = Pods()
+        self.owners = Owners()
         self.gangs: dict[str, Gang] = {}
-        self.budgets: defaultdict[str, dict[str, Json]] = defaultdict(dict)
-        """By namespace, then by name."""
+        """By the name of their Workload."""
+        self.forbidden: set[Resource] = set()
+        """The kinds that the bridge may not read."""
         self.on_change: Callable[[], None] = lambda: None
         self.on_gang_change: Callable[[str], None] = lambda _name: None
+        self.on_node: Callable[[str, Json | None], None] = lambda _name, _manifest: None
 
         self._settings = settings
-        self._from_files = _by_key(settings.objects)
-        self._objects = dict(self._from_files)
-        self._claims: dict[Key, dict[Resource, Object]] = {}
-        self._keys: dict[tuple[Resource, str], Key] = {}
+        self._catalog = Catalog(settings.objects)
+        self._volumes = Volumes()
+        self._anti_affinity = AntiAffinity(self._node_labels, self._namespace_labels)
         self._definitions: dict[tuple[Resource, str], Definition] = {}
-        self._bound: dict[str, dict[str, Member]] = {}
-        self._changed: set[Key] = set()
-        self._changed_gangs: set[str] = set()
+        self._jobs: dict[str, Job] = {}
+        self._namesakes: dict[tuple[str, str], dict[GangKey, Gang]] = {}
+        """All the gangs, by namespace and plain name."""
+        self._gang_of_owner: dict[str, GangKey] = {}
+        self._changed_pods: set[str] = set()
+        self._changed_gangs: set[GangKey] = set()
 
     def get(self, kind: Kind.ValueType, name: str) -> Object | None:
-        return self._objects.get(Key(kind, name))
+        return self._catalog.objects.get(Key(kind, name))
 
-    def bound_to(self, node: str) -> Iterable[Member]:
-        return self._bound.get(node, {}).values()
+    def node(self, name: str) -> Node | None:
+        return found.node if (found := self.get(Kind.KIND_NODE, name)) else None
+
+    def is_lost(self, node: str) -> bool:
+        return (found := self.node(node)) is None or found.not_ready
+
+    def is_stranded(self, member: Member) -> bool:
+        """Whether it is told to stop, with no kubelet to see to it. Its gang does not wait."""
+        return member.ours and member.pod.terminating and self.is_lost(member.pod.node)
+
+    def pods_under(self, owner: Owner) -> Iterator[Member]:
+        for uid in self.owners.family(owner):
+            yield from self.pods.made_by(uid)
+
+    def gang_of(self, member: Member) -> Gang | None:
+        return self._find(member.gang) if member.gang else None
+
+    def gangs_under(self, owner: Owner) -> Iterator[Gang]:
+        keys = {self._gang_of_owner.get(uid) for uid in self.owners.family(owner)}
+        return (gang for key in keys if key and (gang := self._find(key)))
+
+    def obstacle(self, member: Member) -> str:
+        """What keeps a pod from every node; empty if nothing does."""
+        if member.claims and (unread := self.forbidden & {CLAIMS, VOLUMES}):
+            kinds = " and ".join(sorted(map(str, unread)))
+            return f"it has a volume, and the bridge lacks the right to list and watch {kinds}"
+        return self._volumes.obstacle(member)
+
+    def constraints(self, member: Member) -> PodSet:
+        """Its own, with its volumes and other pods' anti-affinity added as node affinity."""
+        template = member.pod.template
+        rules = [*self._volumes.affinities(member), *self._anti_affinity.affinities(member)]
+        if not (member.ours and rules):
+            return template
+        terms = list(template.node_affinity)
+        titles = ["the node affinity"] if terms else []
+        for title, more in rules:
+            terms = both(terms, more)
+            titles.append(title)
+        narrowed = PodSet()
+        narrowed.CopyFrom(template)
+        narrowed.ClearField("node_affinity")
+        narrowed.node_affinity.extend(terms)
+        narrowed.node_affinity_note = " or ".join(titles)[:500]
+        return narrowed
 
     def take(self, resource: Resource, name: str, manifest: Json | None) -> None:
         """The reflectors' sink."""
         if resource == PODS:
             self._take_pod(name, read_member(name, manifest, self._settings) if manifest else None)
-        elif resource in DEFINE_GANGS:
-            self._take_definition(resource, name, manifest)
-        elif resource == BUDGETS:
-            namespace, _, own_name = name.partition("/")
-            self.budgets[namespace].pop(own_name, None)
-            if manifest:
-                self.budgets[namespace][own_name] = manifest["spec"]
-        else:
-            self._take_object(resource, name, manifest)
+        elif resource in (CLAIMS, VOLUMES):
+            if self._volumes.put(resource, name, manifest):
+                self._review(lambda member: bool(member.claims))
+        elif resource in WORKLOAD_KINDS or resource in DEFINE_GANGS:
+            self._take_workload(resource, name, manifest)
+        elif resource == NODES:
+            self._take_node(name, manifest)
+        elif self._catalog.take(resource, name, manifest):
+            self.on_change()
+            if resource == NAMESPACES and self._anti_affinity:
+                self._review(lambda member: member.pod.namespace == name)
 
-    def assume_bound(self, name: str, uid: str, node: str) -> None:
+    def set_access(self, resource: Resource, allowed: bool) -> None:
+        if allowed == (resource in self.forbidden):
+            self.forbidden ^= {resource}
+            self._review(lambda member: bool(member.claims))
+
+    def assume_bound(self, member: Member, node: str, bound_in: str, bound_with: int) -> None:
         """Counts a bind at once. Until the watch shows it, the room would look free."""
-        member = self.members.get(name)
-        if member and member.pod.uid == uid and not member.pod.node:
-            member.pod.node, member.assumed = node, True
-            self._add(member)
+        old = self.pods.get(member.name)
+        if old and old.pod.uid == member.pod.uid and not old.pod.node:
+            self._take_pod(old.name, _as_bound(old, node, bound_in, bound_with))
+
+    def touch(self, key: GangKey) -> None:
+        if gang := self._find(key):
+            gang.changed = True
+        self._changed_gangs.add(key)
+        self.on_change()
 
     def everything(self) -> list[Object]:
         """All the objects. Changes are then counted from here."""
         self.changes()
-        return list(self._objects.values())
+        return list(self._catalog.objects.values())
 
     def changes(self) -> list[Event]:
         """What differs since this or `everything` was last called."""
-        for name in self._changed_gangs:
-            workload = self.gangs[name].shape.workload if name in self.gangs else None
-            found = None if workload is None else Object(workload=workload)
-            self._put(Key(Kind.KIND_WORKLOAD, name), found)
+        changed = [gang for key in self._changed_gangs if (gang := self._find(key))]
         self._changed_gangs.clear()
-        # A large change goes in several batches. None may show room that is not there, or a gang
-        # before its pods.
-        keys = sorted(
-            self._changed, key=lambda k: (k not in self._objects, k.kind == Kind.KIND_WORKLOAD, k)
-        )
-        self._changed.clear()
-        return [
-            Event(upsert=self._objects[key]) if key in self._objects else deletion(*key)
-            for key in keys
-        ]
+        placeholders = [name for gang in changed for name in gang.shape.placeholders]
+        for gang in changed:
+            self._reshape(gang)
+        for name in placeholders:
+            self._catalog.put(Key(Kind.KIND_POD, name), None)
+        names = [name for key in {g.key[1:] for g in changed} for name in self._rename(key)]
+        for name in self._changed_pods:
+            member = self.pods.get(name)
+            self._catalog.put(
+                Key(Kind.KIND_POD, name), self._pod_object(member) if member else None
+            )
+        self._changed_pods.clear()
+        for name in names:
+            self.on_gang_change(name)
+        return self._catalog.changes()
 
-    def _put(self, key: Key, found: Object | None) -> None:
-        if found == self._objects.get(key):
+    def _reshape(self, gang: Gang) -> None:
+        old = gang.shape
+        gang.reshape(self.obstacle, self.is_stranded)
+        self._changed_pods |= old.withheld.keys() ^ gang.shape.withheld.keys()
+        if old.replicated_jobs != gang.shape.replicated_jobs:
+            self._changed_pods |= gang.members.keys()
+
+    def _rename(self, plain_name: tuple[str, ...]) -> set[str]:
+        """Names the gangs of one plain name, and stores them. Returns their old and new names."""
+        namespace, own_name = plain_name
+        gangs = self._namesakes.pop((namespace, own_name))
+        names = name_gangs(gangs.values())
+        old_names = {gang.name for gang in gangs.values() if gang.name}
+        for name in old_names - set(names.values()):
+            del self.gangs[name]
+            self._catalog.put(Key(Kind.KIND_WORKLOAD, name), None)
+        for key, gang in gangs.items():
+            if gang.name != names.get(key, ""):
+                gang.name = names.get(key, "")
+                self._changed_pods |= gang.members.keys()
+            if gang.name:
+                self._store(gang)
+            if gang.members or gang.definitions or gang.jobs:
+                self._namesakes.setdefault((namespace, own_name), {})[key] = gang
+        return old_names | set(names.values())
+
+    def _store(self, gang: Gang) -> None:
+        self.gangs[gang.name] = gang
+        workload: Workload | None = gang.shape.workload
+        if workload is not None:
+            workload.namespace, _, workload.name = gang.name.partition("/")
+        found = None if workload is None else Object(workload=workload)
+        self._catalog.put(Key(Kind.KIND_WORKLOAD, gang.name), found)
+        for name, member in gang.shape.placeholders.items():
+            self._catalog.put(Key(Kind.KIND_POD, name), self._pod_object(member))
+
+    def _pod_object(self, member: Member) -> Object | None:
+        gang = self.gang_of(member)
+        withheld = member.name in gang.shape.withheld if gang else member.problem
+        if member.succeeded or (withheld and not member.pod.node):
+            return None
+        found = Object(pod=member.pod)
+        if gang is None:
+            return found
+        found.pod.workload = "" if self.is_stranded(member) else gang.name.partition("/")[2]
+        if member.ours and (constraints := self.constraints(member)).node_affinity_note:
+            found.pod.template.CopyFrom(constraints)
+        # Each Job of a JobSet counts its pods from 0.
+        part = gang.shape.replicated_jobs.get(member.pod.pod_set)
+        if part and part.replicas > 1:
+            found.pod.ClearField("rank")
+            job, index = member.job_index, 0 if part.size == 1 else member.completion_index
+            if job is not None and index is not None and job < part.replicas and index < part.size:
+                found.pod.rank = job * part.size + index
+        return found
+
+    def _take_node(self, name: str, manifest: Json | None) -> None:
+        was_lost, labels = self.is_lost(name), self._node_labels(name)
+        self.on_node(name, manifest)
+        if not self._catalog.take(NODES, name, manifest):
             return
-        if found is None:
-            del self._objects[key]
-        else:
-            self._objects[key] = found
-        self._changed.add(key)
         self.on_change()
+        if was_lost != self.is_lost(name):
+            self._mark(m for m in self.pods.bound_to(name) if m.ours and m.pod.terminating)
+        if labels != self._node_labels(name):
+            for member in self.pods.bound_to(name):
+                self._review_repelled(member)
 
-    def _take_object(self, resource: Resource, name: str, manifest: Json | None) -> None:
-        try:
-            found = manifests.convert(manifest) if manifest else None
-        except manifests.ManifestError as error:
-            log.warning("cannot read an object; its last version stands", cause=str(error))
-            return
-        key = self._keys.pop((resource, name), None) if found is None else Key.of(found)
-        if key is None:
-            return
-        # A ClusterQueue and a Volcano Queue may have one name, and so may an object from a file.
-        claims = self._claims.pop(key, {})
-        claims.pop(resource, None)
-        if found is not None:
-            self._keys[resource, name], claims[resource] = key, found
-        if len(claims) > 1:
-            log.warning("two objects have one name", name=name, used=str(min(claims)))
-        if claims:
-            self._claims[key] = claims
-        self._put(key, claims[min(claims)] if claims else self._from_files.get(key))
+    def _take_workload(self, resource: Resource, name: str, manifest: Json | None) -> None:
+        definition = None
+        if resource in DEFINE_GANGS:
+            definition = read_definition(resource, manifest) if manifest else None
+            job = None
+            if resource == JOBS and self._settings.enforce:
+                job = read_job(name, manifest, self._settings) if manifest else None
+                # Once it has finished, a Job matters only as a part of a larger gang.
+                is_over = definition is None and job and job.template.definer == JOBS
+                self._take_job(name, None if is_over else job)
+            # A Job whose pods join another gang has none of its own.
+            joins_another = job and definition and job.template.gang != definition.gang
+            self._take_definition(resource, name, None if joins_another else definition)
+        if resource in WORKLOAD_KINDS:
+            owner = read_owner(resource, manifest) if manifest else None
+            if owner and owner.cause is None and resource in DEFINE_GANGS and definition is None:
+                owner = None
+            for uid in self.owners.put(resource, name, owner):
+                keys = {member.gang for member in self.pods.made_by(uid)}
+                for key in filter(None, {*keys, self._gang_of_owner.get(uid)}):
+                    self.touch(key)
 
-    def _take_definition(self, resource: Resource, name: str, manifest: Json | None) -> None:
+    def _take_job(self, name: str, new: Job | None) -> None:
+        if new == (old := self._jobs.get(name)):
+            return
+        if old and old.template.gang:
+            del self._jobs[name], self._gang(old.template.gang).jobs[old.uid]
+            self._gang_of_owner.pop(old.uid, None)
+        if new and new.template.gang:
+            self._jobs[name] = self._gang(new.template.gang).jobs[new.uid] = new
+            self._gang_of_owner[new.uid] = new.template.gang
+
+    def _take_definition(self, resource: Resource, name: str, new: Definition | None) -> None:
         key = (resource, name)
-        old, new = self._definitions.get(key), None
-        if manifest:
-            new = read_definition(resource, manifest)
-        if new == old:
+        if new == (old := self._definitions.get(key)):
             return
         if old:
-            del self._definitions[key], self.gangs[old.gang].definitions[key]
-            self._touch(old.gang)
+            del self._definitions[key], self._gang(old.gang).definitions[key]
+            if name not in self._jobs or self._jobs[name].uid != old.uid:
+                self._gang_of_owner.pop(old.uid, None)
         if new:
             if new.problem:
                 log.warning("cannot read an object", cause=new.problem)
             self._definitions[key] = self._gang(new.gang).definitions[key] = new
-            self._touch(new.gang)
+            self._gang_of_owner[new.uid] = new.gang
 
     def _take_pod(self, name: str, new: Member | None) -> None:
-        old = self.members.get(name)
+        old = self.pods.get(name)
         if old and new and old.assumed and old.pod.uid == new.pod.uid and not new.pod.node:
-            new.pod.node, new.assumed = old.pod.node, True
-        if old and (new is None or new.succeeded or new.pod.node != old.pod.node):
-            neighbours = self._bound.get(old.pod.node, {})
-            if neighbours.pop(name, None) and not neighbours:
-                del self._bound[old.pod.node]
-        if old and old.gang and (new is None or new.gang != old.gang):
-            del self.gangs[old.gang].members[name]
-            self._touch(old.gang)
+            new = _as_bound(new, old.pod.node, old.bound_in, old.bound_with)
+        changed = new != old
+        if old:
+            self.pods.remove(old)
+            if old.gang and changed:
+                del self._gang(old.gang).members[name]
         if new:
-            self._add(new, changed=new != old)
-        elif old:
-            del self.members[name]
-            self._put(Key(Kind.KIND_POD, name), None)
-
-    def _add(self, member: Member, changed: bool = True) -> None:
-        self.members[member.name] = member
-        if member.pod.node and not member.succeeded:
-            self._bound.setdefault(member.pod.node, {})[member.name] = member
-        if member.gang:
-            self._gang(member.gang).members[member.name] = member
+            self.pods.add(new)
+            if new.gang:
+                self._gang(new.gang, touch=changed).members[name] = new
+            if new.problem and not (old and old.problem):
+                log.warning("cannot place a pod", cause=new.problem)
         if not changed:
             return
-        if member.problem:
-            log.warning("cannot read a pod", cause=member.problem)
-        unplaceable = not member.pod.node and (member.gated or member.problem)
-        found = None if member.succeeded or unplaceable else Object(pod=member.pod)
-        self._put(Key(Kind.KIND_POD, member.name), found)
-        if member.gang:
-            self._touch(member.gang)
-
-    def _gang(self, name: str) -> Gang:
-        if name not in self.gangs:
-            self.gangs[name] = Gang(name, self._settings.enforce)
-        return self.gangs[name]
-
-    def _touch(self, name: str) -> None:
-        gang = self.gangs[name]
-        gang.touch()
-        if not (gang.members or gang.definitions):
-            del self.gangs[name]
-        self._changed_gangs.add(name)
+        for member, bound in ((old, False), (new, True)):
+            if member and member.pod.node and not member.succeeded:
+                self._anti_affinity.count(member, bound)
+                self._review_repelled(member)
+                if self._volumes.count(member, bound):
+                    self._review(lambda other: bool(other.claims))
+        self._changed_pods.add(name)
         self.on_change()
-        self.on_gang_change(name)
+
+    def _review_repelled(self, member: Member) -> None:
+        if terms := member.anti_affinity:
+            self._review(lambda other: any(self._anti_affinity.applies(t, other) for t in terms))
+
+    def _review(self, is_affected: Callable[[Member], bool]) -> None:
+        """Marks those of our waiting pods and placeholders that a change elsewhere bears on."""
+        self._mark(m for m in self.pods.unbound.values() if m.ours and is_affected(m))
+        for owner in self.owners.annotated.values():
+            for gang in self.gangs_under(owner):
+                self.touch(gang.key)
+
+    def _mark(self, members: Iterable[Member]) -> None:
+        for member in members:
+            self._changed_pods.add(member.name)
+            if member.gang:
+                self.touch(member.gang)
+
+    def _find(self, key: GangKey) -> Gang | None:
+        return self._namesakes.get((key.namespace, key.name), {}).get(key)
+
+    def _gang(self, key: GangKey, touch: bool = True) -> Gang:
+        """The gang, made if need be, which is about to be changed."""
+        gangs = self._namesakes.setdefault((key.namespace, key.name), {})
+        if key not in gangs:
+            gangs[key] = Gang(key, self._settings, self.owners)
+        if touch:
+            self.touch(key)
+        return gangs[key]
+
+    def _node_labels(self, name: str) -> Mapping[str, str]:
+        return node.labels if (node := self.node(name)) else {}
+
+    def _namespace_labels(self, name: str) -> Mapping[str, str]:
+        return found.namespace.labels if (found := self.get(Kind.KIND_NAMESPACE, name)) else {}
 
 
-def _by_key(objects: Iterable[Object]) -> dict[Key, Object]:
-    by_key = {Key.of(found): found for found in objects}
-    for kind, name in by_key:
-        if kind in _ONLY_FROM_THE_CLUSTER:
-            raise SettingsError(
-                f"the files hold the {Kind.Name(kind).removeprefix('KIND_').lower()} {name}, but "
-                "nodes, pods and workloads come from the cluster; leave it out"
-            )
-    return by_key
+def _as_bound(member: Member, node: str, bound_in: str, bound_with: int | None) -> Member:
+    pod = Pod()
+    pod.CopyFrom(member.pod)
+    pod.node = node
+    return replace(member, pod=pod, bound_in=bound_in, bound_with=bound_with, assumed=True)

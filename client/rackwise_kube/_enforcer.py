@@ -30,14 +30,21 @@ from rackwise_kube._binder import Binder, Seat, seats_of
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._evictor import Evictor
 from rackwise_kube._gangs import Gang
+from rackwise_kube._jobs import is_placeholder
 from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reporter import Reporter
+from rackwise_kube._rights import report_missing_rights
+from rackwise_kube._rivals import rivals
 from rackwise_kube._settings import Settings
+from rackwise_kube._stopper import Stopper
+from rackwise_kube._suspender import Suspender
+from rackwise_kube._taints import Taints
 
 log = structlog.get_logger()
 
 _GATHER_SECONDS = 0.05
+_TAINT_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
 _REFUSED_SECONDS = 5.0
 _READS_AT_ONCE = 8
@@ -59,29 +66,49 @@ class Enforcer:
     def __init__(
         self, api: Api, client: AsyncClient, cluster: Cluster, mirror: Mirror, settings: Settings
     ) -> None:
+        self._api = api
         self._client = client
         self._cluster = cluster
         self._mirror = mirror
+        self._settings = settings
         self._timeout = settings.gang_timeout
         self._binder = Binder(api, cluster)
-        self._evictor = Evictor(api, client, cluster, mirror, settings)
+        self._taints = Taints(api)
+        cluster.on_node = self._taints.take_node
+        self._suspender = Suspender(api, cluster, settings)
+        stopper = Stopper(api, cluster, self._suspender, settings)
+        self._evictor = Evictor(api, client, cluster, mirror, stopper, self._taints, settings)
         self._reporter = Reporter(api, client, cluster, mirror)
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
         self._watches: dict[str, _Watch] = {}
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
-        while not self._mirror.ready:
-            await asyncio.sleep(_GATHER_SECONDS)
+        await self._adopt_taints()
         async with self._tasks:
-            self._tasks.create_task(self._evictor.run())
-            self._tasks.create_task(self._reporter.run())
+            self._tasks.create_task(report_missing_rights(self._api))
+            for part in (self._taints, self._suspender, self._evictor, self._reporter):
+                self._tasks.create_task(part.run())
             self._cluster.on_gang_change = self._stir
             try:
                 while True:
                     await self._follow_decisions()
             finally:
                 self._cluster.on_gang_change = lambda _name: None
+
+    async def _adopt_taints(self) -> None:
+        """Keeps an earlier bridge's taints where they may still be needed. The rest are stale."""
+        while True:
+            if self._mirror.ready:
+                with suppress(Unavailable):
+                    standings = (await self._client.standings()).standings
+                    break
+            await asyncio.sleep(_GATHER_SECONDS)
+        for standing in standings:
+            if self._gang(standing.workload):
+                assignments = (*standing.hold.assignments, *standing.admission.assignments)
+                nodes = (node for assignment in assignments for node in assignment.nodes)
+                self._taints.keep(standing.workload, filter(self._taints.is_tainted, nodes))
 
     async def _follow_decisions(self) -> None:
         try:
@@ -101,6 +128,7 @@ class Enforcer:
         if name not in self._watches:
             gang = self._cluster.gangs.get(name)
             if gang is None or not gang.ours:
+                self._let_go(name)
                 return
             self._watches[name] = _Watch()
             self._tasks.create_task(self._look_after(name, self._watches[name]))
@@ -134,14 +162,14 @@ class Enforcer:
         if name in self._evictor.rolling_back:
             return None
         if self._gang(name) is None:
-            return math.inf
+            return self._let_go(name)
         async with self._reads:
             watch.outdated = False
             try:
                 status = (await self._client.workload(name)).workload
             except NotFound:
                 # It has not been sent yet, or was refused. An admission would come as a decision.
-                return math.inf
+                return self._let_go(name)
         gang, standing = self._gang(name), status.standing
         if (
             gang is None
@@ -152,24 +180,63 @@ class Enforcer:
         if standing.eviction.id:
             self._evictor.wake()
             if standing.eviction.whole:
-                return math.inf
-        minimum = gang.shape.workload.min_count
+                return self._let_go(name)
         seats = list(seats_of(standing.admission))
+        if any(seat.pod in gang.shape.placeholders for seat in seats):
+            self._suspender.admitted.add(name)
+        else:
+            self._suspender.admitted.discard(name)
+        contested = self._keep_others_off(gang, standing, seats)
         work = [
             (seat, member)
             for seat in seats
             if (member := gang.members.get(seat.pod))
-            and not member.pod.node
             and member.waits
+            and member.name not in gang.shape.withheld
             and seat.rank not in _leaving_ranks(standing, seat)
         ]
         pause = math.inf
-        if work and len(work) + len(gang.staying) >= minimum:
+        if work and len(work) + len(gang.staying) >= gang.shape.workload.min_count:
+            if not self._taints.are_settled(contested & {seat.node for seat, _ in work}):
+                return _TAINT_SECONDS
             after_binding = await self._bind(gang, standing, work, watch)
             if after_binding is None:
                 return None
             pause = after_binding
-        return min(pause, await self._tidy(gang, standing, seats, minimum, watch))
+        await self._free_unused(gang, standing, seats)
+        if (expiry := gang.expires_at - time.monotonic()) <= 0:
+            self._cluster.touch(gang.key)
+        pause = min(pause, max(expiry, _RETRY_SECONDS))
+        return min(pause, await self._time_out(gang, standing, seats, watch))
+
+    def _let_go(self, name: str) -> float:
+        self._taints.keep(name, ())
+        self._suspender.admitted.discard(name)
+        return math.inf
+
+    def _keep_others_off(self, gang: Gang, standing: Standing, seats: list[Seat]) -> set[str]:
+        """Taints what the gang has been promised and does not fill yet.
+
+        A node that it is about to be bound to is tainted only if another scheduler's pod waits for
+        it too. Returns those nodes.
+        """
+        hold, shape, runs = standing.hold, gang.shape, bool(gang.staying)
+        kept, open_nodes = set(), set()
+        if hold.gathering or self._settings.evictions:
+            kept = {node for assignment in hold.assignments for node in assignment.nodes}
+        for seat in seats:
+            member = gang.members.get(seat.pod)
+            if seat.pod in shape.placeholders or (member is None and runs and shape.expects_pods):
+                kept.add(seat.node)
+            elif member and (member.waits or (member.pod.terminating and shape.expects_pods)):
+                open_nodes.add(seat.node)
+            elif member is None and self._taints.is_tainted(seat.node):
+                kept.add(seat.node)
+        contested = set(rivals(self._cluster, standing.admission.assignments, open_nodes))
+        self._taints.keep(
+            gang.name, {*kept, *contested, *filter(self._taints.is_tainted, open_nodes)}
+        )
+        return contested
 
     def _gang(self, name: str) -> Gang | None:
         gang = self._cluster.gangs.get(name)
@@ -178,7 +245,9 @@ class Enforcer:
     async def _bind(
         self, gang: Gang, standing: Standing, work: list[tuple[Seat, Member]], watch: _Watch
     ) -> float | None:
-        outcome = await self._binder.bind(work, lambda: self._mirror.ready and not watch.outdated)
+        outcome = await self._binder.bind(
+            gang, work, lambda: self._mirror.ready and not watch.outdated
+        )
         if outcome.bound:
             watch.since.pop(_SHORT, None)
             log.info("bound", gang=gang.name, pods=outcome.bound, of=len(work))
@@ -186,7 +255,7 @@ class Enforcer:
             log.warning("cannot bind", gang=gang.name, cause=str(outcome.failure))
             if outcome.failure.passing:
                 return None
-            if outcome.failure.status in (404, 409):
+            if outcome.failure.outdated:
                 return _RETRY_SECONDS
             obstacle = Reason(code="BIND_REFUSED", message=str(outcome.failure))
             self._reporter.obstacles[gang.name] = obstacle
@@ -200,18 +269,44 @@ class Enforcer:
             await asyncio.sleep(_RETRY_SECONDS)
         return math.inf if outcome.bound == len(work) else _RETRY_SECONDS
 
-    async def _tidy(
-        self, gang: Gang, standing: Standing, seats: list[Seat], minimum: int, watch: _Watch
-    ) -> float:
-        """Frees what the gang will not use, and says how soon more may be due."""
-        if done := [s.pod for s in seats if (m := gang.members.get(s.pod)) and m.succeeded]:
-            await self._give_back(standing, pods=done)
-        troubles: list[Hashable] = [
-            (seat.assignment.pod_set, seat.rank) for seat in seats if seat.pod not in gang.members
+    async def _free_unused(self, gang: Gang, standing: Standing, seats: list[Seat]) -> None:
+        """Gives back the places that no pod is going to take."""
+        shape = gang.shape
+        if gang.changed or not seats:
+            return
+        if shape.is_empty:
+            await self._give_back(standing)
+            return
+        # By name, so that nothing happens to a place that a new pod has taken meanwhile.
+        unused = [
+            seat.pod
+            for seat in seats
+            if seat.pod
+            and seat.pod not in shape.placeholders
+            and (
+                member.succeeded
+                if (member := gang.members.get(seat.pod))
+                else is_placeholder(seat.pod) or not shape.expects_pods
+            )
         ]
-        staying = len(gang.staying)
-        awaits_victims = standing.hold.id and not standing.hold.gathering
-        if gang.waiting and staying < minimum and (staying or seats) and not awaits_victims:
+        if unused:
+            await self._give_back(standing, pods=unused)
+
+    async def _time_out(
+        self, gang: Gang, standing: Standing, seats: list[Seat], watch: _Watch
+    ) -> float:
+        """Ends the waits that have lasted too long, and says how soon more may be due."""
+        shape = gang.shape
+        troubles: list[Hashable] = [
+            (seat.assignment.pod_set, seat.rank)
+            for seat in seats
+            if seat.pod not in gang.members and seat.pod not in shape.placeholders
+        ]
+        staying, minimum = len(gang.staying), shape.whole_at
+        waiting = sum(member.name not in shape.withheld for member in gang.waiting)
+        # With too few pods it would be no better off elsewhere, so its bound pods are left alone.
+        is_short = staying < minimum <= staying + waiting if staying else waiting and seats
+        if is_short and not (standing.hold.id and not standing.hold.gathering):
             troubles.append(_SHORT)
         now = time.monotonic()
         watch.since = {trouble: watch.since.get(trouble, now) for trouble in troubles}

@@ -1,50 +1,49 @@
-"""Carries out evictions and rollbacks through the Eviction API, one gang at a time.
+"""Carries out evictions and rollbacks, one gang at a time.
 
-Nothing is begun that is known to be in vain: not a gang that a budget would stop halfway, and not
-one victim of a plan whose other victims cannot go. What is begun is finished if it can be.
+Nothing is begun that is known to be in vain: not a gang that would be stopped halfway, not one
+victim of a plan whose other victims cannot go, and none before its nodes are kept from other
+schedulers. What is begun is finished if it can be. One victim's trouble delays no other.
 An eviction ends in Rackwise by itself, once the mirror shows its pods absent.
 """
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
-from rackwise import AsyncClient, Hold, RackwiseError, Standing
+from rackwise import AsyncClient, Hold, NotFound, RackwiseError, Standing
 from rackwise_kube import _notices
-from rackwise_kube._api import Api, ApiError, pod_path
-from rackwise_kube._budgets import Allowance
+from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster
-from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
+from rackwise_kube._refusal import SHORTEST_RETRY_SECONDS, RefusedError, UnsettledError
+from rackwise_kube._rivals import rivals
 from rackwise_kube._settings import Settings
+from rackwise_kube._stopper import Attempt, Order, Stopper
+from rackwise_kube._taints import Taints
 
 log = structlog.get_logger()
 
-_RETRY_SECONDS = 1.0
+_GATHER_SECONDS = 0.1
+_RETRY_SECONDS = 0.4
 _FRESH_SECONDS = 2.0
 # How long a victim waits for a new plan to want it, once the plan that chose it has fallen.
 _REPLAN_SECONDS = 5.0
 
 
-@dataclass
-class _Order:
-    gang: str
-    id: str
-    """Empty for a rollback."""
-    pods: list[Member]
-    """Those that have not been told to go yet."""
-    begun: bool
-    reason: str
-    message: str
-
-
 class Evictor:
     def __init__(
-        self, api: Api, client: AsyncClient, cluster: Cluster, mirror: Mirror, settings: Settings
+        self,
+        api: Api,
+        client: AsyncClient,
+        cluster: Cluster,
+        mirror: Mirror,
+        stopper: Stopper,
+        taints: Taints,
+        settings: Settings,
     ) -> None:
         self.rolling_back: dict[str, str] = {}
         """Gangs that must not be bound further, and why."""
@@ -52,12 +51,11 @@ class Evictor:
         self._client = client
         self._cluster = cluster
         self._mirror = mirror
-        self._settings = settings
+        self._stopper = stopper
+        self._taints = taints
+        self._timeout = settings.gang_timeout
         self._wanted = asyncio.Event()
-        self._next_turn = 0.0
-        self._evicted: dict[str, str] = {}
-        """Name to uid, of pods that the watch does not yet show as terminating."""
-        self._stuck_since: dict[tuple[str, str], float] = {}
+        self._attempts: dict[tuple[str, str], Attempt] = {}
         self._cleared: set[str] = set()
         """Holds whose victims were all found able to go."""
         self._fresh_until = 0.0
@@ -77,57 +75,40 @@ class Evictor:
             finished = False
             try:
                 finished = self._mirror.ready and await self._pass()
-            except (ApiError, RackwiseError) as error:
+            except RackwiseError as error:
                 log.warning("cannot evict for now", cause=str(error))
             if not finished:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._wanted.wait(), _RETRY_SECONDS)
                 self.wake()
-            await asyncio.sleep(_RETRY_SECONDS / 10)
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def _pass(self) -> bool:
         """Whether nothing is left that needs another."""
+        await self._stopper.wait_for_turn()
         standings = {s.workload: s for s in (await self._client.standings()).standings}
         self._fresh_until = time.monotonic() + _FRESH_SECONDS
         evicting = {name: s for name, s in standings.items() if s.eviction.id}
-        holds = [s.hold for s in standings.values() if s.hold.victims]
-        self._forget_all_but(evicting, holds)
+        holds = {name: s.hold for name, s in standings.items() if s.hold.victims}
+        orders = {(name, s.eviction.id) for name, s in evicting.items()}
+        orders |= {(name, "") for name in self.rolling_back}
+        self._attempts = {key: each for key, each in self._attempts.items() if key in orders}
+        self._cleared &= {hold.id for hold in holds.values()}
         finished = True
         for name, why in list(self.rolling_back.items()):
             finished &= await self._roll_back(name, why, standings.get(name, Standing()))
-        for standing in evicting.values():
-            order = self._order(standing)
-            if order is None:
-                continue
-            if not order.pods:
-                await self._release_if_empty(standing)
-                continue
-            optional = standing.eviction.preemptor and not order.begun
-            if optional and not await self._is_worthwhile(order, holds, evicting):
-                finished = False
-            else:
-                finished &= await self._carry_out(order)
+        # Those that were put off go last, so that a slow webhook cannot use up every pass.
+        for standing in sorted(evicting.values(), key=lambda s: self._attempt(s).not_before):
+            finished &= await self._see_to(standing, holds, evicting)
             if time.monotonic() > self._fresh_until:
                 self.wake()
                 return False
         return finished
 
-    def _forget_all_but(self, evicting: dict[str, Standing], holds: Sequence[Hold]) -> None:
-        orders = {(name, s.eviction.id) for name, s in evicting.items()}
-        orders |= {(name, "") for name in self.rolling_back}
-        self._stuck_since = {k: since for k, since in self._stuck_since.items() if k in orders}
-        self._cleared &= {hold.id for hold in holds}
-        members = self._cluster.members
-        self._evicted = {
-            name: uid
-            for name, uid in self._evicted.items()
-            if name in members and members[name].stays
-        }
+    def _attempt(self, standing: Standing) -> Attempt:
+        return self._attempts.setdefault((standing.workload, standing.eviction.id), Attempt())
 
-    def _untold(self, member: Member) -> bool:
-        return member.stays and self._evicted.get(member.name) != member.pod.uid
-
-    def _order(self, standing: Standing) -> _Order | None:
+    def _order(self, standing: Standing) -> Order | None:
         """None for a workload that is not this cluster's: another control plane sees to it."""
         gang, eviction = self._cluster.gangs.get(standing.workload), standing.eviction
         if gang is None or gang.shape.workload is None or gang.shape.workload.uid != standing.uid:
@@ -136,114 +117,155 @@ class Evictor:
         pods = [
             member
             for member in gang.members.values()
-            if self._untold(member)
+            if self._stopper.is_untold(member)
             and (eviction.whole or eviction.pods.get(member.name) == member.pod.uid)
         ]
-        begun = bool(eviction.pods.keys() - {member.name for member in pods})
+        # After a restart, only the pods can tell. One that merely succeeded was not told to go.
+        attempt, untold = self._attempt(standing), {member.name for member in pods}
+        attempt.begun = any(
+            name not in untold and not (name in gang.members and gang.members[name].succeeded)
+            for name in eviction.pods
+        )
         cause = f"{eviction.reason.code}: {eviction.reason.message}"
         reason = "Preempted" if eviction.preemptor else "Evicted"
-        return _Order(gang.name, eviction.id, pods, begun, reason, cause)
+        return Order(gang.name, eviction.id, pods, reason, cause, attempt)
 
-    async def _release_if_empty(self, standing: Standing) -> None:
-        """Seats with no pod have nothing whose absence would end their eviction."""
-        if not standing.eviction.pods:
-            await self._mirror.settled()
-            await self._client.release(standing.workload, standing.eviction.id)
+    async def _see_to(
+        self, standing: Standing, holds: dict[str, Hold], evicting: dict[str, Standing]
+    ) -> bool:
+        if (order := self._order(standing)) is None:
+            return True
+        if not order.pods:
+            # Places with no pod have nothing whose absence would end their eviction.
+            if not standing.eviction.pods:
+                await self._mirror.settled()
+                await self._client.release(standing.workload, standing.eviction.id)
+            return True
+        if order.attempt.begun:
+            return await self._try(order, partial(self._stop, order))
+        if order.is_preemption and not await self._is_worthwhile(order, holds, evicting):
+            return False
+        if standing.eviction.reason.code == "NODE_LOST" and self._has_recovered(standing):
+            await self._refuse(order, RefusedError("its nodes are back", SHORTEST_RETRY_SECONDS))
+            return True
+        return await self._try(order, partial(self._stop, order))
+
+    def _has_recovered(self, standing: Standing) -> bool:
+        nodes = {node for each in standing.admission.assignments for node in each.nodes}
+        nodes |= {member.pod.node for member in self._cluster.gangs[standing.workload].staying}
+        return not any(map(self._cluster.is_lost, nodes))
 
     async def _is_worthwhile(
-        self, order: _Order, holds: Sequence[Hold], evicting: dict[str, Standing]
+        self, order: Order, holds: dict[str, Hold], evicting: dict[str, Standing]
     ) -> bool:
-        """Whether some plan waits for this victim, and all of that plan's victims can go."""
-        if hold := next((hold for hold in holds if order.gang in hold.victims), None):
-            return hold.id in self._cleared or await self._weigh(hold, evicting)
-        if self._stuck_for(order) > _REPLAN_SECONDS:
-            await self._refuse(order, "the workload that it was to make room for cannot use it")
-        return False
-
-    async def _weigh(self, hold: Hold, evicting: dict[str, Standing]) -> bool:
-        allowance = Allowance(self._api, self._cluster)
-        orders = [o for name in hold.victims if (o := self._order(evicting.get(name, Standing())))]
-        for order in sorted(orders, key=lambda order: not order.begun):
-            if (obstacle := await self._obstacle(order, allowance)) and not order.begun:
-                await self._refuse(order, obstacle)
-                return False
+        """Whether some plan waits for this victim, and that plan can work."""
+        holder = next((name for name, hold in holds.items() if order.gang in hold.victims), None)
+        if holder is None:
+            if time.monotonic() - order.attempt.since > _REPLAN_SECONDS:
+                why = "the workload that it was to make room for cannot use it"
+                await self._refuse(order, RefusedError(why, SHORTEST_RETRY_SECONDS))
+            return False
+        hold, gang = holds[holder], self._cluster.gangs.get(holder)
+        if hold.id not in self._cleared and not await self._can_all_go(hold, evicting):
+            return False
         self._cleared.add(hold.id)
-        return True
+        if gang is None or not gang.ours:
+            return True
+        nodes = {node for assignment in hold.assignments for node in assignment.nodes}
+        if not self._taints.are_settled(nodes):
+            return False
+        untainted = [node for node in nodes if self._taints.refusal(node)]
+        if contested := rivals(self._cluster, hold.assignments, untainted):
+            node, rival = min(contested.items())
+            why = f"pod {rival} of another scheduler would take the room on node {node}, which "
+            why += f"cannot be tainted: {self._taints.refusal(node)}"
+            await self._refuse(order, RefusedError(why))
+        return not contested
 
-    async def _obstacle(self, order: _Order, allowance: Allowance) -> str:
-        if order.pods and not self._settings.evictions:
-            return "the bridge runs with --no-evictions"
-        if others := [member.name for member in order.pods if not member.ours]:
-            return f"pod {others[0]} belongs to another scheduler"
-        return await allowance.set_aside(order.pods)
+    async def _can_all_go(self, hold: Hold, evicting: dict[str, Standing]) -> bool:
+        allowance = self._stopper.allowance()
+        victims = (evicting[name] for name in hold.victims if name in evicting)
+        orders = [order for victim in victims if (order := self._order(victim))]
+        for order in sorted(orders, key=lambda order: not order.attempt.begun):
+            passed = await self._try(order, partial(self._stopper.prepare, order, allowance))
+            if not (passed or order.attempt.begun):
+                return False
+        return True
 
     async def _roll_back(self, name: str, why: str, standing: Standing) -> bool:
         gang = self._cluster.gangs.get(name)
         ours = [member for member in gang.members.values() if member.ours] if gang else []
-        begun = (name, "") in self._stuck_since
-        order = _Order(name, "", list(filter(self._untold, ours)), begun, "RolledBack", why)
-        if not await self._carry_out(order):
+        attempt = self._attempts.setdefault((name, ""), Attempt())
+        pods = list(filter(self._stopper.is_untold, ours))
+        if pods:
+            order = Order(name, "", pods, "RolledBack", why, attempt)
+            await self._try(order, partial(self._stop, order))
             return False
-        if standing.admission.id and not any(map(self._untold, ours)):
+        # Until they are seen to go, its other pods would be placed beside them again.
+        if any(member.stays for member in ours):
+            return False
+        if standing.admission.id:
             await self._mirror.settled()
             await self._client.release(name, standing.admission.id, requeue=True)
         del self.rolling_back[name]
         return True
 
-    async def _carry_out(self, order: _Order) -> bool:
-        """Whether it is done with: every pod was told to go, or the order was refused."""
-        obstacle = await self._obstacle(order, Allowance(self._api, self._cluster))
-        for member in () if obstacle else order.pods:
-            if obstacle := await self._evict(member, order):
-                break
-            order.begun = True
-        if not obstacle:
-            log.info("evicted", gang=order.gang, pods=len(order.pods), cause=order.message)
-            return True
-        # Half a gang is of no use to anyone, so a budget is given time to allow the rest.
-        if order.begun and self._stuck_for(order) < self._settings.gang_timeout:
+    async def _stop(self, order: Order) -> None:
+        await self._stopper.wait_for_turn()
+        plan = await self._stopper.prepare(order, self._stopper.allowance())
+        if order.id:
+            await self._confirm(order)
+        await self._stopper.stop(order, plan)
+        log.info("evicted", gang=order.gang, pods=len(plan.pods), cause=order.message)
+
+    async def _confirm(self, order: Order) -> None:
+        """The checks take time, in which the order may have ended or its preemptor gone."""
+        try:
+            eviction = (await self._client.workload(order.gang)).workload.standing.eviction
+        except NotFound:
+            raise UnsettledError("its workload is gone") from None
+        if eviction.id != order.id or not self._mirror.ready:
+            raise UnsettledError("its eviction may have ended")
+        if order.is_preemption and not order.attempt.begun and time.monotonic() > self._fresh_until:
+            standings = (await self._client.standings()).standings
+            if not any(
+                order.gang in s.hold.victims and s.hold.id in self._cleared for s in standings
+            ):
+                raise UnsettledError("the plan that chose it has fallen")
+
+    async def _try(self, order: Order, step: Callable[[], Awaitable[object]]) -> bool:
+        """Whether the step was taken. If not, the order is put off or refused."""
+        attempt = order.attempt
+        if time.monotonic() < attempt.not_before:
             return False
-        await self._refuse(order, obstacle)
+        try:
+            await step()
+        except (RefusedError, UnsettledError, ApiError) as error:
+            retry_after = None if isinstance(error, UnsettledError) else error.retry_after
+            attempt.not_before = time.monotonic() + (retry_after or _RETRY_SECONDS)
+            # Half a gang is of no use to anyone, so a budget is given time to allow the rest.
+            may_wait = attempt.begun or not isinstance(error, RefusedError)
+            if may_wait and time.monotonic() - attempt.since < max(self._timeout, _REPLAN_SECONDS):
+                if str(error) != attempt.last_error:
+                    log.warning("cannot evict for now", gang=order.gang, cause=str(error))
+                attempt.last_error = str(error)
+            else:
+                await self._refuse(order, RefusedError(str(error), retry_after))
+            return False
         return True
 
-    async def _evict(self, member: Member, order: _Order) -> str:
-        """Empty if the pod is now leaving or gone; otherwise the API server's refusal."""
-        await asyncio.sleep(self._next_turn - time.monotonic())
-        self._next_turn = time.monotonic() + 60 / self._settings.evictions_per_minute
-        pod = member.pod
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        try:
-            await self._api.post(pod_path(member.name, "eviction"), eviction)
-        except ApiError as error:
-            if error.passing or error.status == 409:
-                # After a 409 the watch shows that the pod was replaced, or else a retry will do.
-                raise
-            if error.status != 404:
-                return str(error)
-        self._evicted[member.name] = pod.uid
-        await self._record(member, order.reason, order.message)
-        return ""
-
-    async def _refuse(self, order: _Order, why: str) -> None:
+    async def _refuse(self, order: Order, refusal: RefusedError) -> None:
         # Rackwise plans again at once, and may not want the other victims any more.
         self._fresh_until = 0.0
-        if order.id and not await self._client.refuse_eviction(order.gang, order.id):
+        why, pause = str(refusal), refusal.retry_after
+        pause = None if pause is None else max(pause, SHORTEST_RETRY_SECONDS)
+        if not order.id:
+            del self.rolling_back[order.gang]
+        elif not await self._client.refuse_eviction(
+            order.gang, order.id, message=why, retry_after=pause
+        ):
             return
         log.warning("did not evict", gang=order.gang, cause=why)
         for member in sorted(order.pods, key=lambda member: member.name)[:1]:
-            await self._record(member, "EvictionRefused", f"{why} (workload {order.gang})")
-
-    async def _record(self, member: Member, reason: str, message: str) -> None:
-        try:
-            await _notices.record(self._api, member, reason, message)
-        except ApiError as error:
-            log.warning("cannot write an event", pod=member.name, cause=str(error))
-
-    def _stuck_for(self, order: _Order) -> float:
-        now = time.monotonic()
-        return now - self._stuck_since.setdefault((order.gang, order.id), now)
+            message = f"{why} (workload {order.gang})"
+            await _notices.record(self._api, member, "EvictionRefused", message)

@@ -1,70 +1,68 @@
 """A gang: some pods, the objects that define it, and the Workload that stands for them all."""
 
+import math
 import time
 from collections import Counter
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
-from rackwise import Mode, Workload, manifests
-from rackwise_kube._api import Json
-from rackwise_kube._members import Member
+from rackwise import Mode, Reason, Workload
+from rackwise_kube._definitions import Definition, ReplicatedJob
+from rackwise_kube._jobs import Job
+from rackwise_kube._members import GangKey, Member
+from rackwise_kube._owners import Owner, Owners
+from rackwise_kube._progress import Progress, declared_minimum, measure, started_with
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
+from rackwise_kube._settings import Settings
+
+_FOR_EVER_SECONDS = 100 * 365 * 86_400
+_MOST_PLACEHOLDERS = 100_000
+_KUEUE_CLASS_PREFIX = "workload/"
 
 
 @dataclass(slots=True)
-class Definition:
-    """What a Job, JobSet, PodGroup or Kueue Workload says of its gang."""
-
-    gang: str
-    workload: Workload | None
-    problem: str = ""
-    succeeded: int = 0
-    """A Job remembers these after their pods are deleted."""
-
-
-def read_definition(resource: Resource, manifest: Json) -> Definition | None:
-    """None once it has finished."""
-    reference = manifests.ref(manifest)
-    assert reference is not None
-    gang, succeeded = reference.name, 0
-    status = manifest.get("status") or {}
-    if resource == KUEUE_WORKLOADS:
-        for owner in manifest["metadata"].get("ownerReferences") or ():
-            group = owner["apiVersion"].partition("/")[0]
-            if any((group, owner["kind"]) == (job.group, job.kind) for job in (JOBS, JOB_SETS)):
-                gang = f"{manifest['metadata']['namespace']}/{owner['name']}"
-    elif resource == JOBS:
-        # Taken off the minimum in one place, for every kind of gang.
-        succeeded = status.pop("succeeded", 0)
-    try:
-        found = manifests.convert(manifest)
-    except manifests.ManifestError as error:
-        return Definition(gang, None, str(error))
-    return None if found is None else Definition(gang, found.workload, succeeded=succeeded)
-
-
-@dataclass(frozen=True, slots=True)
 class Shape:
+    """What a gang comes to, as of its last change."""
+
     workload: Workload | None = None
-    problem: str = ""
-    """Why pods that wait have no workload."""
+    """Without its name."""
+    withheld: dict[str, Reason] = field(default_factory=dict)
+    """The unbound pods that Rackwise is not to place, and why."""
+    placeholders: dict[str, Member] = field(default_factory=dict)
+    """Keep its turn while a Job that Rackwise suspended has yet to make its pods again."""
+    replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
+    size: int = 0
+    """Its minimum together with the pods that have ended, which a bind records on the pod."""
+    whole_at: int = 0
+    """With fewer pods bound than this, it is half bound."""
+    expects_pods: bool = True
+    """Whether any more pods may come, to take the places of those that have gone."""
+    is_empty: bool = False
+    """Whether it has neither pods nor placeholders."""
 
 
 class Gang:
-    def __init__(self, name: str, enforce: bool) -> None:
-        self.name = name
+    def __init__(self, key: GangKey, settings: Settings, owners: Owners) -> None:
+        self.key = key
+        self.name = ""
+        """Of its Workload, as "namespace/name". Empty until it has one, or a pod."""
         self.members: dict[str, Member] = {}
         self.definitions: dict[tuple[Resource, str], Definition] = {}
+        self.jobs: dict[str, Job] = {}
+        """By uid, the Jobs that make its pods. Kept only in enforce mode."""
+        self.shape = Shape()
+        self.changed = True
+        """Whether `shape` has yet to take in a change."""
         self.changed_at = time.monotonic()
-        self._enforce = enforce
-
-    def touch(self) -> None:
-        self.changed_at = time.monotonic()
-        self.__dict__.pop("shape", None)
+        self._settings = settings
+        self._owners = owners
+        self._awaited: dict[str, float] = {}
+        """By uid, the Jobs that Rackwise suspended, and until when their new pods are awaited."""
+        self._last_priority: tuple[str, int] | None = None
 
     @property
     def ours(self) -> bool:
-        return any(member.ours for member in self.members.values())
+        return bool(self._templates()) or any(member.ours for member in self.members.values())
 
     @property
     def waiting(self) -> list[Member]:
@@ -74,70 +72,249 @@ class Gang:
     def staying(self) -> list[Member]:
         return [member for member in self.members.values() if member.stays]
 
-    @cached_property
-    def shape(self) -> Shape:
-        live = [member for member in self.members.values() if not member.succeeded]
-        ours = [member for member in live if member.ours and not member.gated]
+    @property
+    def waits_suspended(self) -> bool:
+        """Whether a Job of its placeholders has a deadline, which runs once it is resumed."""
+        makers = {member.controller.uid for member in self.shape.placeholders.values()}
+        return any(job.has_deadline for uid, job in self.jobs.items() if uid in makers)
+
+    @property
+    def created(self) -> float:
+        workload = self.shape.workload
+        times = [member.created for member in self.members.values()]
+        return workload.create_time.seconds if workload else min(times, default=0.0)
+
+    @property
+    def expires_at(self) -> float:
+        """When its shape changes with time alone."""
+        return min(self._awaited.values(), default=math.inf)
+
+    def reshape(
+        self, obstacle: Callable[[Member], str], is_stranded: Callable[[Member], bool]
+    ) -> None:
+        """`obstacle` says what outside the gang keeps a pod from every node."""
+        self.changed, self.changed_at = False, time.monotonic()
+        members = [member for member in self.members.values() if not is_stranded(member)]
+        live = [member for member in members if not member.succeeded]
+        ours = [member for member in live if member.ours] if live else self._templates()
         definition = self._definition(ours or live, queued=bool(ours))
+        shape = self.shape = Shape(replicated_jobs=definition.replicated_jobs)
+        for member in live:
+            if not member.pod.node and (reason := self._hindrance(member, definition, obstacle)):
+                shape.withheld[member.name] = reason
         if definition.workload is None:
-            return Shape(problem=definition.problem)
-        workload = Workload()
+            self._awaited.clear()
+            shape.workload = self._explain_only(live) if ours else None
+            return
+        workload = shape.workload = Workload()
         workload.CopyFrom(definition.workload)
-        workload.namespace, _, workload.name = self.name.partition("/")
         # Changes are sent in order, and the defining object may be another next time.
         workload.generation = 0
         workload.ClearField("aliases")
-        if live and not (workload.queue or workload.priority_class or workload.priority):
-            # A template does not show the cluster's default class; its pods do.
-            workload.priority = max(member.pod.priority for member in live)
-        if ours:
-            self._queue(workload, live, definition.succeeded)
-        else:
-            workload.mode = Mode.MODE_OBSERVED
-            workload.protected |= self._enforce
-        return Shape(workload)
+        self._set_priority(workload, live, queued=bool(ours))
+        if not ours:
+            self._awaited.clear()
+            self._observe(workload, live, definition)
+            return
+        progress = measure(members, self.jobs.values(), definition.replicated_jobs)
+        if not (live or any(progress.wanted.values()) or definition.replicated_jobs):
+            shape.workload = None
+        self._add_placeholders(live, progress, obstacle)
+        shape.is_empty = not (live or shape.placeholders)
+        self._queue(workload, live, progress)
+        self._set_minimum(workload, members, progress)
+        self._pause_if_held_back(workload, live, ours)
+
+    def _templates(self) -> list[Member]:
+        """Of the Jobs that are going to make pods for this bridge to bind."""
+        return [
+            job.template
+            for uid, job in self.jobs.items()
+            # A webhook may set the scheduler's name on the pods alone.
+            if (job.template.ours or uid in self._awaited) and not (job.ended_at or job.deleting)
+        ]
 
     def _definition(self, pods: list[Member], queued: bool) -> Definition:
-        by_kind = {resource: found for (resource, _), found in sorted(self.definitions.items())}
+        by_kind = {
+            resource: self.definitions[resource, n] for resource, n in sorted(self.definitions)
+        }
         # Kueue's Workload says what Kueue has admitted, which matters unless Rackwise admits.
         if not queued and KUEUE_WORKLOADS in by_kind:
             return by_kind[KUEUE_WORKLOADS]
         if not pods:
-            return Definition(self.name, None)
-        first = min(pods, key=_seniority)
+            own = by_kind.get(JOBS) or by_kind.get(JOB_SETS)
+            return own if own and self._suspended(own.uid) else Definition(self.key, None)
+        # The oldest pod that can be read speaks for the rest, whichever arrived first.
+        first = min(pods, key=lambda member: (bool(member.problem), member.created, member.name))
         if first.definer is None:
-            return Definition(self.name, first.implied, first.problem)
-        missing = f"{first.definer.kind} {self.name} does not exist or has finished"
+            return Definition(self.key, first.implied, first.problem)
+        name = f"{self.key.namespace}/{self.key.name}"
+        missing = f"{first.definer.kind} {name} does not exist or has finished"
         if first.definer == POD_GROUPS:
             missing += "; create it, or take its name off the pod"
-        return by_kind.get(first.definer) or Definition(self.name, None, missing)
+        return by_kind.get(first.definer) or Definition(self.key, None, missing)
 
-    def _queue(self, workload: Workload, live: list[Member], succeeded: int) -> None:
-        """Hands it to the cycle, with its Pods as its pod sets."""
+    def _suspended(self, uid: str) -> Owner | None:
+        """The object at or above `uid` whose suspension stops its pods."""
+        owners = (self._owners.top(uid), self._owners.get(uid))
+        return next((owner for owner in owners if owner and owner.suspended), None)
+
+    def _hindrance(
+        self, member: Member, definition: Definition, obstacle: Callable[[Member], str]
+    ) -> Reason | None:
+        if problem := member.problem or (member.ours and definition.problem):
+            return Reason(code="INVALID", message=problem)
+        if member.gates and self._settings.enforce:
+            return Reason(code="PAUSED", message=_gated(member))
+        if not member.ours:
+            return None
+        if owner := self._suspended(member.controller.uid):
+            return Reason(code="PAUSED", message=owner.describe_suspension())
+        if (job := self.jobs.get(member.controller.uid)) and (job.deleting or job.ended_at):
+            return Reason(code="PAUSED", message=f"Job {job.name} is ending")
+        if problem := obstacle(member):
+            return Reason(code="INVALID", message=f"pod {member.name} cannot start: {problem}")
+        return None
+
+    def _explain_only(self, live: list[Member]) -> Workload | None:
+        """A Workload that never starts and is no victim, so that `explain` can give the cause."""
+        if not (withheld := self.shape.withheld):
+            return None
+        workload = Workload(mode=Mode.MODE_OBSERVED, protected=True, paused=True)
+        workload.pause_reason = withheld[min(withheld)].message
+        workload.priority = max(member.pod.priority for member in live)
+        workload.create_time.FromSeconds(int(min(member.created for member in live)))
+        return workload
+
+    def _set_priority(self, workload: Workload, live: list[Member], queued: bool) -> None:
+        """Pods keep the priority that they were made with, whatever becomes of their class."""
+        named = workload.priority_class
+        if named.startswith(_KUEUE_CLASS_PREFIX):
+            for (resource, _), found in self.definitions.items():
+                if resource == KUEUE_WORKLOADS and found.workload and found.workload.priority:
+                    workload.priority = found.workload.priority
+            return
+        pods = [member for member in live if not member.pod.terminating] or live
+        if named:
+            from_pods = any(member.priority_class == named for member in pods)
+        else:
+            # A template does not show the cluster's default class. Volcano does not use it.
+            from_pods = not workload.priority and (queued or not workload.queue)
+        if pods and from_pods:
+            self._last_priority = named, max(member.pod.priority for member in pods)
+        if (from_pods or not pods) and self._last_priority and self._last_priority[0] == named:
+            workload.priority = self._last_priority[1]
+
+    def _observe(self, workload: Workload, live: list[Member], definition: Definition) -> None:
+        workload.mode = Mode.MODE_OBSERVED
+        workload.protected |= self._settings.enforce
+        if workload.HasField("running") or workload.paused:
+            return
+        if live and all(member.gates for member in live):
+            # Kueue gates the pods that it has yet to admit, and those are worth planning.
+            if not any(resource == KUEUE_WORKLOADS for resource, _ in self.definitions):
+                workload.paused, workload.pause_reason = True, _gated(live[0])
+        elif not live and (owner := self._suspended(definition.uid)):
+            workload.paused, workload.pause_reason = True, owner.describe_suspension()
+
+    def _add_placeholders(
+        self, live: list[Member], progress: Progress, obstacle: Callable[[Member], str]
+    ) -> None:
+        """From when a suspended Job's pods are gone until all its new ones exist.
+
+        Its new pods then take the places that were reserved for the placeholders.
+        """
+        now, awaited = time.monotonic(), {}
+        bound = {member.controller.uid for member in live if member.pod.node}
+        made = Counter(member.controller.uid for member in live)
+        for uid, job in self.jobs.items():
+            top, wanted = self._owners.top(uid), progress.wanted.get(uid, 0)
+            # Kueue decides when a job that it has queued gets pods again.
+            if top is None or top.kind.resource == KUEUE_WORKLOADS:
+                continue
+            if top.suspended_by_us:
+                awaited[uid] = math.inf
+            elif uid in self._awaited and not top.suspended and made[uid] < wanted:
+                until = min(self._awaited[uid], now + self._settings.gang_timeout)
+                awaited |= {uid: until} if until > now else {}
+            if uid not in awaited or uid in bound or wanted > _MOST_PLACEHOLDERS:
+                continue
+            if job.template.problem or obstacle(job.template):
+                continue
+            for member in job.placeholders(wanted):
+                # One with no deadline is resumed at once, and its real pods can preempt.
+                member.pod.never_preempts |= not job.has_deadline
+                self.shape.placeholders[member.name] = member
+            reason = Reason(code="TOO_FEW_PODS", message=f"Job {job.name} is making its pods again")
+            self.shape.withheld |= {m.name: reason for m in live if m.controller.uid == uid}
+        self._awaited = awaited
+
+    def _queue(self, workload: Workload, live: list[Member], progress: Progress) -> None:
+        """Hands it to the cycle."""
         workload.mode = Mode.MODE_QUEUED
         # Under another uid, it keeps no decision when the bridge goes back to shadow mode.
         workload.uid += "+queued"
-        minimum = workload.min_count or sum(
-            pods.min_count if pods.HasField("min_count") else pods.count
-            for pods in workload.pod_sets
-        )
-        workload.ClearField("pod_sets")
         workload.ClearField("running")
-        # Pods that have succeeded are not made again. The minimum is lowered here, and not by
-        # releasing them as done, so that it stays right when the admission ends or is lost.
-        # Those that an earlier Job left in a PodGroup do not count.
-        makers = {member.controller for member in live}
-        done = Counter(
-            member.pod.pod_set
-            for member in self.members.values()
-            if member.succeeded and (member.controller in makers or member.definer != POD_GROUPS)
-        )
-        workload.min_count = max(1, minimum - max(succeeded, done.total()))
+        workload.protected |= progress.draining
+        jobs = [self.jobs[uid] for uid in progress.wanted]
+        if self.key.kind == "group" and jobs:
+            workload.create_time.FromSeconds(int(min(job.template.created for job in jobs)))
+        tolerated = [member.toleration_seconds for member in live or (j.template for j in jobs)]
+        limit = math.inf if self._settings.repair_after is None else self._settings.repair_after
+        seconds = min(max(tolerated, default=0), limit, _FOR_EVER_SECONDS)
+        workload.repair_after.FromMilliseconds(round(1000 * seconds))
+
+    def _set_minimum(self, workload: Workload, members: list[Member], progress: Progress) -> None:
+        """Makes its Pods its pod sets.
+
+        Ended pods are taken off here, and not by releasing them as done, so that the minimum stays
+        right when the admission ends or is lost.
+        """
+        shape = self.shape
+        minimum = max(1, declared_minimum(workload) - progress.absent.total())
+        workload.ClearField("pod_sets")
         for pod_set, count in list(workload.pod_set_minimums.items()):
-            workload.pod_set_minimums[pod_set] = max(0, count - done[pod_set])
+            workload.pod_set_minimums[pod_set] = max(0, count - progress.absent[pod_set])
+        shape.whole_at = min(minimum, started_with(members, progress) or minimum)
+        # Pods added to a running pod set come one by one. A pod set that starts late comes whole.
+        begun = {member.pod.pod_set for member in members if member.pod.node}
+        if shape.whole_at < minimum and all(member.pod.pod_set in begun for member in members):
+            minimum = shape.whole_at
+            workload.ClearField("pod_set_minimums")
+        workload.min_count, shape.size = minimum, minimum + progress.ended
+        live = [member for member in members if not (member.succeeded or member.pod.terminating)]
+        if progress.wanted and all(member.controller.uid in progress.wanted for member in live):
+            wanted = (n for uid, n in progress.wanted.items() if not self._suspended(uid))
+            shape.expects_pods = bool(self._awaited) or len(live) < sum(wanted)
+        spare = len(live) - minimum
+        # Shrinking evicts single pods, which a Job counts as failures.
+        policies = (self.jobs[uid].failure_policy for uid in progress.wanted)
+        workload.elastic &= not any(policy.eviction_harm(spare) for policy in policies)
+
+    def _pause_if_held_back(
+        self, workload: Workload, live: list[Member], ours: list[Member]
+    ) -> None:
+        shape = self.shape
+        offered = sum(m.name not in shape.withheld and not m.pod.terminating for m in live)
+        if workload.paused or offered + len(shape.placeholders) >= workload.min_count:
+            return
+        if reason := next(self._reasons_to_pause(live, ours), ""):
+            workload.paused, workload.pause_reason = True, reason
+
+    def _reasons_to_pause(self, live: list[Member], ours: list[Member]) -> Iterator[str]:
+        for uid in sorted({member.controller.uid for member in ours}):
+            top = self._owners.top(uid)
+            if top and top.kind.resource == KUEUE_WORKLOADS and not (top.admitted or top.suspended):
+                yield f"Kueue has yet to admit its {top}"
+            if owner := self._suspended(uid):
+                yield owner.describe_suspension()
+        if withheld := self.shape.withheld:
+            yield withheld[min(withheld)].message
+        if not live:
+            failed = sum(job.failure_policy.failed for job in self.jobs.values())
+            backing_off = ", and may be backing off after failed ones" if failed else ""
+            yield f"its controller has yet to make its pods{backing_off}"
 
 
-def _seniority(member: Member) -> tuple[bool, int, str]:
-    """The oldest pod that can be read speaks for the rest, whichever arrived first."""
-    created = member.implied.create_time.seconds if member.implied else 0
-    return bool(member.problem), created, member.name
+def _gated(member: Member) -> str:
+    return f"pod {member.name} has the scheduling gate {', '.join(member.gates)}"

@@ -3,12 +3,20 @@
 A pod's gang follows from that pod alone, so the order in which objects arrive never changes it.
 """
 
+import math
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
 
-from rackwise import Pod, Workload, manifests
+from rackwise import Pod, PodSet, Workload, manifests
 from rackwise_kube._api import Json
+from rackwise_kube._owners import Controller, controller_of
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
 from rackwise_kube._settings import Settings
+
+BOUND_IN = "rackwise/workload"
+BOUND_WITH = "rackwise/gang-size"
+"""Annotations that a bind leaves on the pod: its gang's name and size at that moment."""
 
 _KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 _GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
@@ -21,8 +29,26 @@ _DEFINER_BY_MARK = {
     _GROUP_NAME: None,
     "jobset.sigs.k8s.io/jobset-name": JOB_SETS,
 }
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 # No Kubernetes name has a colon, so a lone pod cannot be taken for a Job of the same name.
 _LONE_PREFIX = "pod:"
+_FAILURE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_DEFAULT_TOLERATION_SECONDS = 300
+
+
+class GangKey(NamedTuple):
+    kind: str
+    """In lower case, as it qualifies a name: job, jobset, podgroup or group."""
+    namespace: str
+    name: str
+
+    @staticmethod
+    def of(definer: Resource | None, namespace: str, name: str) -> "GangKey":
+        # Kueue names the Workload of a pod group after the group, so those two are one.
+        kind = definer.kind.lower() if definer and definer != KUEUE_WORKLOADS else "group"
+        return GangKey(kind, namespace, name)
 
 
 @dataclass(slots=True)
@@ -33,29 +59,42 @@ class Member:
     ours: bool
     """This bridge binds it, and may evict it."""
     succeeded: bool
-    gated: bool
-    controller: str
-    """The uid of the object that made it."""
+    gates: tuple[str, ...]
+    controller: Controller
+    priority_class: str
+    created: float
+    labels: dict[str, str]
+    """Kept only for our own pods."""
+    claims: tuple[str, ...]
+    anti_affinity: list[Json]
+    """Its required terms, each with its namespaces spelled out."""
+    toleration_seconds: float
+    """How long it may stay on a node that is not ready."""
+    index_failures: int
+    """How often its index has failed before, under a `backoffLimitPerIndex`."""
+    bound_in: str
+    bound_with: int | None
+    gang: GangKey | None = None
     definer: Resource | None = None
     """The kind of object that defines its gang. None: the pods do, through `implied`."""
     implied: Workload | None = None
+    job_index: int | None = None
+    """Which of a JobSet's like Jobs made it."""
+    completion_index: int | None = None
     problem: str = ""
 
     # The rest changes often, and bears on no decision.
     version: str = field(default="", compare=False)
-    labels: dict[str, str] = field(default_factory=dict, compare=False)
     running: bool = field(default=False, compare=False)
     ready: bool = field(default=False, compare=False)
+    scheduled: Json = field(default_factory=dict, compare=False)
+    """Its PodScheduled condition."""
     assumed: bool = field(default=False, compare=False)
     """The bridge has bound it, and the watch has yet to say so."""
 
     @property
-    def gang(self) -> str:
-        return self.pod.workload and f"{self.pod.namespace}/{self.pod.workload}"
-
-    @property
     def waits(self) -> bool:
-        return self.ours and not (self.pod.node or self.gated or self.succeeded)
+        return self.ours and not (self.pod.node or self.gates or self.succeeded)
 
     @property
     def stays(self) -> bool:
@@ -66,10 +105,11 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     """None for a pod that holds no room, wants none, and counts toward no gang of ours."""
     metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status") or {}
     ours = settings.enforce and spec.get("schedulerName") == settings.scheduler_name
-    phase = status.get("phase")
-    if phase == "Failed" or (phase == "Succeeded" and not ours):
+    phase, deleted = status.get("phase"), metadata.get("deletionTimestamp")
+    # A pod that exits with 0 when it is stopped has not done its work.
+    if phase == "Failed" or (phase == "Succeeded" and (deleted or not ours)):
         return None
-    if metadata.get("deletionTimestamp") and not spec.get("nodeName"):
+    if deleted and not spec.get("nodeName"):
         return None
 
     # Kueue's Workload has a generated name. A gang goes by its Job's or group's where it has one.
@@ -78,22 +118,28 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     metadata = metadata | {"annotations": annotations}
     pod, problem = _convert(metadata, spec, status.get("startTime"))
     pod.protected |= settings.enforce and not ours
-    owners = metadata.get("ownerReferences") or ()
+    conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     member = Member(
         name,
         pod,
         ours,
         succeeded=phase == "Succeeded",
-        gated=settings.enforce and bool(spec.get("schedulingGates")),
-        controller=next((owner["uid"] for owner in owners if owner.get("controller")), ""),
-        problem=problem,
-        version=metadata["resourceVersion"],
+        gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
+        controller=controller_of(metadata),
+        priority_class=spec.get("priorityClassName", ""),
+        created=seconds(metadata.get("creationTimestamp")),
         labels=(metadata.get("labels") or {}) if ours else {},
+        claims=_claims(metadata, spec) if settings.enforce else (),
+        anti_affinity=_anti_affinity(metadata, spec) if settings.enforce else [],
+        toleration_seconds=_toleration_seconds(spec) if ours else 0,
+        index_failures=whole_number(annotations.get(_INDEX_FAILURES)) or 0,
+        bound_in=annotations.get(BOUND_IN, ""),
+        bound_with=whole_number(annotations.get(BOUND_WITH)),
+        problem=problem,
+        version=metadata.get("resourceVersion", ""),
         running=phase not in (None, "Pending"),
-        ready=any(
-            (condition["type"], condition["status"]) == ("Ready", "True")
-            for condition in status.get("conditions") or ()
-        ),
+        ready=conditions.get("Ready", {}).get("status") == "True",
+        scheduled=conditions.get("PodScheduled", {}) if ours else {},
     )
     try:
         _join_gang(member, metadata, spec, kueue_workload)
@@ -102,12 +148,59 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     return member
 
 
+def seconds(timestamp: str | None) -> float:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
+
+
+def whole_number(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def _claims(metadata: Json, spec: Json) -> tuple[str, ...]:
+    names = []
+    for volume in spec.get("volumes") or ():
+        if claim := volume.get("persistentVolumeClaim"):
+            names.append(claim["claimName"])
+        # A template has no uid, and its ephemeral claims are made only with each pod.
+        elif volume.get("ephemeral") and metadata["uid"]:
+            names.append(f"{metadata['name']}-{volume['name']}")
+    return tuple(f"{metadata['namespace']}/{name}" for name in names)
+
+
+def _anti_affinity(metadata: Json, spec: Json) -> list[Json]:
+    rules = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
+    return [
+        term
+        if term.get("namespaces") or term.get("namespaceSelector") is not None
+        else term | {"namespaces": [metadata["namespace"]]}
+        for term in rules.get("requiredDuringSchedulingIgnoredDuringExecution") or ()
+    ]
+
+
+def _toleration_seconds(spec: Json) -> float:
+    """The longer of the two, since Rackwise does not tell an unready node from a silent one."""
+
+    def for_taint(key: str) -> float:
+        for toleration in spec.get("tolerations") or ():
+            exists = toleration.get("operator") == "Exists"
+            if (
+                toleration.get("key", "") in ("", key)
+                and toleration.get("effect", "") in ("", "NoExecute")
+                and (exists or not toleration.get("value"))
+            ):
+                return float(max(0, toleration.get("tolerationSeconds", math.inf)))
+        return _DEFAULT_TOLERATION_SECONDS
+
+    return max(map(for_taint, _FAILURE_TAINTS))
+
+
 def _convert(metadata: Json, spec: Json, start_time: str | None) -> tuple[Pod, str]:
     """A pod that cannot be read in full is never placed, but if it is bound it must be counted."""
     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
-    sizes = ("containers", "initContainers", "resources", "overhead", "nodeName")
+    sizes = ("containers", "initContainers", "resources", "overhead")
+    essentials = (*sizes, "nodeName", "priority", "priorityClassName")
     problem = ""
-    for readable in (spec, {key: spec.get(key) for key in sizes}):
+    for readable in (spec, {key: spec.get(key) for key in essentials}):
         try:
             found = manifests.convert(
                 manifest | {"spec": readable, "status": {"startTime": start_time}}
@@ -126,20 +219,39 @@ def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) 
     marks = (metadata.get("labels") or {}) | metadata["annotations"]
     if pod.workload:
         member.definer = next((k for mark, k in _DEFINER_BY_MARK.items() if marks.get(mark)), JOBS)
-        if member.definer is None:
-            count = marks.get(_GROUP_COUNT, "")
-            if not (count.isascii() and count.isdigit() and len(count) < 10 and int(count)):
-                raise ValueError(
-                    f"Pod {member.name} is in a group, but its {_GROUP_COUNT} annotation is "
-                    f"{count!r}; give the number of pods in the group"
-                )
-            # A group outlives any one of its pods, so it cannot take a pod's uid.
-            member.implied = _as_job(metadata | {"uid": ""}, spec, int(count))
     elif kueue_workload:
         pod.workload, member.definer = kueue_workload, KUEUE_WORKLOADS
     elif member.ours or not pod.node:
         pod.workload = _LONE_PREFIX + pod.name
+    else:
+        return
+    member.gang = GangKey.of(member.definer, pod.namespace, pod.workload)
+    member.job_index = whole_number(marks.get(_JOB_INDEX))
+    member.completion_index = whole_number(marks.get(_COMPLETION_INDEX))
+    if pod.workload.startswith(_LONE_PREFIX):
+        if member.ours and member.controller.uid and _names_a_level(pod.template):
+            raise ValueError(
+                f"the pods of {member.controller.kind} {member.controller.name} ask for a topology "
+                "but are in no gang, so they could be split. To make them one, give each the label "
+                f"{_GROUP_NAME} and the annotation {_GROUP_COUNT} (and give a StatefulSet "
+                "podManagementPolicy: Parallel); or remove the topology request"
+            )
         member.implied = _as_job(metadata, spec, 1)
+    elif member.definer is None:
+        if not (count := whole_number(marks.get(_GROUP_COUNT))):
+            raise ValueError(
+                f"Pod {member.name} is in a group, but its {_GROUP_COUNT} annotation is "
+                f"{marks.get(_GROUP_COUNT, '')!r}; give the number of pods in the group"
+            )
+        # A group outlives any one of its pods, so it cannot take a pod's uid.
+        member.implied = _as_job(metadata | {"uid": ""}, spec, count)
+
+
+def _names_a_level(template: PodSet) -> bool:
+    requests = (template.topology, template.group.topology)
+    return bool(template.slices) or any(
+        request.HasField("required") or request.HasField("preferred") for request in requests
+    )
 
 
 def _as_job(metadata: Json, spec: Json, count: int) -> Workload:

@@ -16,7 +16,8 @@ from rackwise import (
     Workload,
     deletion,
 )
-from rackwise_kube._cluster import Cluster, Key
+from rackwise_kube._catalog import Key
+from rackwise_kube._cluster import Cluster
 from rackwise_kube._settings import Settings
 
 log = structlog.get_logger()

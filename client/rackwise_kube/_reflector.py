@@ -30,10 +30,15 @@ _CATCH_UP_SECONDS = 1.0
 
 
 class Reflector:
-    def __init__(self, api: Api, resource: Resource, sink: Sink) -> None:
+    def __init__(
+        self, api: Api, resource: Resource, sink: Sink, on_access: Callable[[Resource, bool], None]
+    ) -> None:
+        """`on_access` is told whether the bridge may read the kind."""
         self.resource = resource
         self.current = False
         """Whether the sink has the present state, as far as can be known."""
+        self._forbidden = False
+        self._on_access = on_access
         self._api = api
         self._sink = sink
         self._api_version = ""
@@ -46,12 +51,15 @@ class Reflector:
         while True:
             try:
                 if not self._position:
-                    await self._list()
+                    await self.list()
                 if self._position:
                     await self._watch()
                 else:
                     await asyncio.sleep(_DISCOVERY_SECONDS)
             except ApiError as error:
+                if error.forbidden and self.resource.optional:
+                    await self._do_without()
+                    continue
                 self.current = False
                 if error.status in (404, 410) or "ResourceVersionTooLarge" in error.causes:
                     self._position = ""
@@ -61,6 +69,15 @@ class Reflector:
                     log.warning("cannot read", kind=str(self.resource), cause=str(error))
                 await asyncio.sleep(self._pause * random.uniform(0.5, 1))
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+
+    async def _do_without(self) -> None:
+        if not self._forbidden:
+            log.warning("the bridge lacks a right", right=f"list and watch {self.resource}")
+        for name in tuple(self._known):
+            self._forget(name)
+        self._forbidden, self.current, self._position = True, True, ""
+        self._on_access(self.resource, False)
+        await asyncio.sleep(_DISCOVERY_SECONDS)
 
     @property
     def _path(self) -> str:
@@ -87,7 +104,7 @@ class Reflector:
                 return str(version["groupVersion"])
         return ""
 
-    async def _list(self) -> None:
+    async def list(self) -> None:
         self._api_version = await self._discover()
         missing, position, token = set(self._known), "", ""
         while self._api_version:
@@ -99,7 +116,8 @@ class Reflector:
                 break
         for name in missing:
             self._forget(name)
-        self._position = position
+        self._position, self._forbidden = position, False
+        self._on_access(self.resource, True)
         self._recover()
 
     async def _watch(self) -> None:
@@ -136,6 +154,14 @@ class Reflector:
     def _forget(self, name: str) -> None:
         if self._known.pop(name, None) is not None:
             self._sink(self.resource, name, None)
+
+
+async def list_once(api: Api, resource: Resource) -> list[Json]:
+    """All the objects of a kind; none if its CRD is absent."""
+    found: list[Json] = []
+    reflector = Reflector(api, resource, lambda *seen: found.append(seen[2] or {}), lambda *_: None)
+    await reflector.list()
+    return found
 
 
 def _name_of(manifest: Json) -> str:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from rackwise import AsyncClient, Kind, RackwiseError, Reason
+from rackwise import AsyncClient, Kind, Outcome, RackwiseError, Reason, State
 from rackwise_kube import _notices
 from rackwise_kube._api import Api, ApiError
-from rackwise_kube._cluster import Cluster, Key
+from rackwise_kube._catalog import Key
+from rackwise_kube._cluster import Cluster
 from rackwise_kube._gangs import Gang
 from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
@@ -18,13 +19,16 @@ log = structlog.get_logger()
 
 _TICK_SECONDS = 0.25
 _QUIET_SECONDS = 1.0
-_LONGEST_PAUSE_SECONDS = 15.0
+_LONGEST_PAUSE_SECONDS = 8.0
 _PODS_PER_SECOND = 50
 _PODS_PER_TURN = 100
-# A message holds figures that move all the time. A new code is told at once.
+# The figures in a message move all the time. The condition follows them, but Events would pile up.
 _REWORD_SECONDS = 60
 # Events are kept for an hour.
 _REPEAT_SECONDS = 1800
+_PLACED = Reason(
+    code="FITS", message="it has a node, and is bound once the rest of its gang can be"
+)
 
 
 @dataclass
@@ -42,7 +46,7 @@ class _Wait:
     due: float
     pause: float = _QUIET_SECONDS
     told: dict[str, _Told] = field(default_factory=dict)
-    """By pod uid."""
+    """By pod uid, its last Event."""
 
 
 class Reporter:
@@ -85,50 +89,67 @@ class Reporter:
             log.warning("cannot say why a gang waits", gang=name, cause=str(error))
 
     async def _tell(self, gang: Gang, wait: _Wait) -> None:
-        shared, seated = await self._reason(gang)
+        shared, placed = await self._reason(gang)
         waiting = gang.waiting
         wait.told = {m.pod.uid: wait.told[m.pod.uid] for m in waiting if m.pod.uid in wait.told}
         written = 0
         for member in waiting:
-            reason = self._own_reason(member) or shared
-            told = wait.told.get(member.pod.uid)
-            if member.name in seated or not reason.code or (told and not told.is_stale(reason)):
+            reason = self._own_reason(gang, member) or (
+                _PLACED if member.name in placed else shared
+            )
+            # One that is about to be bound is told only if it would be left with an old reason.
+            if not reason.code or (reason is _PLACED and not member.scheduled.get("message")):
                 continue
             if written == _PODS_PER_TURN:
                 wait.due = time.monotonic()
                 return
-            written += 1
-            if await self._write(member.name, reason):
-                wait.told[member.pod.uid] = _Told(reason, time.monotonic())
-            await asyncio.sleep(1 / _PODS_PER_SECOND)
+            if await self._write(member.name, gang.name, reason, wait):
+                written += 1
+                await asyncio.sleep(1 / _PODS_PER_SECOND)
 
-    def _own_reason(self, member: Member) -> Reason | None:
-        problem = member.problem or self._mirror.refusals.get(Key(Kind.KIND_POD, member.name))
-        return Reason(code="INVALID", message=problem) if problem else None
+    def _own_reason(self, gang: Gang, member: Member) -> Reason | None:
+        if refusal := self._mirror.refusals.get(Key(Kind.KIND_POD, member.name)):
+            return Reason(code="INVALID", message=refusal)
+        return gang.shape.withheld.get(member.name)
 
     async def _reason(self, gang: Gang) -> tuple[Reason, set[str]]:
-        """Why the gang's pods wait, and those that do not: they are about to be bound."""
-        refusal = self._mirror.refusals.get(Key(Kind.KIND_WORKLOAD, gang.name))
-        if problem := gang.shape.problem or refusal:
-            return Reason(code="INVALID", message=problem), set()
+        """Why the gang's pods wait, and those that have been placed."""
+        if refusal := self._mirror.refusals.get(Key(Kind.KIND_WORKLOAD, gang.name)):
+            return Reason(code="INVALID", message=refusal), set()
         if obstacle := self.obstacles.get(gang.name):
             return obstacle, set()
-        status = (await self._client.workload(gang.name)).workload
-        seated = {pod for seats in status.standing.admission.assignments for pod in seats.pods}
-        if status.reason.code or all(member.name in seated for member in gang.waiting):
-            return status.reason, seated
-        return (await self._client.explain(gang.name)).reason, seated
+        if not (offered := {member.name for member in gang.waiting} - gang.shape.withheld.keys()):
+            return Reason(), set()
+        standing = (await self._client.workload(gang.name)).workload.standing
+        placed = {pod for assignment in standing.admission.assignments for pod in assignment.pods}
+        if offered <= placed:
+            return Reason(), placed
+        # Not the reason in its status, whose figures are those of the cycle's last try.
+        explained = await self._client.explain(gang.name)
+        about_others = explained.state == State.STATE_RUNNING or standing.hold.gathering
+        if about_others and explained.plan.outcome == Outcome.OUTCOME_PENDING:
+            return explained.plan.reason, placed
+        return explained.reason, placed
 
-    async def _write(self, name: str, reason: Reason) -> bool:
-        member = self._cluster.members.get(name)
+    async def _write(self, name: str, gang: str, reason: Reason, wait: _Wait) -> bool:
+        """Whether there was anything new to write."""
+        member = self._cluster.pods.get(name)
         if member is None or not member.waits:
             return False
-        message = f"{reason.code}: {reason.message} (workload {member.gang})"
-        try:
-            await _notices.mark_waiting(self._api, member, reason.code, message)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                raise
-            return False
+        message = f"{reason.code}: {reason.message} (workload {gang})"[
+            : _notices.MESSAGE_CHARACTERS
+        ]
+        is_new = message != member.scheduled.get("message")
+        if is_new:
+            try:
+                await _notices.mark_waiting(self._api, member, reason.code, message)
+            except ApiError as error:
+                if not error.outdated:
+                    raise
+                return True
+        told = wait.told.get(member.pod.uid)
+        if reason is _PLACED or (told and not told.is_stale(reason)):
+            return is_new
         await _notices.record(self._api, member, "FailedScheduling", message)
+        wait.told[member.pod.uid] = _Told(reason, time.monotonic())
         return True

@@ -9,6 +9,8 @@ class Resource(NamedTuple):
     kind: str
     custom: bool = False
     """Its CRD may be absent, or come and go, and its version is discovered."""
+    optional: bool = False
+    """Without the right to read it the bridge runs on, and holds back what depends on it."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}".rstrip(".")
@@ -16,18 +18,21 @@ class Resource(NamedTuple):
 
 _KUEUE = "kueue.x-k8s.io"
 
+NODES = Resource("", "nodes", "Node")
+NAMESPACES = Resource("", "namespaces", "Namespace")
 PODS = Resource("", "pods", "Pod")
 JOBS = Resource("batch", "jobs", "Job")
 JOB_SETS = Resource("jobset.x-k8s.io", "jobsets", "JobSet", custom=True)
 KUEUE_WORKLOADS = Resource(_KUEUE, "workloads", "Workload", custom=True)
 POD_GROUPS = Resource("scheduling.volcano.sh", "podgroups", "PodGroup", custom=True)
-BUDGETS = Resource("policy", "poddisruptionbudgets", "PodDisruptionBudget")
+CLAIMS = Resource("", "persistentvolumeclaims", "PersistentVolumeClaim", optional=True)
+VOLUMES = Resource("", "persistentvolumes", "PersistentVolume", optional=True)
 
 DEFINE_GANGS = (JOBS, JOB_SETS, KUEUE_WORKLOADS, POD_GROUPS)
 
 MIRRORED = (
-    Resource("", "nodes", "Node"),
-    Resource("", "namespaces", "Namespace"),
+    NODES,
+    NAMESPACES,
     Resource("scheduling.k8s.io", "priorityclasses", "PriorityClass"),
     Resource(_KUEUE, "topologies", "Topology", custom=True),
     Resource(_KUEUE, "resourceflavors", "ResourceFlavor", custom=True),

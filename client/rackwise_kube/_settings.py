@@ -26,3 +26,5 @@ class Settings:
     evictions: bool
     evictions_per_minute: int
     gang_timeout: float
+    repair_after: float | None = None
+    """A cap on how long pods tolerate a node that is not ready."""

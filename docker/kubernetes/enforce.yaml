@@ -26,7 +26,36 @@ rules:
     verbs: [create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get, list, watch]
+    verbs: [list]
+  # The bridge runs without any of the rest. docs/kubernetes.md says what it then does.
+  # To keep other schedulers off the nodes that are held, with a taint.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  # To add a flavor's tolerations.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+  # To bind a pod only where its volumes can be reached.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  # To suspend a job, which an eviction would fail.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [patch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [patch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [patch]
+  - apiGroups: [kubeflow.org]
+    resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
+    verbs: [list, watch, patch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs]
+    verbs: [list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -73,6 +73,9 @@ class ControlPlane:
                 token = self.kubectl("-n", "rackwise", "create", "token", f"rackwise-{mode}")
                 self.tokens[mode] = token.strip()
                 self.kubeconfig[mode] = self.write_kubeconfig(mode, {"token": self.tokens[mode]})
+            self.kubectl("apply", "-f", Path(__file__).with_name("first_rights.yaml"))
+            token = self.kubectl("-n", "rackwise", "create", "token", "first-rights").strip()
+            self.kubeconfig["first"] = self.write_kubeconfig("first", {"token": token})
         except BaseException:
             self.__exit__()
             raise

@@ -18,6 +18,8 @@ class Controllers:
         self._processes = []
 
     def __enter__(self):
+        # The shipped manifests' own pods would be in every test's way.
+        self._kube.kubectl("-n", "rackwise", "scale", "deploy,sts", "--all", "--replicas=0")
         shared = [
             f"--kubeconfig={self._kube.kubeconfig['admin']}",
             "--secure-port=0",

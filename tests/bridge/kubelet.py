@@ -49,7 +49,7 @@ class Kubelet:
 
     def finish(self, pod, phase="Succeeded"):
         """Ends a pod's container, with the exit code 0 or 1."""
-        self._kube.patch(pod, {"status": _ended(pod, phase, int(phase == "Failed"))}, "status")
+        _set_status(self._kube.http, pod, _ended(pod, phase, int(phase == "Failed")))
 
     def _client(self):
         return httpx.Client(

@@ -5,6 +5,8 @@ RACK = "example.com/rack"
 BLOCK = "example.com/block"
 ONE_RACK = {"kueue.x-k8s.io/podset-required-topology": RACK}
 KUEUE = "kueue.x-k8s.io/v1beta2"
+KUBEFLOW = "kubeflow.org/v1"
+HOLD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/rackwise-hold"
 JOB_SET = "jobset.x-k8s.io/v1alpha2"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 
@@ -58,12 +60,15 @@ def pod_spec(gpus=8, **spec):
     return {"schedulerName": "rackwise", "restartPolicy": "Never", "containers": [container]} | spec
 
 
+def owned_by(owner):
+    identity = {key: owner["metadata"][key] for key in ("name", "uid")}
+    reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **identity}
+    return {"ownerReferences": [reference | {"controller": True}]}
+
+
 def pod(namespace, name, *, labels=(), annotations=(), owner=None, **spec):
     metadata = {"labels": dict(labels), "annotations": dict(annotations)}
-    if owner:
-        identity = {key: owner["metadata"][key] for key in ("name", "uid")}
-        reference = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], **identity}
-        metadata["ownerReferences"] = [reference | {"controller": True}]
+    metadata |= owned_by(owner) if owner else {}
     return manifest("v1", "Pod", name, namespace, metadata=metadata, spec=pod_spec(**spec))
 
 
@@ -131,6 +136,7 @@ def install_basics(kube):
         (KUEUE, "LocalQueue", "localqueues", "Namespaced"),
         (KUEUE, "Workload", "workloads", "Namespaced"),
         (JOB_SET, "JobSet", "jobsets", "Namespaced"),
+        (KUBEFLOW, "PyTorchJob", "pytorchjobs", "Namespaced"),
         (VOLCANO, "PodGroup", "podgroups", "Namespaced"),
     ]
     urgent = manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100)

@@ -81,6 +81,7 @@ class Site:
             ("batch/v1", "Job"),
             ("policy/v1", "PodDisruptionBudget"),
             (objects.JOB_SET, "JobSet"),
+            (objects.KUBEFLOW, "PyTorchJob"),
             (objects.KUEUE, "Workload"),
             (objects.KUEUE, "LocalQueue"),
             (objects.VOLCANO, "PodGroup"),
@@ -183,6 +184,32 @@ class Site:
     def gpus_used(self):
         used = {status.node.name: status.used.get(objects.GPU) for status in self.client.nodes()}
         return {node: gpus for node, gpus in used.items() if gpus}
+
+    def explain(self, workload):
+        """Its reason, as "CODE: message"; empty if the service has no such workload."""
+        try:
+            reason = self.client.explain(f"{self.namespace}/{workload}").reason
+        except NotFound:
+            return ""
+        return f"{reason.code}: {reason.message}"
+
+    def await_explained(self, workload, *words):
+        try:
+            eventually(lambda: all(word in self.explain(workload) for word in words), 40)
+        except AssertionError:
+            raise AssertionError(f"{words} are not all in {self.explain(workload)!r}") from None
+
+    def tainted(self):
+        nodes = self.kube.call("GET", path_of("v1", "Node"))["items"]
+        return {
+            node["metadata"]["name"]
+            for node in nodes
+            if any(taint["key"] == objects.HOLD_TAINT for taint in node["spec"].get("taints", ()))
+        }
+
+    def evictions(self):
+        """The bridges' evictions, other than dry runs."""
+        return [r for r in self.requests("eviction") if "dryRun" not in r["requestURI"]]
 
     def requests(self, subresource=None):
         """What the API server has answered this test's bridges."""

@@ -4,6 +4,7 @@ import click
 import pytest
 import yaml
 
+from rackwise_kube._kinds import WORKLOAD_KINDS
 from rackwise_server.cli import main
 from tests.bridge.control_plane import MANIFESTS, MODES
 
@@ -13,7 +14,8 @@ WRITES = {
         ("create", "events"),
         ("create", "pods/binding"),
         ("create", "pods/eviction"),
-        ("patch", "pods/status"),
+        *(("patch", resource) for resource in ("nodes", "pods", "pods/status")),
+        *(("patch", resource.plural) for resource in WORKLOAD_KINDS),
     },
 }
 

@@ -38,7 +38,7 @@ def test_a_preemptor_waits_for_its_slowest_victim(site):
     eventually(lambda: site.terminating() == {"low-0", "low-1", "low-2"})
     eventually(lambda: len(site.events("Preempted")) == 3)
     assert "high" in site.events("Preempted")["low-0"]
-    asked = site.requests("eviction")
+    asked = site.evictions()
     first, _, last = (datetime.fromisoformat(r["requestReceivedTimestamp"]) for r in asked)
     assert (last - first).total_seconds() > 0.8
 
@@ -63,7 +63,7 @@ def test_a_gang_that_its_budget_would_stop_halfway_is_spared_and_planned_round(s
     assert "tight allows 1 of the 2" in site.events("EvictionRefused")["guarded-0"]
     site.kube.delete(*site.pods("free").values())
     assert racks_of(site.await_bound("high", 2)) == {"b"}
-    assert {r["objectRef"]["name"] for r in site.requests("eviction")} == {"free-0", "free-1"}
+    assert {r["objectRef"]["name"] for r in site.evictions()} == {"free-0", "free-1"}
 
 
 def test_no_victim_goes_if_a_budget_keeps_another_that_the_plan_needs(site):
@@ -76,7 +76,7 @@ def test_no_victim_goes_if_a_budget_keeps_another_that_the_plan_needs(site):
 
     eventually(lambda: len(site.events("EvictionRefused")) == 2)
     eventually(lambda: {site.status(n).state for n in ("one", "two")} == {State.STATE_RUNNING})
-    assert site.requests("eviction") == []
+    assert site.evictions() == []
     assert site.bindings("high") == {}
 
 
@@ -89,7 +89,7 @@ def test_a_begun_eviction_is_finished_when_its_budget_allows_again(site):
 
     eventually(site.terminating)
     site.kube.patch(budget, {"status": {"disruptionsAllowed": 0}}, "status")
-    eventually(lambda: 429 in [r["responseStatus"]["code"] for r in site.requests("eviction")])
+    eventually(lambda: 429 in [r["responseStatus"]["code"] for r in site.evictions()])
     site.kube.patch(budget, {"status": {"disruptionsAllowed": 1}}, "status")
     eventually(lambda: site.terminating() == {"low-0", "low-1"})
     assert site.events("EvictionRefused") == {}
@@ -106,27 +106,28 @@ def test_nothing_is_evicted_with_the_switch_off_or_from_another_scheduler(site):
     site.await_reason("high-0", "NO_ROOM")
     assert list(site.events("EvictionRefused")) == ["low-0"]
     assert "--no-evictions" in site.events("EvictionRefused")["low-0"]
-    assert site.requests("eviction") == []
+    assert site.evictions() == []
 
 
 def test_a_lost_node_moves_one_pod_if_the_rack_has_room_and_else_the_gang(site):
     nodes = {n["metadata"]["name"]: n for n in site.kube.create(*objects.racks(a=3, b=4))}
-    site.bridge("enforce")
-    (job,) = site.kube.create(objects.job(site.namespace, "train", 2))
-    site.kube.create(objects.job_pod(job, 0), objects.job_pod(job, 1))
+    site.bridge("enforce", "--repair-after=0.5")
+    first, second = objects.group(site.namespace, "train", 2)
+    site.kube.create(first, second)
     assert site.await_bound("train", 2) == {"train-0": "a0", "train-1": "a1"}
 
-    silent = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
-    site.kube.patch(nodes["a1"], {"status": silent}, "status")
+    site.set_ready("Unknown", "a1")
     eventually(lambda: site.terminating() == {"train-1"})
-    # With its kubelet gone, the old pod lingers while the Job replaces it.
-    site.kube.create(objects.job_pod(job, 1, "-b"))
+    # With no kubelet, the old pods linger while they are replaced.
+    site.kube.create(renamed(second, "train-1-b"))
     assert site.await_bound("train-1-b", 1) == {"train-1-b": "a2"}
-    site.kube.delete(site.pods()["train-1"])
 
     site.kube.delete(nodes["a2"])
-    eventually(lambda: site.terminating() == {"train-0", "train-1-b"})
-    old = site.pods().values()
-    site.kube.create(objects.job_pod(job, 0, "-c"), objects.job_pod(job, 1, "-c"))
-    site.kube.delete(*old)
-    assert racks_of(site.await_bound("train", 2)) == {"b"}
+    eventually(lambda: site.terminating() == {"train-0", "train-1", "train-1-b"})
+    site.kube.create(renamed(first, "again-0"), renamed(second, "again-1"))
+    site.kube.delete(site.pods()["train-0"])
+    assert racks_of(site.await_bound("again", 2)) == {"b"}
+
+
+def renamed(pod, name):
+    return pod | {"metadata": pod["metadata"] | {"name": name}}

@@ -1,4 +1,4 @@
-"""An admission webhook that stops a gang's binds part of the way, so that a kill lands there."""
+"""An admission webhook that stops a gang's binds part of the way, or guards pods from eviction."""
 
 import base64
 import json
@@ -19,13 +19,15 @@ class Turnstile:
         self._changed = threading.Condition()
         self._passes, self._refusing, self._round = None, False, 0
         self.held = 0
+        self.guarded = {}
+        """The start of a pod's name, to the status that answers its eviction."""
         turnstile = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                verdict = {"uid": review.pop("request")["uid"], "allowed": turnstile._admits()}
-                verdict["status"] = {"message": "the turnstile is shut"}
+                request = review.pop("request")
+                verdict = {"uid": request["uid"], **turnstile._verdict(request)}
                 with suppress(OSError):
                     self.send_response(200)
                     self.send_header("Content-Type", "application/json")
@@ -60,7 +62,7 @@ class Turnstile:
             "sideEffects": "None",
             "timeoutSeconds": 30,
             "namespaceSelector": {"matchExpressions": [{"key": "turnstile", "operator": "Exists"}]},
-            "rules": [rule | {"resources": ["pods/binding"]}],
+            "rules": [rule | {"resources": ["pods/binding", "pods/eviction"]}],
             "clientConfig": {
                 "url": f"https://127.0.0.1:{self._server.server_port}/",
                 "caBundle": base64.b64encode(self._files["ca"].read_bytes()).decode(),
@@ -79,6 +81,14 @@ class Turnstile:
         with self._changed:
             self._passes, self._round = None, self._round + 1
             self._changed.notify_all()
+
+    def _verdict(self, request):
+        if request["subResource"] == "binding":
+            return {"allowed": self._admits(), "status": {"message": "the turnstile is shut"}}
+        for prefix, status in list(self.guarded.items()):
+            if request["name"].startswith(prefix):
+                return {"allowed": False, "status": status}
+        return {"allowed": True}
 
     def _admits(self):
         with self._changed:

@@ -19,6 +19,8 @@ _POD_SET_KEYS = (
 )
 _JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _JOB_SET_REPLICAS = "jobset.sigs.k8s.io/replicatedjob-replicas"
+# The bridge sets it to keep other schedulers off nodes that Rackwise itself is going to use.
+_HOLD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/rackwise-hold"
 
 
 def node(manifest: Manifest) -> Node:
@@ -28,7 +30,7 @@ def node(manifest: Manifest) -> Node:
         name=manifest.name,
         uid=manifest.uid,
         labels=manifest.metadata.labels("labels"),
-        taints=_pod_spec.taints(manifest.spec, "taints"),
+        taints=[t for t in _pod_spec.taints(manifest.spec, "taints") if t.key != _HOLD_TAINT],
         allocatable=status.amounts("allocatable" if status.has("allocatable") else "capacity"),
         not_ready=bool(status.sequence("conditions")) and "Ready" not in manifest.conditions(),
         cordoned=manifest.spec.flag("unschedulable"),

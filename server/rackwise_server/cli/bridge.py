@@ -69,6 +69,11 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     show_default=True,
     help="How long a gang may stay half bound, or a seat wait for a replacement pod.",
 )
+@click.option(
+    "--repair-after",
+    type=Seconds(),
+    help="Move pods off a node that is not ready this soon.  [default: their tolerationSeconds]",
+)
 @click.option("--source", default="kubernetes", show_default=True, help="This cluster's name.")
 @click.option(
     "--max-silence",
@@ -83,6 +88,11 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     is_flag=True,
     help="Compare others' placements with Rackwise's, and exit. Needs only --server.",
 )
+@click.option(
+    "--clean-up",
+    is_flag=True,
+    help="Remove a stopped bridge's taints, resume what it suspended, and exit.",
+)
 @output_option
 @server_options()
 def command(
@@ -90,6 +100,7 @@ def command(
     in_cluster: bool,
     files: Sequence[str],
     report: bool,
+    clean_up: bool,
     as_json: bool,
     server: Server,
     **flags: Any,
@@ -103,24 +114,29 @@ def command(
     """
     if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
         raise FailedError("the bridge needs the kube extra: pip install 'rackwise[kube]'")
-    from rackwise_kube import Settings, SettingsError
+    from rackwise_kube import CleanUpError, Settings, SettingsError
 
+    if report and clean_up:
+        raise BadInputError("give either --report or --clean-up")
     if report:
         _show(asyncio.run(_compare(server)), as_json)
         return
-    kubeconfigs = _kubeconfigs(kubeconfig, in_cluster, flags["enforce"])
+    writer = "--clean-up" if clean_up else "--enforce" if flags["enforce"] else ""
+    kubeconfigs, flags["enforce"] = _kubeconfigs(kubeconfig, in_cluster, writer), bool(writer)
     if in_cluster and flags["context"]:
         raise BadInputError("--context picks from a kubeconfig; leave it out with --in-cluster")
     files = [path for path in files if not _is_empty_folder(Path(path))]
     settings = Settings(kubeconfigs=kubeconfigs, objects=_files.read(files).objects, **flags)
     try:
-        asyncio.run(_run(server, settings))
+        asyncio.run(_clean_up(settings) if clean_up else _run(server, settings))
+    except CleanUpError as error:
+        raise FailedError(str(error)) from None
     except SettingsError as error:
         raise BadInputError(str(error)) from None
 
 
-def _kubeconfigs(named: Path | None, in_cluster: bool, enforce: bool) -> list[Path]:
-    """The files to log in with; none for the pod's service account."""
+def _kubeconfigs(named: Path | None, in_cluster: bool, writer: str) -> list[Path]:
+    """The files to log in with; none for the pod's service account. `writer` is a flag, if any."""
     from rackwise_kube import default_kubeconfigs
 
     advice = "name one cluster: give either --kubeconfig FILE or --in-cluster"
@@ -128,8 +144,8 @@ def _kubeconfigs(named: Path | None, in_cluster: bool, enforce: bool) -> list[Pa
         raise BadInputError(advice)
     if named or in_cluster:
         return [named] if named else []
-    if enforce:
-        raise BadInputError(f"--enforce does not use $KUBECONFIG or ~/.kube/config; {advice}")
+    if writer:
+        raise BadInputError(f"{writer} does not use $KUBECONFIG or ~/.kube/config; {advice}")
     if not (found := default_kubeconfigs()):
         raise BadInputError(f"no file at $KUBECONFIG or, with that unset, ~/.kube/config; {advice}")
     return found
@@ -152,6 +168,19 @@ async def _run(server: Server, settings: "Settings") -> None:
                 asyncio.get_running_loop().add_signal_handler(stop, bridge.cancel)
         with suppress(asyncio.CancelledError):
             await bridge
+
+
+async def _clean_up(settings: "Settings") -> None:
+    from rackwise_kube import clean_up
+    from rackwise_server.cli._logs import configure_logs
+
+    configure_logs()
+    done = 0
+    async for line in clean_up(settings):
+        click.echo(line)
+        done += 1
+    if not done:
+        note("Rackwise has left no taint or suspension in the cluster.")
 
 
 async def _compare(server: Server) -> "list[Comparison]":

@@ -1,0 +1,80 @@
+"""What a Job, a JobSet, a PodGroup or a Kueue Workload says of its gang."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rackwise import Workload, manifests
+from rackwise_kube._api import Json
+from rackwise_kube._kinds import lookup
+from rackwise_kube._members import GangKey
+from rackwise_kube._owners import controller_of
+from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
+
+
+class ReplicatedJob(NamedTuple):
+    """The like Jobs that make one pod set of a JobSet."""
+
+    size: int
+    """The pods of each Job."""
+    replicas: int
+    succeeded: int
+    """Jobs, by the JobSet's status."""
+    after: frozenset[str]
+    """The replicated jobs that must be ready or complete before it starts."""
+
+
+@dataclass(slots=True)
+class Definition:
+    gang: GangKey
+    workload: Workload | None
+    problem: str = ""
+    uid: str = ""
+    replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
+
+
+def read_definition(resource: Resource, manifest: Json) -> Definition | None:
+    """None once it has finished."""
+    reference = manifests.ref(manifest)
+    assert reference is not None
+    metadata = manifest["metadata"]
+    gang = GangKey.of(resource, *reference.name.split("/", 1))
+    if resource == KUEUE_WORKLOADS:
+        owners = (owner | {"controller": True} for owner in metadata.get("ownerReferences") or ())
+        for owner in (controller_of({"ownerReferences": [owner]}) for owner in owners):
+            if owner.resource in (JOBS, JOB_SETS):
+                gang = GangKey.of(owner.resource, gang.namespace, owner.name)
+    elif resource == JOBS:
+        # Ended pods are taken off the minimum in one place, for every kind of gang.
+        manifest = manifest | {"status": (manifest.get("status") or {}) | {"succeeded": 0}}
+    try:
+        found = manifests.convert(manifest)
+    except manifests.ManifestError as error:
+        return Definition(gang, None, str(error), metadata["uid"])
+    if found is None:
+        return None
+    parts = _replicated_jobs(manifest, found.workload) if resource == JOB_SETS else {}
+    return Definition(gang, found.workload, uid=metadata["uid"], replicated_jobs=parts)
+
+
+def _replicated_jobs(job_set: Json, workload: Workload) -> dict[str, ReplicatedJob]:
+    in_order = lookup(job_set, ("spec", "startupPolicy", "startupPolicyOrder")) == "InOrder"
+    statuses = _by_name(lookup(job_set, ("status", "replicatedJobsStatus")))
+    parts: dict[str, ReplicatedJob] = {}
+    for entry, pods in zip(job_set["spec"]["replicatedJobs"], workload.pod_sets):
+        replicas = _number(entry.get("replicas"), 1)
+        parts[pods.name] = ReplicatedJob(
+            size=pods.count // max(1, replicas),
+            replicas=replicas,
+            succeeded=_number(statuses.get(pods.name, {}).get("succeeded"), 0),
+            after=frozenset(parts if in_order else _by_name(entry.get("dependsOn"))),
+        )
+    return parts
+
+
+def _by_name(entries: object) -> dict[str, Json]:
+    listed = entries if isinstance(entries, list) else ()
+    return {str(entry.get("name")): entry for entry in listed if isinstance(entry, dict)}
+
+
+def _number(value: object, default: int) -> int:
+    return value if isinstance(value, int) else default

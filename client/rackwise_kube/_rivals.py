@@ -1,0 +1,34 @@
+"""Finds other schedulers' waiting pods that would take the room that one of our gangs needs."""
+
+from collections.abc import Collection, Iterable
+
+from rackwise import Assignment
+from rackwise_kube._cluster import Cluster
+from rackwise_kube._selectors import mismatch
+
+_PLENTIFUL = {"cpu", "memory", "ephemeral-storage"}
+
+
+def rivals(
+    cluster: Cluster, assignments: Iterable[Assignment], nodes: Collection[str]
+) -> dict[str, str]:
+    """For each of the nodes that has one, a pod that may use it and wants the same devices.
+
+    For a gang that needs no devices, any resource in common will do.
+    """
+    if not nodes:
+        return {}
+    resources = {resource for assignment in assignments for resource in assignment.requests}
+    resources = resources - _PLENTIFUL or resources
+    distinct = {
+        member.pod.template.SerializeToString(deterministic=True): member
+        for member in cluster.pods.unbound.values()
+        if not (member.ours or member.gates or resources.isdisjoint(member.pod.requests))
+    }
+    found = {}
+    for node in filter(None, map(cluster.node, nodes if distinct else ())):
+        for member in distinct.values():
+            if not mismatch(member.pod.template, node):
+                found[node.name] = member.name
+                break
+    return found
