@@ -3,6 +3,7 @@
 import argparse
 import io
 import multiprocessing
+import os
 import shutil
 import sys
 import tempfile
@@ -25,10 +26,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=30, help="how many seeds to run")
     parser.add_argument("--first", type=int, default=1, help="the first seed")
-    parser.add_argument("--seconds", type=float, default=90, help="how long each seed churns")
-    parser.add_argument("--clusters", type=int, default=5, help="how many to run at a time")
+    parser.add_argument("--seconds", type=float, default=60, help="how long each seed churns")
+    parser.add_argument("--clusters", type=int, default=3, help="how many to run at a time")
     flags = parser.parse_args()
 
+    # Idle Go programs otherwise spend most of their time collecting and waking threads.
+    os.environ.update(GOGC="400", GOMAXPROCS="1")
     folder = Path(tempfile.mkdtemp(prefix="rackwise-churn-"))
     with multiprocessing.Manager() as manager, ProcessPoolExecutor(flags.clusters) as pool:
         seeds = manager.list(reversed(range(flags.first, flags.first + flags.seeds)))

@@ -24,7 +24,7 @@ class Recorder:
             kind: path_of(version, kind, None if kind == "Node" else namespace)
             for kind, version in _KINDS.items()
         }
-        self._changes = []
+        self._changes, self._latest = [], {}
         self._stopped = threading.Event()
 
     def __enter__(self):
@@ -42,12 +42,8 @@ class Recorder:
             watch.result()
 
     def manifests(self):
-        """The cluster as it is now."""
-        return [
-            item | {"kind": kind, "apiVersion": _KINDS[kind]}
-            for kind, path in self._paths.items()
-            for item in self._kube.call("GET", path)["items"]
-        ]
+        """The objects as they were last seen, by kind and name."""
+        return dict(self._latest)
 
     def changes(self):
         """Every change, in the order of the one etcd that holds all the kinds."""
@@ -61,11 +57,18 @@ class Recorder:
 
     def _watch(self, path, version):
         while not self._stopped.is_set():
-            query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 2}
+            query = {"watch": "true", "resourceVersion": version, "timeoutSeconds": 3}
             with self._kube.http.stream("GET", path, params=query) as response:
                 for event in map(json.loads, response.raise_for_status().iter_lines()):
                     assert event["type"] != "ERROR", f"the record has a gap: {event}"
                     manifest = event["object"]
                     manifest["metadata"].pop("managedFields", None)
-                    self._changes.append(Change(time.time(), event["type"] == "DELETED", manifest))
+                    self._record(Change(time.time(), event["type"] == "DELETED", manifest))
                     version = manifest["metadata"]["resourceVersion"]
+
+    def _record(self, change):
+        self._changes.append(change)
+        key = change.manifest["kind"], change.manifest["metadata"]["name"]
+        self._latest[key] = change.manifest
+        if change.deleted:
+            del self._latest[key]

@@ -55,7 +55,7 @@ def _settle(recorder, act=lambda: False):
         time.sleep(0.5)
         if act():
             acted_at = wrong_at = time.monotonic()
-        elif findings := unsettled(Cluster.of(recorder.manifests())):
+        elif findings := unsettled(Cluster.of(recorder.manifests().values())):
             wrong_at = time.monotonic()
             if wrong_at - acted_at > _SETTLE_SECONDS:
                 return findings

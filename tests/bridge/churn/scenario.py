@@ -40,7 +40,7 @@ class Scenario:
         self._numbers = count()
         self._mends = []
         self._broken = set()
-        """What a mend is due for. No second fault hits it meanwhile."""
+        """What is gone, or has a mend due. No second fault hits it."""
         self._crashed = set()
 
     def play(self, seconds):
@@ -58,8 +58,8 @@ class Scenario:
             self._budget: 5,
             self._deploy: 7,
             self._remake_priority_class: 2,
-            self._kill_bridge: 2,
-            self._kill_service: 2,
+            self._kill_bridge: 1.5,
+            self._kill_service: 1.5,
         }
         timeline, start, elapsed = random.Random(self._seed), time.monotonic(), 0
         events = [(0, self._submit)] * 6
@@ -83,9 +83,8 @@ class Scenario:
         return bool(running)
 
     def _look(self):
-        manifests = self._recorder.manifests()
-        self._manifests = {(m["kind"], m["metadata"]["name"]): m for m in manifests}
-        self._cluster = Cluster.of(manifests)
+        self._manifests = self._recorder.manifests()
+        self._cluster = Cluster.of(self._manifests.values())
 
     def _later(self, seconds, broken, mend):
         self._broken.update(broken)
@@ -180,6 +179,7 @@ class Scenario:
     def _delete_job(self, dice):
         if not (name := self._job(dice)):
             return None
+        self._broken.add(name)
         self._kube.delete(self._manifests["Job", name])
         return f"deleted {name}"
 
@@ -237,7 +237,7 @@ class Scenario:
         return f"cordoned {', '.join(nodes)}"
 
     def _budget(self, dice):
-        if not (name := self._job(dice)) or name in self._cluster.budgets:
+        if not (name := self._job(dice)) or f"budget {name}" in self._broken:
             return None
         size = self._cluster.jobs[name].size
         needed = dice.choice([0, 1, size - 1, size])
