@@ -82,7 +82,7 @@ def _run(kube, folder, seed, seconds):
 
 
 def _counts(tally):
-    return ", ".join(f"{count} {what}" for what, count in sorted(tally.items()))
+    return ", ".join(f"{count} {what}" for what, count in sorted((+tally).items()))
 
 
 if __name__ == "__main__":

@@ -39,6 +39,8 @@ class Judge:
         self._requests = [r for r in requests if r["responseStatus"]["code"] < 300]
         self._moments = list(_moments(changes))
         self._starts = [moment.start for moment in self._moments]
+        self._raced = set()
+        """The pods on nodes that two schedulers filled at once."""
         checks = (self._overfilled, self._split, self._failed, self._unlawful, self._resumed)
         first = {}
         for check in checks:
@@ -61,6 +63,7 @@ class Judge:
                 # Nothing can order the binds of two schedulers; the kubelet rejects the later pod.
                 if moment.start - bound_at.get((pod.node, not pod.ours), -_LAG) < _LAG:
                     self.tally["races with kube-scheduler"] += 1
+                    self._raced |= {p.name for p in cluster.pods.values() if p.node == pod.node}
                 else:
                     text = f"overfilled: {pod.name} took {pod.node} to {used} of {node.gpus} GPUs"
                     yield moment.start, pod.name, text
@@ -84,18 +87,23 @@ class Judge:
             stuck_since = stuck
 
     def _failed(self):
-        """A Job may fail only of pods that failed by themselves or lost their node."""
+        """A Job may fail only of pods that failed by themselves, lost their node or lost a race."""
         own_failures = defaultdict(set)
         for moment in self._moments:
             cluster = moment.cluster
             for pod in cluster.pods.values():
                 crashed = pod.phase == "Failed" and not (pod.terminating or pod.rejected)
-                if crashed or (pod.live and pod.node and pod.node not in cluster.nodes):
+                orphaned = pod.live and pod.node and pod.node not in cluster.nodes
+                if crashed or orphaned or (pod.rejected and pod.name in self._raced):
                     own_failures[pod.job].add(pod.name)
             for name, job in cluster.jobs.items():
                 if job.failed and (own := len(own_failures[name])) <= job.backoff_limit:
                     limit = f"a backoffLimit of {job.backoff_limit}"
                     yield moment.start, name, f"failed: {name}, with {own} own failures and {limit}"
+        rejected = {
+            p.name for m in self._moments for p, _ in _changed_pods(m) if p.rejected and p.ours
+        }
+        self.tally["of our pods rejected by a kubelet"] = len(rejected)
         jobs = self._moments[-1].cluster.jobs.values()
         self.tally["completed Jobs"] = sum(job.complete for job in jobs)
 
@@ -111,7 +119,7 @@ class Judge:
             if verb == "suspended" and _over_budget(name, self._during(time - 2 * _LAG, time)):
                 yield time, name, f"unlawful: {name} was suspended, though its budget forbade it"
             causes = (_cause(name, moment, min(moment.end, time)) for moment in reversed(recent))
-            if cause := next(filter(None, causes), None):
+            if cause := min(filter(None, causes), default=None):
                 self.tally[f"{verb} for {cause}"] += 1
             else:
                 yield time, name, f"unlawful: {name} was {verb} with no cause"
@@ -183,8 +191,11 @@ def _cause(name, moment, now):
         # Free room may be promised to another gang that waits, which the API server cannot show.
         rivals = any(other is not gang and other.priority >= gang.priority for other in waiting)
         racks = cluster.racks_for(gang, lambda p, g=gang: p.terminating or _outranks(g, p))
-        if racks & cluster.racks_of(victim.bound) and (rivals or not cluster.racks_for(gang)):
-            return "a preemption"
+        if racks & cluster.racks_of(victim.bound):
+            if rivals or not cluster.racks_for(gang):
+                return "a preemption"
+            if any(len(g.bound) + len(g.waiting) < g.minimum for g in cluster.gangs.values()):
+                return "a preemption beside room that may be kept for pods to come"
     return None
 
 

@@ -57,6 +57,10 @@ START = [
 HIGH = [job("high", 2), pod("high-0", priority=9), pod("high-1", priority=9)]
 SUSPENDED = job("low", 2, suspend=True)
 FOREIGN = {"schedulerName": "default-scheduler"}
+REJECTED = [
+    pod("new-0", "b0") | {"status": {"phase": "Failed", "reason": "OutOfgpu"}},
+    job("new", 1, backoffLimit=0, condition="Failed"),
+]
 SHORT = [gone(pod("low-1")), pod("low-2")]
 
 
@@ -114,6 +118,12 @@ def findings(history):
             },
             "failed: low",
             id="failed by an eviction",
+        ),
+        case(
+            {5: [job("new", 1), pod("new-0", "b0")], 6: REJECTED},
+            {5: [job("new", 1), pod("web", "b0", **FOREIGN), pod("new-0", "b0")], 6: REJECTED},
+            "failed: new",
+            id="rejected by the kubelet, unless the binds crossed",
         ),
         case({5: [eviction("low-0")]}, {5: [eviction("low-0", "?dryRun=All")]}, "unlawful: low"),
         case({5: [SUSPENDED]}, {5: HIGH, 6: [SUSPENDED]}, "unlawful: low", id="no preemptor"),
