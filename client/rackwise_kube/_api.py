@@ -45,6 +45,8 @@ class ApiError(Exception):
         if retry_after.isascii() and retry_after.isdigit():
             error.retry_after = min(float(retry_after), _LONGEST_RETRY_SECONDS)
         error.denied = "DisruptionBudget" in error.causes or bool(_DENIAL.search(str(error)))
+        # The API server's own throttling answers in plain text.
+        error.denied |= status == 429 and body.get("kind") == "Status"
         return error
 
     @property

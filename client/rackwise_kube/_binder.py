@@ -13,9 +13,10 @@ from itertools import chain, repeat
 
 from rackwise import Admission, Assignment, Kind, Toleration
 from rackwise_kube._api import STRATEGIC_PATCH, Api, ApiError, in_parallel, pod_path
+from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._gangs import Gang
-from rackwise_kube._members import BOUND_IN, BOUND_WITH, Member
+from rackwise_kube._members import Member
 from rackwise_kube._selectors import mismatch, untolerated
 
 _AT_ONCE = 16
@@ -60,7 +61,7 @@ class Binder:
     ) -> Outcome:
         """Binds in order, and stops at the first seat or bind that fails."""
         outcome, remaining = Outcome(), iter(work)
-        name, size = gang.name, gang.shape.size
+        record = BindRecord(gang.name, gang.shape.size, gang.shape.generation)
 
         async def take_turns() -> None:
             for seat, member in remaining:
@@ -71,7 +72,7 @@ class Binder:
                         outcome.spoiled[member.name] = fault
                         return
                     try:
-                        await self._bind(member, seat.node, name, size)
+                        await self._bind(member, seat.node, record)
                         outcome.bound += 1
                     except ApiError as error:
                         outcome.failure = error
@@ -124,13 +125,13 @@ class Binder:
                     )
                     raise ApiError(403, message) from None
 
-    async def _bind(self, member: Member, node: str, gang: str, size: int) -> None:
+    async def _bind(self, member: Member, node: str, record: BindRecord) -> None:
         pod = member.pod
         identity = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid}
         binding = {
             "apiVersion": "v1",
             "kind": "Binding",
-            "metadata": identity | {"annotations": {BOUND_IN: gang, BOUND_WITH: str(size)}},
+            "metadata": identity | {"annotations": record.annotations()},
             "target": {"apiVersion": "v1", "kind": "Node", "name": node},
         }
         try:
@@ -143,7 +144,7 @@ class Binder:
             node = found["spec"].get("nodeName")
             if not node or found["metadata"]["uid"] != pod.uid:
                 raise
-        self._cluster.assume_bound(member, node, gang, size)
+        self._cluster.assume_bound(member, node, record)
 
     def _fault(self, seat: Seat, member: Member) -> str:
         cluster = self._cluster

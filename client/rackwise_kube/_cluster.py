@@ -12,6 +12,7 @@ import structlog
 from rackwise import Event, Kind, Node, Object, Pod, PodSet, Workload
 from rackwise_kube._anti_affinity import AntiAffinity
 from rackwise_kube._api import Json
+from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._catalog import Catalog, Key
 from rackwise_kube._definitions import Definition, read_definition
 from rackwise_kube._gangs import Gang
@@ -132,11 +133,11 @@ class Cluster:
             self.forbidden ^= {resource}
             self._review(lambda member: bool(member.claims))
 
-    def assume_bound(self, member: Member, node: str, bound_in: str, bound_with: int) -> None:
+    def assume_bound(self, member: Member, node: str, record: BindRecord) -> None:
         """Counts a bind at once. Until the watch shows it, the room would look free."""
         old = self.pods.get(member.name)
         if old and old.pod.uid == member.pod.uid and not old.pod.node:
-            self._take_pod(old.name, _as_bound(old, node, bound_in, bound_with))
+            self._take_pod(old.name, _as_bound(old, node, record))
 
     def touch(self, key: GangKey) -> None:
         if gang := self._find(key):
@@ -286,7 +287,7 @@ class Cluster:
     def _take_pod(self, name: str, new: Member | None) -> None:
         old = self.pods.get(name)
         if old and new and old.assumed and old.pod.uid == new.pod.uid and not new.pod.node:
-            new = _as_bound(new, old.pod.node, old.bound_in, old.bound_with)
+            new = _as_bound(new, old.pod.node, old.bound_as)
         changed = new != old
         if old:
             self.pods.remove(old)
@@ -345,8 +346,8 @@ class Cluster:
         return found.namespace.labels if (found := self.get(Kind.KIND_NAMESPACE, name)) else {}
 
 
-def _as_bound(member: Member, node: str, bound_in: str, bound_with: int | None) -> Member:
+def _as_bound(member: Member, node: str, record: BindRecord | None) -> Member:
     pod = Pod()
     pod.CopyFrom(member.pod)
     pod.node = node
-    return replace(member, pod=pod, bound_in=bound_in, bound_with=bound_with, assumed=True)
+    return replace(member, pod=pod, bound_as=record, assumed=True)

@@ -35,7 +35,7 @@ from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reporter import Reporter
 from rackwise_kube._rights import report_missing_rights
-from rackwise_kube._rivals import rivals
+from rackwise_kube._rivals import rivals, shares_devices
 from rackwise_kube._settings import Settings
 from rackwise_kube._stopper import Stopper
 from rackwise_kube._suspender import Suspender
@@ -217,8 +217,8 @@ class Enforcer:
     def _keep_others_off(self, gang: Gang, standing: Standing, seats: list[Seat]) -> set[str]:
         """Taints what the gang has been promised and does not fill yet.
 
-        A node that it is about to be bound to is tainted only if another scheduler's pod waits for
-        it too. Returns those nodes.
+        A node that it is about to be bound to is tainted only if another scheduler may bind a pod
+        there at the same moment, in which case the kubelet would fail one. Returns those nodes.
         """
         hold, shape, runs = standing.hold, gang.shape, bool(gang.staying)
         kept, open_nodes = set(), set()
@@ -232,7 +232,9 @@ class Enforcer:
                 open_nodes.add(seat.node)
             elif member is None and self._taints.is_tainted(seat.node):
                 kept.add(seat.node)
-        contested = set(rivals(self._cluster, standing.admission.assignments, open_nodes))
+        assignments, contested = standing.admission.assignments, open_nodes
+        if not shares_devices(self._cluster, assignments):
+            contested = set(rivals(self._cluster, assignments, open_nodes))
         self._taints.keep(
             gang.name, {*kept, *contested, *filter(self._taints.is_tainted, open_nodes)}
         )

@@ -2,7 +2,7 @@
 
 Nothing is begun that is known to be in vain: not a gang that would be stopped halfway, not one
 victim of a plan whose other victims cannot go, and none before its nodes are kept from other
-schedulers. What is begun is finished if it can be. One victim's trouble delays no other.
+schedulers. What is begun is finished if it can be. A victim that cannot go stops no other.
 An eviction ends in Rackwise by itself, once the mirror shows its pods absent.
 """
 
@@ -29,6 +29,7 @@ log = structlog.get_logger()
 
 _GATHER_SECONDS = 0.1
 _RETRY_SECONDS = 0.4
+_LONGEST_RETRY_SECONDS = 10.0
 _FRESH_SECONDS = 2.0
 # How long a victim waits for a new plan to want it, once the plan that chose it has fallen.
 _REPLAN_SECONDS = 5.0
@@ -145,14 +146,18 @@ class Evictor:
             return await self._try(order, partial(self._stop, order))
         if order.is_preemption and not await self._is_worthwhile(order, holds, evicting):
             return False
-        if standing.eviction.reason.code == "NODE_LOST" and self._has_recovered(standing):
-            await self._refuse(order, RefusedError("its nodes are back", SHORTEST_RETRY_SECONDS))
+        if standing.eviction.reason.code == "NODE_LOST" and self._is_healthy(standing):
+            why = "no pod that it needs is on a failed node"
+            await self._refuse(order, RefusedError(why, SHORTEST_RETRY_SECONDS))
             return True
         return await self._try(order, partial(self._stop, order))
 
-    def _has_recovered(self, standing: Standing) -> bool:
-        nodes = {node for each in standing.admission.assignments for node in each.nodes}
-        nodes |= {member.pod.node for member in self._cluster.gangs[standing.workload].staying}
+    def _is_healthy(self, standing: Standing) -> bool:
+        """Whether its nodes have come back, or only room that it no longer uses was lost."""
+        gang = self._cluster.gangs[standing.workload]
+        nodes = {member.pod.node for member in gang.staying}
+        if len(gang.staying) < gang.shape.whole_at:
+            nodes |= {node for each in standing.admission.assignments for node in each.nodes}
         return not any(map(self._cluster.is_lost, nodes))
 
     async def _is_worthwhile(
@@ -242,10 +247,12 @@ class Evictor:
             await step()
         except (RefusedError, UnsettledError, ApiError) as error:
             retry_after = None if isinstance(error, UnsettledError) else error.retry_after
-            attempt.not_before = time.monotonic() + (retry_after or _RETRY_SECONDS)
+            now = time.monotonic()
+            backoff = min(_RETRY_SECONDS + (now - attempt.since) / 4, _LONGEST_RETRY_SECONDS)
+            attempt.not_before = now + (retry_after or backoff)
             # Half a gang is of no use to anyone, so a budget is given time to allow the rest.
             may_wait = attempt.begun or not isinstance(error, RefusedError)
-            if may_wait and time.monotonic() - attempt.since < max(self._timeout, _REPLAN_SECONDS):
+            if may_wait and now - attempt.since < max(self._timeout, _REPLAN_SECONDS):
                 if str(error) != attempt.last_error:
                     log.warning("cannot evict for now", gang=order.gang, cause=str(error))
                 attempt.last_error = str(error)

@@ -32,7 +32,8 @@ class Shape:
     """Keep its turn while a Job that Rackwise suspended has yet to make its pods again."""
     replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
     size: int = 0
-    """Its minimum together with the pods that have ended, which a bind records on the pod."""
+    generation: int = 0
+    """These two go in the record of a bind."""
     whole_at: int = 0
     """With fewer pods bound than this, it is half bound."""
     expects_pods: bool = True
@@ -109,7 +110,7 @@ class Gang:
         workload = shape.workload = Workload()
         workload.CopyFrom(definition.workload)
         # Changes are sent in order, and the defining object may be another next time.
-        workload.generation = 0
+        shape.generation, workload.generation = workload.generation, 0
         workload.ClearField("aliases")
         self._set_priority(workload, live, queued=bool(ours))
         if not ours:
@@ -256,6 +257,9 @@ class Gang:
         workload.uid += "+queued"
         workload.ClearField("running")
         workload.protected |= progress.draining
+        if not any(member.stays for member in live):
+            # To take the room that is only reserved for it destroys no work.
+            workload.eviction_cost = 0
         jobs = [self.jobs[uid] for uid in progress.wanted]
         if self.key.kind == "group" and jobs:
             workload.create_time.FromSeconds(int(min(job.template.created for job in jobs)))
@@ -275,7 +279,7 @@ class Gang:
         workload.ClearField("pod_sets")
         for pod_set, count in list(workload.pod_set_minimums.items()):
             workload.pod_set_minimums[pod_set] = max(0, count - progress.absent[pod_set])
-        shape.whole_at = min(minimum, started_with(members, progress) or minimum)
+        shape.whole_at = min(minimum, started_with(members, progress, shape.generation) or minimum)
         # Pods added to a running pod set come one by one. A pod set that starts late comes whole.
         begun = {member.pod.pod_set for member in members if member.pod.node}
         if shape.whole_at < minimum and all(member.pod.pod_set in begun for member in members):

@@ -10,13 +10,10 @@ from typing import NamedTuple
 
 from rackwise import Pod, PodSet, Workload, manifests
 from rackwise_kube._api import Json
+from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._owners import Controller, controller_of
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
 from rackwise_kube._settings import Settings
-
-BOUND_IN = "rackwise/workload"
-BOUND_WITH = "rackwise/gang-size"
-"""Annotations that a bind leaves on the pod: its gang's name and size at that moment."""
 
 _KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 _GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
@@ -72,8 +69,7 @@ class Member:
     """How long it may stay on a node that is not ready."""
     index_failures: int
     """How often its index has failed before, under a `backoffLimitPerIndex`."""
-    bound_in: str
-    bound_with: int | None
+    bound_as: BindRecord | None
     gang: GangKey | None = None
     definer: Resource | None = None
     """The kind of object that defines its gang. None: the pods do, through `implied`."""
@@ -132,9 +128,8 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
         claims=_claims(metadata, spec) if settings.enforce else (),
         anti_affinity=_anti_affinity(metadata, spec) if settings.enforce else [],
         toleration_seconds=_toleration_seconds(spec) if ours else 0,
-        index_failures=whole_number(annotations.get(_INDEX_FAILURES)) or 0,
-        bound_in=annotations.get(BOUND_IN, ""),
-        bound_with=whole_number(annotations.get(BOUND_WITH)),
+        index_failures=_whole_number(annotations.get(_INDEX_FAILURES)) or 0,
+        bound_as=BindRecord.read(annotations),
         problem=problem,
         version=metadata.get("resourceVersion", ""),
         running=phase not in (None, "Pending"),
@@ -152,7 +147,7 @@ def seconds(timestamp: str | None) -> float:
     return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
 
 
-def whole_number(text: str | None) -> int | None:
+def _whole_number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
@@ -226,8 +221,8 @@ def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) 
     else:
         return
     member.gang = GangKey.of(member.definer, pod.namespace, pod.workload)
-    member.job_index = whole_number(marks.get(_JOB_INDEX))
-    member.completion_index = whole_number(marks.get(_COMPLETION_INDEX))
+    member.job_index = _whole_number(marks.get(_JOB_INDEX))
+    member.completion_index = _whole_number(marks.get(_COMPLETION_INDEX))
     if pod.workload.startswith(_LONE_PREFIX):
         if member.ours and member.controller.uid and _names_a_level(pod.template):
             raise ValueError(
@@ -238,13 +233,13 @@ def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) 
             )
         member.implied = _as_job(metadata, spec, 1)
     elif member.definer is None:
-        if not (count := whole_number(marks.get(_GROUP_COUNT))):
+        if not (count := _whole_number(marks.get(_GROUP_COUNT))):
             raise ValueError(
                 f"Pod {member.name} is in a group, but its {_GROUP_COUNT} annotation is "
                 f"{marks.get(_GROUP_COUNT, '')!r}; give the number of pods in the group"
             )
         # A group outlives any one of its pods, so it cannot take a pod's uid.
-        member.implied = _as_job(metadata | {"uid": ""}, spec, count)
+        member.implied = _as_job(metadata | {"uid": "", "generation": 0}, spec, count)
 
 
 def _names_a_level(template: PodSet) -> bool:

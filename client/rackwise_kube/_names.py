@@ -24,4 +24,6 @@ def name_gangs(namesakes: Collection[Gang]) -> dict[GangKey, str]:
 
 
 def _was_bound_in(gang: Gang, name: str) -> bool:
-    return any(member.bound_in == name and member.pod.node for member in gang.members.values())
+    return any(
+        m.pod.node and m.bound_as and m.bound_as.workload == name for m in gang.members.values()
+    )

@@ -9,6 +9,8 @@ class Pods:
     def __init__(self) -> None:
         self.unbound: dict[str, Member] = {}
         """Of any scheduler."""
+        self.wanted_by_others: set[str] = set()
+        """The resources that other schedulers have been seen to place pods for."""
         self._by_name: dict[str, Member] = {}
         self._by_node: dict[str, dict[str, Member]] = {}
         self._by_controller: dict[str, dict[str, Member]] = {}
@@ -27,6 +29,8 @@ class Pods:
         self._by_name[member.name] = member
         if member.controller.uid:
             self._by_controller.setdefault(member.controller.uid, {})[member.name] = member
+        if not member.ours and (member.controller.uid or not member.pod.node):
+            self.wanted_by_others.update(member.pod.requests)
         if not member.succeeded:
             node = member.pod.node
             (self._by_node.setdefault(node, {}) if node else self.unbound)[member.name] = member

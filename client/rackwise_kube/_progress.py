@@ -72,15 +72,18 @@ def declared_minimum(workload: Workload) -> int:
     )
 
 
-def started_with(members: Collection[Member], progress: Progress) -> int | None:
-    """The minimum that its running pods were bound under, less those that have ended since.
+def started_with(members: Collection[Member], progress: Progress, generation: int) -> int | None:
+    """How many pods a running gang needs to stay whole, whatever it has grown to; else None.
 
-    None if no pod runs. A gang that grows is whole as long as it has this many.
+    That is the minimum that its pods were bound under, less those that have ended since.
     """
     if not (staying := [member for member in members if member.stays]):
         return None
-    if sizes := [member.bound_with for member in staying if member.bound_with is not None]:
-        return max(1, max(sizes) - progress.ended)
+    if records := [member.bound_as for member in staying if member.bound_as]:
+        size = max(1, max(record.size for record in records) - progress.ended)
+        # After an edit it may have shrunk and grown again, so what runs is taken to be whole.
+        is_edited = any(record.generation != generation for record in records)
+        return min(size, len(staying)) if is_edited else size
     # Someone else bound them, so go by the pods that existed then.
     bound_at = max(max(m.created, seconds(m.scheduled.get("lastTransitionTime"))) for m in staying)
     return sum(m.created <= bound_at and not (m.succeeded or m.pod.terminating) for m in members)

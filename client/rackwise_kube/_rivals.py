@@ -1,4 +1,4 @@
-"""Finds other schedulers' waiting pods that would take the room that one of our gangs needs."""
+"""Finds where other schedulers may take the room that one of our gangs needs."""
 
 from collections.abc import Collection, Iterable
 
@@ -9,10 +9,16 @@ from rackwise_kube._selectors import mismatch
 _PLENTIFUL = {"cpu", "memory", "ephemeral-storage"}
 
 
+def shares_devices(cluster: Cluster, assignments: Iterable[Assignment]) -> bool:
+    """Whether another scheduler hands out the devices that these pods need."""
+    devices = cluster.pods.wanted_by_others - _PLENTIFUL
+    return any(not devices.isdisjoint(assignment.requests) for assignment in assignments)
+
+
 def rivals(
     cluster: Cluster, assignments: Iterable[Assignment], nodes: Collection[str]
 ) -> dict[str, str]:
-    """For each of the nodes that has one, a pod that may use it and wants the same devices.
+    """For each of the nodes that has one, a waiting pod that may use it and wants the same devices.
 
     For a gang that needs no devices, any resource in common will do.
     """

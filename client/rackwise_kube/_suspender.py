@@ -20,6 +20,8 @@ log = structlog.get_logger()
 
 _TICK_SECONDS = 0.1
 _RETRY_SECONDS = 5.0
+# The least time that a controller is given to act on a suspension.
+_CONTROLLER_SECONDS = 30.0
 
 
 async def resume(api: Api, owner: Owner) -> None:
@@ -35,7 +37,7 @@ class Suspender:
         """The gangs whose placeholders have been admitted."""
         self._api = api
         self._cluster = cluster
-        self._timeout = settings.gang_timeout
+        self._timeout = max(settings.gang_timeout, _CONTROLLER_SECONDS)
         self._suspended_from: dict[str, str] = {}
         self._resumed_from: dict[str, str] = {}
         """By uid, the version that was patched, which the watch may still show."""

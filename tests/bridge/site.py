@@ -170,8 +170,9 @@ class Site:
         eventually(lambda: words in self.condition(pod).get("message", ""))
 
     def events(self, reason):
-        """Pod to message."""
+        """Pod to its last message."""
         listed = self.kube.call("GET", path_of("v1", "Event", self.namespace))["items"]
+        listed.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
         return {e["involvedObject"]["name"]: e["message"] for e in listed if e["reason"] == reason}
 
     def status(self, workload):

@@ -33,7 +33,8 @@ def test_a_gang_that_does_not_fit_is_left_unbound_and_told_why(site):
     site.bridge("enforce")
     site.group("big", 3)
 
-    eventually(lambda: len(site.events("FailedScheduling")) == 3)
+    for pod in site.pods("big"):
+        eventually(lambda pod=pod: "FRAGMENTED" in site.events("FailedScheduling").get(pod, ""))
     described = site.kube.kubectl("-n", site.namespace, "describe", "pod", "big-0")
     assert "FailedScheduling" in described
     assert "FRAGMENTED" in described

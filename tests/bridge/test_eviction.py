@@ -80,15 +80,20 @@ def test_no_victim_goes_if_a_budget_keeps_another_that_the_plan_needs(site):
     assert site.bindings("high") == {}
 
 
-def test_a_begun_eviction_is_finished_when_its_budget_allows_again(site):
+def test_a_begun_eviction_is_finished_when_its_budget_allows_again(site, turnstile):
     site.kube.create(*objects.racks(a=2))
-    site.bridge("enforce", "--evictions-per-minute=30")
+    site.bridge("enforce")
     start_in(site, "a", "low", 2)
     budget = allow(site, "changing", ["low"], 2)
+
+    def tighten_in_mid_gang():
+        if site.terminating():
+            turnstile.before_eviction = lambda: None
+            site.kube.patch(budget, {"status": {"disruptionsAllowed": 0}}, "status")
+
+    turnstile.before_eviction = tighten_in_mid_gang
     site.group("high", 2, **URGENT)
 
-    eventually(site.terminating)
-    site.kube.patch(budget, {"status": {"disruptionsAllowed": 0}}, "status")
     eventually(lambda: 429 in [r["responseStatus"]["code"] for r in site.evictions()])
     site.kube.patch(budget, {"status": {"disruptionsAllowed": 1}}, "status")
     eventually(lambda: site.terminating() == {"low-0", "low-1"})

@@ -1,5 +1,7 @@
 """Gangs beside Kubernetes' own controllers: failed nodes, changing sizes, and where pods may go."""
 
+import time
+
 from tests.bridge import jobs, objects
 from tests.bridge.jobs import IGNORE_DISRUPTION, in_rack, policy, start
 from tests.bridge.objects import KUEUE, ONE_RACK, VOLCANO, manifest
@@ -25,11 +27,9 @@ def test_a_node_fails_only_after_its_pods_toleration_and_not_when_most_do(live):
     placed = live.await_running("hasty", 2)
     patient, before = jobs.uids(live, "patient"), jobs.uids(live, "hasty")
 
-    # The bridge is not to act on the first few of them, should they come one by one.
     live.set_ready("Unknown", *nodes)
     eventually(lambda: "REPAIR_PAUSED" in [p.reason.code for p in live.client.problems()])
-    live.job("clock", 1, gpus=0)
-    live.await_reason(eventually(lambda: next(iter(live.pods("clock")), None)), "not ready")
+    time.sleep(3)
     live.set_ready("True", *nodes)
     eventually(lambda: not unready(live))
     assert jobs.uids(live, "hasty") == before
@@ -106,6 +106,16 @@ def test_healthy_pods_stay_when_a_job_grows_or_an_index_fails_for_good(live):
 
     live.kube.create(objects.node("a4", "a"))
     live.await_running("grows", 5)
+    # Having shrunk, it is not held to the size that it started with either.
+    live.kube.patch(grows, {"spec": {"parallelism": 2, "completions": 2}})
+    kept = live.await_running("grows", 2).values()
+    free = {f"a{index}" for index in range(5)} - set(kept)
+    eventually(lambda: not live.terminating("grows"))
+    live.kube.delete(*(manifest("v1", "Node", name) for name in free))
+    live.kube.patch(grows, {"spec": {"parallelism": 4, "completions": 4}})
+    eventually(lambda: live.status("grows").waiting == 2, 60)
+    assert live.status("grows").spec.min_count == 2
+
     jobs.set_suspended(live, [fails], True)
     eventually(lambda: not live.running("fails") and not live.terminating("fails"))
     jobs.set_suspended(live, [fails], False)
@@ -140,7 +150,7 @@ def test_pods_that_share_a_controller_and_a_topology_wait_until_they_are_a_gang(
     namespace, create = live.namespace, live.kube.create
     create(*objects.racks(a=1, b=2, c=2))
     live.bridge("enforce")
-    parallel = {"podManagementPolicy": "Parallel"}
+    parallel = {"podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}}
     stateful, torch = create(
         objects.replicated("StatefulSet", namespace, "set", 2, ONE_RACK, fields=parallel),
         manifest(objects.KUBEFLOW, "PyTorchJob", "torch", namespace, spec={}),

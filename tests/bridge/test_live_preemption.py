@@ -1,12 +1,13 @@
 """Preemption beside Kubernetes' own controllers and scheduler: no victim is failed or wasted."""
 
+import re
 import subprocess
 from datetime import datetime
 from itertools import pairwise
 
 from rackwise import State
 from tests.bridge import jobs, objects
-from tests.bridge.control_plane import sealed_environment
+from tests.bridge.control_plane import MANIFESTS, sealed_environment
 from tests.bridge.jobs import FAIL_ON_ANY_EXIT, IGNORE_DISRUPTION, URGENT, in_rack, policy, start
 from tests.bridge.objects import KUEUE, manifest
 from tests.bridge.site import racks_of
@@ -278,3 +279,26 @@ def test_running_work_keeps_its_priority_when_its_class_is_made_again(live):
     assert (live.status("top").priority, live.status("top").state) == (1000, State.STATE_RUNNING)
     assert jobs.uids(live, "top") == before
     live.kube.delete(top, low)
+
+
+def test_the_manuals_job_is_placed_preempted_resumed_and_completed(live):
+    manual = (MANIFESTS.parents[1] / "docs" / "kubernetes.md").read_text()
+    first, second = re.findall(r"kubectl apply -f - <<EOF\n(.*?)\nEOF", manual, re.DOTALL)
+
+    def apply(text):
+        (live.folder / "job.yaml").write_text(text)
+        live.kube.kubectl("-n", live.namespace, "apply", "-f", live.folder / "job.yaml")
+
+    live.kube.create(*objects.racks(a=2))
+    live.bridge("enforce")
+    apply(first)
+    live.await_running("train", 2)
+    apply(second)
+    live.await_running("hotfix", 2)
+    live.await_explained("train", "it was evicted", "hotfix")
+    jobs.finish(live, "hotfix")
+    live.await_running("train", 2)
+    jobs.finish(live, "train")
+    train = manifest("batch/v1", "Job", "train", live.namespace)
+    eventually(lambda: "Complete" in jobs.conditions(live, train), 60)
+    jobs.assert_unharmed(live, train)

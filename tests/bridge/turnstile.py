@@ -19,6 +19,8 @@ class Turnstile:
         self._changed = threading.Condition()
         self._passes, self._refusing, self._round = None, False, 0
         self.held = 0
+        self.before_eviction = lambda: None
+        """Called just before the API server weighs an eviction that is no dry run."""
         self.guarded = {}
         """The start of a pod's name, to the status that answers its eviction."""
         turnstile = self
@@ -85,6 +87,8 @@ class Turnstile:
     def _verdict(self, request):
         if request["subResource"] == "binding":
             return {"allowed": self._admits(), "status": {"message": "the turnstile is shut"}}
+        if not request["dryRun"]:
+            self.before_eviction()
         for prefix, status in list(self.guarded.items()):
             if request["name"].startswith(prefix):
                 return {"allowed": False, "status": status}

@@ -225,3 +225,21 @@ def test_convert_does_not_pause_what_is_being_deleted():
     """The bridge reads a pod's metadata as a Job's, and a group outlives a terminating pod."""
     going = JOB | {"metadata": {"name": "x", "deletionTimestamp": "2026-01-01T00:00:00Z"}}
     assert not manifests.convert(going).workload.paused
+
+
+def test_the_pods_of_a_job_set_are_ranked_across_its_jobs():
+    job = {"spec": JOB_SPEC | {"parallelism": 3}}
+    spec = {"replicatedJobs": [{"name": "w", "replicas": 2, "template": job}]}
+
+    def member(job_index, index):
+        marks = {"jobset-name": "s", "replicatedjob-name": "w", "replicatedjob-replicas": "2"}
+        labels = {
+            f"jobset.sigs.k8s.io/{k}": v for k, v in (marks | {"job-index": job_index}).items()
+        }
+        labels["batch.kubernetes.io/job-completion-index"] = index
+        return pod(f"p-{job_index}-{index}", labels=labels, spec=template()["spec"])
+
+    pods = [member(0, 2), member(1, 0), member(1, 2), member(2, 0)]
+    found = read(manifest(JOB_SET, "JobSet", "s", spec=spec), *pods).objects
+    ranks = {o.pod.name: o.pod.rank for o in found if o.pod.HasField("rank")}
+    assert ranks == {"p-0-2": 2, "p-1-0": 3, "p-1-2": 5}

@@ -19,6 +19,8 @@ _POD_SET_KEYS = (
 )
 _JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _JOB_SET_REPLICAS = "jobset.sigs.k8s.io/replicatedjob-replicas"
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+_COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # The bridge sets it to keep other schedulers off nodes that Rackwise itself is going to use.
 _HOLD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/rackwise-hold"
 
@@ -100,8 +102,18 @@ def _rank(manifest: Manifest) -> int | None:
     keys = ["volcano.sh/task-index", "kueue.x-k8s.io/pod-group-pod-index"]
     # Each Job of a JobSet counts from 0, and a pod does not say how large its Job is.
     if not manifest.mark(_JOB_SET_NAME) or manifest.mark(_JOB_SET_REPLICAS) == "1":
-        keys.insert(1, "batch.kubernetes.io/job-completion-index")
-    index = _first(manifest, tuple(keys))
+        keys.insert(1, _COMPLETION_INDEX)
+    return _index(_first(manifest, tuple(keys)))
+
+
+def place_in_job_set(manifest: Manifest) -> tuple[int, int, int] | None:
+    """For a JobSet's pod: how many Jobs are like its own, its Job's index, and its own in that."""
+    replicas, job = (_index(manifest.mark(key)) for key in (_JOB_SET_REPLICAS, _JOB_INDEX))
+    own = _index(manifest.mark(_COMPLETION_INDEX))
+    return None if not replicas or job is None or own is None else (replicas, job, own)
+
+
+def _index(index: str) -> int | None:
     # A rank only orders pods, so a bad one must not keep its pod from being counted.
     if index.isascii() and index.isdigit() and len(index) <= 10 and int(index) <= INT32:
         return int(index)

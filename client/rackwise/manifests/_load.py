@@ -238,6 +238,7 @@ class _Reading:
         entries = list(self._entries.values())
         entries += _relations.implied_workloads(entries, result.notes)
         _relations.fill_in_priorities(entries)
+        _relations.rank_job_set_pods(entries)
 
         result.objects = [entry.converted for entry in entries]
         result.origins = [entry.origin for entry in entries]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rackwise.manifests import _jobs, _kueue
-from rackwise.manifests._kubernetes import POD_GROUP_NAME
+from rackwise.manifests._kubernetes import POD_GROUP_NAME, place_in_job_set
 from rackwise.manifests._manifest import (
     JOB,
     JOB_SET,
@@ -42,6 +42,7 @@ class Entry:
     owner: Owner | None = None
     implied: Workload | None = None
     """For a Pod, the workload that it needs if none is listed."""
+    place_in_job_set: tuple[int, int, int] | None = None
     pod_group: str = ""
     """For a Job or a JobSet, the PodGroup that its pods name."""
     is_default: bool = False
@@ -56,6 +57,7 @@ def entry_for(converted: Object, origin: Origin, found: Type, manifest: Manifest
     entry = Entry(converted, origin)
     if found == POD:
         entry.implied = _implied_workload(manifest, converted.pod)
+        entry.place_in_job_set = place_in_job_set(manifest) if converted.pod.workload else None
         entry.owner = None if converted.pod.workload else manifest.controller()
     elif converted.HasField("workload"):
         entry.owner = manifest.controller()
@@ -188,6 +190,24 @@ def fill_in_priorities(entries: list[Entry]) -> None:
             workload.priority = of_pods[claim]
         elif default and not named:
             workload.priority_class = default.name
+
+
+def rank_job_set_pods(entries: list[Entry]) -> None:
+    """Each Job of a JobSet counts its pods from 0. Their ranks run on from one Job to the next."""
+    if not (unranked := [e for e in entries if e.place_in_job_set]):
+        return
+    counts = {
+        (workload.namespace, name, pods.name): pods.count
+        for workload in (e.converted.workload for e in entries if e.converted.HasField("workload"))
+        for name in (workload.name, *workload.aliases)
+        for pods in workload.pod_sets
+    }
+    for entry in unranked:
+        assert entry.place_in_job_set
+        pod, (replicas, job, own) = entry.converted.pod, entry.place_in_job_set
+        size = counts.get((pod.namespace, pod.workload, pod.pod_set), 0) // replicas
+        if job < replicas and own < size:
+            pod.rank = job * size + own
 
 
 def _inherit(winner: Workload, loser: Workload) -> None:

@@ -67,7 +67,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     type=Seconds(),
     default=300,
     show_default=True,
-    help="How long a gang may stay half bound, or a seat wait for a replacement pod.",
+    help="How long a gang may stay half bound, or a node be kept for a replacement pod.",
 )
 @click.option(
     "--repair-after",
