@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+QUICK := simulation placement scheduling forest preemption manifests
 
-.PHONY: demo run test lint conformance bench loadtest proto tools constraints clean
+.PHONY: demo run test quick lint conformance bench loadtest proto tools constraints clean
 
 demo: .venv/installed ## Show a placement, a preemption and a "does not fit"
 	@$(BIN)/rackwise demo
@@ -13,6 +14,9 @@ run: .venv/installed ## Serve the example cluster until Ctrl-C
 
 test: .venv/installed-dev ## Run the tests
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+quick: ## Run the tests that need no server, in about a minute
+	@$(MAKE) --no-print-directory test ARGS="$(addprefix tests/,$(QUICK)) $(ARGS)"
 
 lint: .venv/installed-dev ## Check style, types and layers
 	$(BIN)/ruff check

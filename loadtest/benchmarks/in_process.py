@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from typing import Any
+
+from msgspec.structs import replace
 
 import rackwise as rw
 from rackwise_server.lifecycle.commit import apply_plan
@@ -13,7 +14,7 @@ from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.decisions import Outcome, Plan
 from rackwise_server.model.objects import Kind, Object, Workload
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.planner.plan import PlanOptions, plan_gang
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 from rackwise_server.wire.read_objects import read_object
@@ -40,7 +41,7 @@ def snapshot_change(flavors: int) -> float:
     def change(node: Object) -> tuple[int, int]:
         nonlocal snapshot
         snapshot = advance(snapshot, [node]).snapshot
-        return snapshot.room.free["cpu"][snapshot.slots[node.name]], snapshot.revision
+        return snapshot.available.free["cpu"][snapshot.node_ids[node.name]], snapshot.revision
 
     def check(result: tuple[int, int]) -> None:
         free, revision = result
@@ -67,7 +68,7 @@ def _plans(
         return snapshot
 
     def plan(fresh: Snapshot) -> Plan:
-        return plan_gang(fresh, fresh.gang_for(spec), now=0, victims=victims)
+        return plan_gang(fresh, fresh.gang_for(spec), PlanOptions(0, victims=victims))
 
     first = plan(snapshot)
     apply_plan(

@@ -22,7 +22,9 @@ EVERYWHERE = [each.name for each in hardware()[1:]]
             1,
             id="room, but in no one rack",
         ),
-        pytest.param([ONE_IN_EACH_RACK, gang("job", 5)], "NO_ROOM", "seats 4 of 5", 4, id="full"),
+        pytest.param(
+            [ONE_IN_EACH_RACK, gang("job", 5)], "NO_ROOM", "4 of 5 pods fit", 4, id="full"
+        ),
         pytest.param([gang("job", 3, within="rack")], "NEVER_FITS", "empty", 2, id="too wide"),
         pytest.param([gang("job", 1, within="row")], "UNKNOWN_LEVEL", "row", 0, id="no such level"),
         pytest.param([gang("job", 1, queue="x")], "UNKNOWN_QUEUE", "queue x", 0, id="no queue"),

@@ -14,9 +14,10 @@ JUDGE = Path(__file__).parent / "judge"
 
 
 @pytest.mark.parametrize(
-    ("kind", "at_optimum"), [("placement", 0.97), ("preemption", 0.97), ("reclaim", 0.90)]
+    ("kind", "at_optimum"), [("placement", 1.0), ("preemption", 1.0), ("reclaim", 0.98)]
 )
-def test_legal_no_worse_than_the_peer_and_near_the_optimum(kind, at_optimum):
+def test_legal_no_worse_than_the_peer_and_as_near_the_optimum_as_published(kind, at_optimum):
+    """The figures are those of docs/preemption.md."""
     cases = JUDGE / "cases" / f"generated-{kind}.jsonl.gz"
     command = f"{shlex.quote(RACKWISE)} plan --batch -"
     done = subprocess.run(
@@ -28,4 +29,4 @@ def test_legal_no_worse_than_the_peer_and_near_the_optimum(kind, at_optimum):
     assert report["failures"] == []
     assert report["overall"]["total"] == 100
     assert report["overall"]["atOptimumShare"] >= at_optimum
-    assert kind == "placement" or report["overall"]["gpusVsOptimum"] <= 1.03
+    assert kind == "placement" or report["overall"]["gpusVsOptimum"] < 1.0005

@@ -4,12 +4,13 @@ Run as a module, it prints a digest of what some streams lead to.
 """
 
 import hashlib
-from dataclasses import fields, is_dataclass, replace
 from random import Random
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from rackwise_server.analysis.problems import problems
 from rackwise_server.lifecycle.commit import apply_plan
-from rackwise_server.lifecycle.repair import failed_nodes, plan_repair
 from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import Outcome
@@ -27,7 +28,10 @@ from rackwise_server.model.objects import (
 )
 from rackwise_server.model.selectors import Requirement, Taint
 from rackwise_server.model.values import HOSTNAME, FrozenMap
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.planner.plan import PlanOptions, plan_gang
+from rackwise_server.planner.repair import failed_nodes, plan_repair
+from rackwise_server.planner.unschedulable import as_plan
+from rackwise_server.preemption.candidates import CandidateCache
 from rackwise_server.state.snapshot import Snapshot
 from tests.placement.support import after, flavor, gang, node, pod, pods, queue, within
 
@@ -165,7 +169,7 @@ def batches(rng, events):
 def with_a_decision(rng, snapshot):
     """Commits some gang's plan, so that admissions, holds and evictions come into it."""
     txn, chosen = Transaction(snapshot, 10.0), snapshot.gangs.get(rng.choice(WORKLOADS))
-    plan = chosen and plan_gang(snapshot, chosen, now=10.0, victims=True)
+    plan = chosen and plan_gang(snapshot, chosen, PlanOptions(10.0, victims=True))
     if plan and plan.outcome is not Outcome.PENDING:
         apply_plan(txn, chosen, plan)
     return txn.snapshot
@@ -175,10 +179,13 @@ def names_at(snapshot, slots):
     return [snapshot.fleet.nodes[slot].name for slot in slots]
 
 
+_CACHE = CandidateCache()
+
+
 def seen(snapshot):
     """All that a caller can tell of it. Slots and counters depend on the past, and are left out."""
     gangs = [snapshot.gangs[name] for name in sorted(snapshot.gangs)]
-    rooms = (snapshot.room.now, snapshot.room.later, snapshot.allocatable.rows)
+    rooms = (snapshot.current.free, snapshot.projected.free, snapshot.allocatable.rows)
     return {
         "objects": {kind: dict(named.items()) for kind, named in snapshot.objects.items()},
         "trees": [
@@ -192,25 +199,29 @@ def seen(snapshot):
         "order": names_at(snapshot, snapshot.fleet.interleaved("zone")),
         "room": {
             name: [{r: int(row[slot]) for r, row in rows.items() if row[slot]} for rows in rooms]
-            for name, slot in snapshot.slots.items()
+            for name, slot in snapshot.node_ids.items()
         },
         "hardware": dict(snapshot.hardware),
         "charged": [
             {(name, pool): n for name, own in tally.items() for pool, n in own.items() if n}
             for tally in (snapshot.charged, snapshot.charged_leaving, snapshot.charged_held)
         ],
-        "gangs": [[getattr(one, field.name) for field in fields(one)] for one in gangs],
+        "gangs": [astuple(replace(one, held=astuple(one.held))) for one in gangs],
         "sitters": dict(snapshot.gangs_on.items()),
-        "units": [(unit.gang.name, list(unit.seats)) for unit in snapshot.tenancy.units],
+        "candidates": [
+            (c.gang.name, list(c.allocations)) for c in _CACHE.table_for(snapshot).candidates
+        ],
         "problems": problems(snapshot),
-        "plans": [plan_gang(snapshot, one, now=10.0, victims=True) for one in gangs],
-        "repairs": [plan_repair(snapshot, one, failed_nodes(snapshot, one)) for one in gangs],
+        "plans": [plan_gang(snapshot, one, PlanOptions(10.0, victims=True)) for one in gangs],
+        "repairs": [
+            as_plan(one, plan_repair(snapshot, one, failed_nodes(snapshot, one))) for one in gangs
+        ],
     }
 
 
 def _ordered(value):
-    if is_dataclass(value):
-        return _ordered([getattr(value, field.name) for field in fields(value)])
+    if isinstance(value, Struct):
+        return _ordered(astuple(value))
     if isinstance(value, dict | frozenset):
         items = value.items() if isinstance(value, dict) else value
         return sorted(map(_ordered, items), key=repr)

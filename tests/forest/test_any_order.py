@@ -99,6 +99,6 @@ def test_the_hypernode_tree_equals_a_naive_one_after_every_batch():
                 under = names_at(snapshot, tree.nodes_under(tree.find(path)))
                 assert sorted(under) == sorted(n for n in nodes if nodes[n][: len(path)] == path)
             for pair in combinations(nodes, 2):
-                found = tree.common_ancestor(tree.positions([snapshot.slots[n] for n in pair]))
+                found = tree.common_ancestor(tree.positions([snapshot.node_ids[n] for n in pair]))
                 shared = tuple(a for a, b in zip(*map(nodes.get, pair)) if a == b)
                 assert tree.domains[found].path == shared, f"seed {seed}"

@@ -1,9 +1,9 @@
 """Trees from labels and from HyperNodes, and what snapshots share."""
 
 from collections import Counter
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.analysis.problems import problems
 from rackwise_server.model.changes import Delete
@@ -109,7 +109,7 @@ def test_the_domains_of_a_tier_in_an_uneven_forest():
 def test_the_lowest_common_ancestor(names, path):
     snapshot = built(*UNEVEN)
     tree = snapshot.forest.trees[HYPERNODES]
-    positions = tree.positions([snapshot.slots[name] for name in names.split()])
+    positions = tree.positions([snapshot.node_ids[name] for name in names.split()])
     assert tree.domains[tree.common_ancestor(positions)].path == path
 
 
@@ -224,7 +224,7 @@ def test_spread_with_a_sample_keeps_zones_even_and_uses_every_one_of_5000_nodes(
     for index in range(5000):
         name = f"default/w{index}"
         snapshot = admitted(after(snapshot, gang(pods(1), name=name)), name)
-        [seat] = snapshot.gangs[name].seats
+        [seat] = snapshot.gangs[name].allocations
         used.add(seat.node)
         zones[zone_of[seat.node]] += 1
         assert max(zones.values()) - min(zones.values()) <= 1

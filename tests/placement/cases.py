@@ -1,7 +1,8 @@
 """Seeded small clusters, each with one gang. A function here gives the objects of one family."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from rackwise_server.model.objects import HyperNode, Strategy, SubGroupPolicy, Topology
 from rackwise_server.model.selectors import Taint, Toleration

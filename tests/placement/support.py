@@ -23,7 +23,7 @@ from rackwise_server.model.objects import (
     Workload,
 )
 from rackwise_server.model.values import HOSTNAME, FrozenMap
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.planner.plan import PlanOptions, plan_gang
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 
@@ -105,7 +105,7 @@ def built(*objects):
 
 def plan(snapshot, name=GANG, victims=False):
     """The plan for a stored gang. Unless it is pending, it must pass its own commit check."""
-    answer = plan_gang(snapshot, snapshot.gangs[name], now=10.0, victims=victims)
+    answer = plan_gang(snapshot, snapshot.gangs[name], PlanOptions(10.0, victims=victims))
     if answer.outcome is not Outcome.PENDING:
         commit(Transaction(snapshot, 10.0), Proposal(answer))
     return answer
@@ -113,7 +113,9 @@ def plan(snapshot, name=GANG, victims=False):
 
 def admitted(snapshot, name=GANG):
     txn = Transaction(snapshot, 10.0)
-    commit(txn, Proposal(plan_gang(snapshot, snapshot.gangs[name], now=10.0, victims=False)))
+    commit(
+        txn, Proposal(plan_gang(snapshot, snapshot.gangs[name], PlanOptions(10.0, victims=False)))
+    )
     return txn.snapshot
 
 

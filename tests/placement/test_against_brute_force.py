@@ -1,10 +1,10 @@
 """The planner and an exhaustive search must agree on small clusters."""
 
 from collections import Counter
-from dataclasses import replace
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.model.objects import Node, Pod, Strategy
 from rackwise_server.model.reasons import Code

@@ -1,9 +1,9 @@
 """Faults that other schedulers have shipped."""
 
-from dataclasses import replace
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 import rackwise as api
 from rackwise import manifests

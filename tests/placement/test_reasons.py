@@ -20,14 +20,14 @@ from tests.placement.support import (
 
 TWO_RACKS = racks({"r1/a": 4, "r1/b": 4, "r2/c": 4, "r2/d": 4})
 ONE_RACK = within("rack")
-NEVER = "; it would not fit even if every node were empty and well"
+NEVER = "; it would not fit even if every node were empty and healthy"
 
 CASES = {
     "no nodes": ([gang(pods(1))], Code.NEVER_FITS, "the cluster has no nodes"),
     "larger than any rack": (
         [*TWO_RACKS, gang(pods(9), topology=ONE_RACK)],
         Code.NEVER_FITS,
-        "r1 seats 8 of 9" + NEVER,
+        "8 of 9 pods fit in r1" + NEVER,
     ),
     "larger than any rack, and the largest is busy": (
         [
@@ -35,12 +35,12 @@ CASES = {
             *(pod("p", "a", 4), pod("q", "b", 4), gang(pods(9), topology=ONE_RACK)),
         ],
         Code.NEVER_FITS,
-        "at best, r1 seats 8 of 9" + NEVER,
+        "at best, 8 of 9 pods fit in r1" + NEVER,
     ),
     "larger than any node": (
         [*TWO_RACKS, gang(pods(1, 5))],
         Code.NEVER_FITS,
-        "the cluster seats 0 of 1: 4 nodes are too small in example.com/gpu" + NEVER,
+        "0 of 1 pods fit in the cluster: 4 nodes are too small in example.com/gpu" + NEVER,
     ),
     "filtered out": (
         [
@@ -49,13 +49,13 @@ CASES = {
             gang(pods(1, on={"disk": "ssd"})),
         ],
         Code.NEVER_FITS,
-        "the cluster seats 0 of 1: one node is without the label disk=ssd, "
+        "0 of 1 pods fit in the cluster: one node is without the label disk=ssd, "
         "one node is tainted with spot" + NEVER,
     ),
     "outside the Topology": (
         [RACKS, node("bare"), gang(pods(1), topology=ONE_RACK)],
         Code.NEVER_FITS,
-        "node bare seats 0 of 1: one node is missing a label of Topology racks" + NEVER,
+        "0 of 1 pods fit in node bare: one node is missing a label of Topology racks" + NEVER,
     ),
     "a cordon": (
         [
@@ -64,39 +64,40 @@ CASES = {
             gang(pods(4), topology=ONE_RACK),
         ],
         Code.NO_ROOM,
-        "rack-a1 seats 3 of 4: one node is cordoned",
+        "3 of 4 pods fit in rack-a1: one node is cordoned",
     ),
     "a taint that comes and goes with health": (
         [node("a", taints=(Taint("node.kubernetes.io/disk-pressure"),)), gang(pods(1))],
         Code.NO_ROOM,
-        "the cluster seats 0 of 1: one node is tainted as unwell",
+        "0 of 1 pods fit in the cluster: one node is tainted for a node condition",
     ),
     "busy": (
         [*TWO_RACKS, pod("p", "a"), gang(pods(4, 4))],
         Code.NO_ROOM,
-        "the cluster seats 3 of 4: one node is short of example.com/gpu",
+        "3 of 4 pods fit in the cluster: one node is short of example.com/gpu",
     ),
     "room, but in two racks": (
         [*TWO_RACKS, pod("p", "a"), pod("q", "c"), gang(pods(2, 4), topology=ONE_RACK)],
         Code.FRAGMENTED,
-        "r1 seats 1 of 2: one node is short of example.com/gpu; "
+        "1 of 2 pods fit in r1: one node is short of example.com/gpu; "
         "8 example.com/gpu are free for it, but no rack has more than 4",
     ),
     "room, but not in whole slices": (
         [*TWO_RACKS, *(pod(n, n) for n in "abcd"), gang(pods(10, slices=slices((2, "host"))))],
         Code.FRAGMENTED,
-        "the cluster seats 8 of 10: 4 more seats would split a slice; there is room for 12 in all",
+        "8 of 10 pods fit in the cluster: 4 more pods would split a slice; "
+        "there is room for 12 in all",
     ),
     "a rack whose name is used twice": (
         [*racks({"b1/r/a": 1, "b2/r/b": 2}), gang(pods(3), topology=ONE_RACK)],
         Code.NEVER_FITS,
-        "b2/r seats 2 of 3" + NEVER,
+        "2 of 3 pods fit in b2/r" + NEVER,
     ),
     "pod sets that are too much together": (
         [*TWO_RACKS, gang(pods(1, 1, "leader"), pods(2, 4), topology=ONE_RACK)],
         Code.NEVER_FITS,
         "each pod set fits alone, but not beside the others: they need 9 example.com/gpu, "
-        "and r1 has room for 8 example.com/gpu" + NEVER,
+        "and 8 example.com/gpu is free in r1" + NEVER,
     ),
     "pod sets that fit in different racks": (
         [
@@ -105,12 +106,12 @@ CASES = {
             gang(pods(1, 0, "leader", on={"role": "head"}), pods(2), topology=ONE_RACK),
         ],
         Code.NEVER_FITS,
-        "r3 seats 1 of 2 for pod set main" + NEVER,
+        "1 of 2 pods of pod set main fit in r3" + NEVER,
     ),
     "no room beside the running pods": (
         [*TWO_RACKS, pod("p", "c", 4, GANG), pod("q", "d"), gang(pods(2, 4), topology=ONE_RACK)],
         Code.NO_ROOM,
-        "r2, where its running pods are, seats 0 of 1: 2 nodes are short of example.com/gpu",
+        "0 of 1 pods fit in r2, where its running pods are: 2 nodes are short of example.com/gpu",
     ),
     "running pods that break the rule already": (
         [*TWO_RACKS, *(pod(n, n, 1, GANG) for n in "ac"), gang(pods(3), topology=ONE_RACK)],

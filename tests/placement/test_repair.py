@@ -1,19 +1,21 @@
 """Replacing failed nodes in a running gang: planned, committed, and by the cycle."""
 
-from dataclasses import replace
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.cycle.cycle import Cycle
 from rackwise_server.lifecycle.release import Release, release
-from rackwise_server.lifecycle.repair import failed_nodes, plan_repair, repair
+from rackwise_server.lifecycle.repair import repair
 from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind, Outcome, State
 from rackwise_server.model.objects import Kind, Mode, Node, ReportedSeats, Running, SubGroupPolicy
 from rackwise_server.model.reasons import Code, RefusedError
 from rackwise_server.model.values import FrozenMap
+from rackwise_server.planner.repair import failed_nodes, plan_repair
+from rackwise_server.planner.unschedulable import as_plan
 from tests.placement import cases
 from tests.placement.brute_force import Puzzle
 from tests.placement.support import (
@@ -51,7 +53,7 @@ def nodes_by_rank(snapshot):
 def repaired(snapshot, *named):
     txn = Transaction(snapshot, 20.0)
     gang = snapshot.gangs[GANG]
-    return repair(txn, gang, failed_nodes(snapshot, gang, named)), txn.snapshot
+    return as_plan(gang, repair(txn, gang, failed_nodes(snapshot, gang, named))), txn.snapshot
 
 
 def member(rank, on="", name="p"):
@@ -208,8 +210,8 @@ def test_the_cycle_requeues_what_it_cannot_repair():
     cluster.send(node("rack-10/x"), node("rack-10/y"))
     assert cluster.send(*down("a")) == [(DecisionKind.EVICTING, Code.NODE_LOST)]
     assert cluster.gang.standing.eviction.reason.message == (
-        "node a has failed, and no repair is possible: rack-1, where its running pods are, "
-        "seats 0 of 1: one node is short of example.com/gpu"
+        "node a has failed, and no repair is possible: 0 of 1 pods fit in rack-1, where its "
+        "running pods are: one node is short of example.com/gpu"
     )
     cluster.send(released=cluster.gang.standing.eviction)
     assert nodes_by_rank(cluster.snapshot) == "xy"
@@ -235,8 +237,8 @@ def test_only_the_stranded_pod_is_evicted_and_its_successor_takes_the_new_seat(k
     cluster.send(Delete(Kind.POD, "default/p0"), member(0, name="next"))
     assert (cluster.gang.state, cluster.gang.waiting) == (State.RUNNING, 0)
     cluster.send(member(0, "x", "next"))
-    assert sorted(seat.node for seat in cluster.gang.seats if seat.pod) == list("bcdx")
-    assert len(cluster.gang.seats) == 4
+    assert sorted(seat.node for seat in cluster.gang.allocations if seat.pod) == list("bcdx")
+    assert len(cluster.gang.allocations) == 4
 
 
 def test_a_node_that_the_call_names_is_not_said_to_be_unready():

@@ -1,8 +1,7 @@
 """Levels, slices, shapes, filters, strategies and flavors, one named case at a time."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.model.objects import (
     HyperNode,

@@ -16,18 +16,18 @@ from rackwise_server.model.objects import (
     Pod,
     PodSet,
     Slice,
-    Strategy,
     Topology,
     TopologyRequest,
     Workload,
 )
-from rackwise_server.model.values import FrozenMap
+from rackwise_server.model.values import EMPTY, FrozenMap
+from rackwise_server.placement.budget import Budget
 from rackwise_server.placement.demand import make_demand
 from rackwise_server.placement.layout import ANY_NODE
-from rackwise_server.placement.place import Request, effort_for, place
-from rackwise_server.planner.plan import plan_gang
-from rackwise_server.preemption.preempt import plus_seats
+from rackwise_server.placement.place import Request, place
+from rackwise_server.planner.plan import PlanOptions, plan_gang
 from rackwise_server.state.advance import advance
+from rackwise_server.state.allocation import Footprint
 from rackwise_server.state.snapshot import Snapshot
 
 SEEDS = 120
@@ -102,24 +102,26 @@ def every_choice(gangs):
         yield []
         return
     gang, *others = gangs
-    surplus = len(gang.seats) - gang.minimum() if gang.spec.elastic else 0
-    parts = [c for size in range(1, surplus + 1) for c in combinations(gang.seats, size)]
+    surplus = len(gang.allocations) - gang.minimum() if gang.spec.elastic else 0
+    parts = [c for size in range(1, surplus + 1) for c in combinations(gang.allocations, size)]
     for rest in every_choice(others):
         yield rest
-        yield from ([(gang, seats), *rest] for seats in (*parts, gang.seats))
+        yield from ([(gang, seats), *rest] for seats in (*parts, gang.allocations))
 
 
 def least_harm(snapshot, gang):
-    ask = make_demand(gang)
-    sources, trees = [ANY_NODE] * len(ask.parts), [snapshot.forest.trees["t"]] * len(ask.parts)
+    demand = make_demand(gang)
+    flavors, trees = (
+        [each] * len(demand.batches) for each in (ANY_NODE, snapshot.forest.trees["t"])
+    )
+    request = Request(snapshot, demand, demand.full(), flavors, trees)
 
     def fits(choice):
-        free = plus_seats(snapshot, snapshot.room.free, [s for _, seats in choice for s in seats])
-        request = Request(snapshot, ask, ask.full(), sources, trees)
-        return place(request, free, effort_for(snapshot, Strategy.BEST_FIT))
+        gone = [Footprint("", allocations, EMPTY) for _, allocations in choice]
+        return place(request, snapshot.available.without(gone), Budget(200_000))
 
-    lesser = [g for g in snapshot.gangs.values() if g.seats and g.priority < gang.priority]
-    if not fits([(g, g.seats) for g in lesser]):
+    lesser = [g for g in snapshot.gangs.values() if g.allocations and g.priority < gang.priority]
+    if not fits([(g, g.allocations) for g in lesser]):
         return None
     choices = sorted(filter(None, every_choice(lesser)), key=lambda c: harm(gang.spec, c))
     return harm(gang.spec, next(filter(fits, choices)))
@@ -140,7 +142,7 @@ def test_the_least_harm_is_found(make, elastic, share_at_optimum):
         rng = random.Random(seed)
         snapshot, (pod_sets, topology) = full_cluster(rng, elastic=elastic), make(rng)
         gang = snapshot.gang_for(Workload("ns/new", pod_sets, priority=5, topology=topology))
-        plan = plan_gang(snapshot, gang, now=0, victims=True)
+        plan = plan_gang(snapshot, gang, PlanOptions(0, victims=True))
         if plan.outcome is Outcome.PLACED:
             continue
         best = least_harm(snapshot, gang)
@@ -150,7 +152,7 @@ def test_the_least_harm_is_found(make, elastic, share_at_optimum):
             gone = [
                 (
                     victim := snapshot.gangs[v.workload],
-                    [s for s in victim.seats if s.pod.name in v.pods],
+                    [s for s in victim.allocations if s.pod.name in v.pods],
                 )
                 for v in plan.victims
             ]

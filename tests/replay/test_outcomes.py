@@ -196,13 +196,13 @@ def test_random_traces_do_all_their_work_within_the_cluster(strategy):
     ]
     rules = Rules(reclaim=True, checkpoint_every=600)
     cluster = Cluster(grid(rules.gpu_resource, 8, 8, 2, 2), Trace("", jobs, []), rules, strategy)
-    fates = replay(cluster, jobs)
-    stints = [(stint, fate.job.gpus) for fate in fates for stint in fate.stints]
-    assert len(stints) > len(jobs), "nobody was evicted"
-    for fate in fates:
-        assert fate.finished
-        assert fate.stints[0].start >= fate.job.submit
-        kept = sum(stint.end - stint.start - (stint.lost or 0) for stint in fate.stints)
-        assert kept == pytest.approx(fate.job.duration)
-    for moment in {stint.start for stint, _ in stints}:
-        assert sum(gpus for s, gpus in stints if s.start <= moment < s.end) <= 64
+    results = replay(cluster, jobs)
+    runs = [(run, result.job.gpus) for result in results for run in result.runs]
+    assert len(runs) > len(jobs), "nobody was evicted"
+    for result in results:
+        assert result.finished
+        assert result.runs[0].start >= result.job.submit
+        kept = sum(run.end - run.start - (run.lost or 0) for run in result.runs)
+        assert kept == pytest.approx(result.job.duration)
+    for moment in {run.start for run, _ in runs}:
+        assert sum(gpus for s, gpus in runs if s.start <= moment < s.end) <= 64

@@ -1,11 +1,14 @@
 """Reads a world as its users would. Every scenario also runs under the simulation's auditor."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
+from rackwise_server.analysis.explain import explain, waiting_reason
+from rackwise_server.cycle.order import waiting_by_queue
 from rackwise_server.lifecycle.release import Action
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.objects import Kind
+from rackwise_server.planner.plan import PlanOptions
 from tests.simulation.recount import seats_in
 
 
@@ -47,7 +50,21 @@ def seats(world, name):
 
 
 def why(world, name):
-    return world.cycle.waitlist.reason(world.snapshot, name)
+    """The reason that its status gives."""
+    gang, options = world.snapshot.gangs[name], PlanOptions(world.now, victims=True)
+    return world.cycle.failures.get(name) or waiting_reason(
+        world.snapshot, gang, _ahead(world, gang), options, trusted=world.trusted
+    )
+
+
+def explained(world, name):
+    gang, options = world.snapshot.gangs[name], PlanOptions(world.now, victims=True)
+    return explain(world.snapshot, gang, _ahead(world, gang), [], options, trusted=world.trusted)
+
+
+def _ahead(world, gang):
+    line = waiting_by_queue(world.snapshot)[gang.queue_key]
+    return [other for other in line if other.position() < gang.position()]
 
 
 def exits(world, *names):

@@ -1,8 +1,7 @@
 """A plan is untrusted: a commit takes it whole, or says what conflicts and changes nothing."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import Outcome, Proposal, Victim
@@ -10,7 +9,7 @@ from rackwise_server.model.objects import Flavor, Kind, Mode, PodSet, Quota, Sli
 from rackwise_server.model.reasons import Code, Reason, RefusedError
 from rackwise_server.model.selectors import Taint
 from rackwise_server.model.values import FrozenMap
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.planner.plan import PlanOptions, plan_gang
 from tests.scheduling.support import edit, evicted, exits, finishes, holding, running, seats
 from tests.simulation.objects import GPU, ONE_RACK, RACKS, amounts, job, node, pod, queue
 from tests.simulation.world import World
@@ -235,7 +234,9 @@ def test_of_two_plans_for_the_same_room_the_first_wins(full, claimed):
 
 def test_a_workload_that_came_with_its_plan_goes_with_its_admission():
     world, spec = World(N1), job("w", mode=Mode.CALLER)
-    plan = plan_gang(world.snapshot, world.snapshot.gang_for(spec), now=world.now, victims=False)
+    plan = plan_gang(
+        world.snapshot, world.snapshot.gang_for(spec), PlanOptions(world.now, victims=False)
+    )
     world.commit(Proposal(plan, spec))
     assert running(world) == ["w"]
     finishes(world, "w")

@@ -1,8 +1,7 @@
 """A preemptor keeps its nodes and quota until its last victim is gone."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.model.objects import Kind, Mode, Policy
 from rackwise_server.model.reasons import Code

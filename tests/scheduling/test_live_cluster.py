@@ -1,10 +1,8 @@
 """Work survives what a live cluster does: blips, outages, stolen room, missing objects and bugs."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
-from rackwise_server.analysis.explain import explain
 from rackwise_server.analysis.problems import problems
 from rackwise_server.cycle import cycle
 from rackwise_server.lifecycle.release import Action
@@ -20,6 +18,7 @@ from tests.scheduling.support import (
     edit,
     evicted,
     exits,
+    explained,
     holding,
     nodes_of,
     running,
@@ -37,11 +36,6 @@ def nodes(count):
 
 def set_ready(world, ready, *names):
     world.apply(*(replace(world.snapshot.node(name), ready=ready) for name in names))
-
-
-def explained(world, name):
-    gang = world.snapshot.gangs[name]
-    return explain(world.snapshot, gang, [gang], [], world.now, trusted=True).reason
 
 
 @pytest.fixture
@@ -139,7 +133,7 @@ def test_a_preemptor_whose_room_is_stolen_twice_evicts_no_more(theft):
     world.wait(86400)
     assert (len(evicted(world)), holding(world)) == (2, [])
     assert "other pods took the room" in why(world, "high").message
-    assert "other pods took the room" in explained(world, "high").message
+    assert "other pods took the room" in explained(world, "high").reason.message
     edit(world, Kind.WORKLOAD, "high", priority=6)
     assert holding(world) == ["high"]
 
@@ -172,7 +166,7 @@ def test_a_refusal_is_named_to_both_sides_and_lasts_as_long_as_it_says():
     arrive(world, job("high", priority=5))
     eviction = world.standing("low").eviction
     world.release("low", eviction, Action.REFUSE_EVICTION, message="budget b", retry_after=7)
-    for reason in (why(world, "high"), explained(world, "high"), explained(world, "low")):
+    for reason in (why(world, "high"), *(explained(world, n).reason for n in ("high", "low"))):
         assert "the eviction of low was refused: budget b" in reason.message
     world.wait(6)
     assert evicted(world) == ["low"]
@@ -191,7 +185,7 @@ def test_a_victim_that_leaves_by_deletion_is_said_to_be_evicted():
 @pytest.mark.parametrize("pods", [0, 1], ids=["with no pods yet", "with pods"])
 def test_a_paused_workload_gives_its_own_reason(pods):
     world = World(node("n0"), job("w", pods=pods, paused=True, pause_reason="it has the gate g"))
-    reason = explained(world, "w")
+    reason = explained(world, "w").reason
     assert (reason.code, reason.message) == (Code.PAUSED, "it has the gate g")
 
 
@@ -204,10 +198,10 @@ class TestAnErrorInPlanning:
             def at_rest(self, world):
                 pass
 
-        def plan(snapshot, gang, now, real=cycle.plan_with_history):
+        def plan(snapshot, gang, options, real=cycle.plan_with_history):
             if gang.name in world.broken:
                 raise ZeroDivisionError
-            return real(snapshot, gang, now)
+            return real(snapshot, gang, options)
 
         monkeypatch.setattr(cycle, "plan_with_history", plan)
         world = World(*nodes(2), auditor=Lenient())

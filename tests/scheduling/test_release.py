@@ -1,8 +1,7 @@
 """How admissions end, shrink and pass from pod to pod."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.lifecycle.release import Action
 from rackwise_server.lifecycle.transaction import APPLIED

@@ -1,10 +1,8 @@
 """Evictions stop, large gangs start, and those that wait cost nothing."""
 
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
-from rackwise_server.analysis.explain import explain
 from rackwise_server.model.objects import Filters, Kind, Namespace, PodSet, Policy, PriorityClass
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import FrozenMap
@@ -13,6 +11,7 @@ from tests.scheduling.support import (
     delete,
     edit,
     evicted,
+    explained,
     finishes,
     holding,
     holds_ended,
@@ -76,8 +75,7 @@ def test_two_gangs_with_grounds_against_each_other_come_to_rest(ring):
 
 
 def test_explain_gives_the_bar_and_the_eviction(ring):
-    gang = ring.snapshot.gangs["a"]
-    found = explain(ring.snapshot, gang, [gang], [], ring.now, trusted=True)
+    found = explained(ring, "a")
     assert "it made way for b" in found.reason.message
     assert found.evicted_by == "b"
 

@@ -1,9 +1,9 @@
 """Who may be evicted, and who is."""
 
-from dataclasses import replace
 from itertools import permutations
 
 import pytest
+from msgspec.structs import replace
 
 from rackwise_server.model.decisions import DecisionKind, Outcome
 from rackwise_server.model.objects import (
@@ -17,8 +17,8 @@ from rackwise_server.model.objects import (
 )
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import INT64_MAX, FrozenMap
-from rackwise_server.placement.tree_view import Budget
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.placement.budget import Budget
+from rackwise_server.planner.plan import PlanOptions, plan_gang
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 from tests.scheduling.support import (
@@ -350,7 +350,7 @@ def test_a_gang_that_lacks_room_for_its_last_pod_is_refused_in_few_steps(monkeyp
     snapshot = advance(Snapshot(), [*nodes, *work, job("p", 8, 500, priority=5)]).snapshot
     spent, spend = [], Budget.spend
     monkeypatch.setattr(Budget, "spend", lambda self, n: spent.append(n) or spend(self, n))
-    plan = plan_gang(snapshot, snapshot.gangs["p"], now=2, victims=True)
+    plan = plan_gang(snapshot, snapshot.gangs["p"], PlanOptions(2, victims=True))
     assert (plan.outcome, plan.incomplete) == (Outcome.PENDING, False)
     assert sum(spent) < 1000
 

@@ -14,10 +14,11 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--story", action="store_true", help="print the events of each failure")
+    parser.add_argument("--large", action="store_true", help="more nodes, flavors and events")
     options = parser.parse_args()
     failures, decisions = 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
-        simulation = Simulation(seed)
+        simulation = Simulation(seed, large=options.large)
         try:
             decisions += simulation.run()
         except Exception as error:

@@ -1,4 +1,8 @@
-"""Small random clusters, queue trees and workloads. They are crowded, so that much is evicted."""
+"""Random clusters, queue trees and workloads. They are crowded, so that much is evicted."""
+
+from itertools import cycle
+
+from msgspec.structs import replace
 
 from rackwise_server.model.objects import (
     ANYWHERE,
@@ -10,10 +14,12 @@ from rackwise_server.model.objects import (
     Quota,
     VictimRule,
 )
+from rackwise_server.model.selectors import Taint, Toleration
 from rackwise_server.model.values import FrozenMap
 from tests.simulation.objects import GPU, NEAR, ONE_RACK, RACKS, amounts, job, node, pod, queue
 
 POOLS = ("a", "b")
+MANY_POOLS = ("a", "b", "c", "d", "e")
 LONGEST_TIMER = 200
 
 
@@ -21,12 +27,15 @@ def sometimes(rng, chance, value, otherwise=None):
     return value if rng.random() < chance else otherwise
 
 
-def cluster(rng):
+def cluster(rng, large):
     """The objects, and the names of the queues that take workloads."""
+    pools = MANY_POOLS[: rng.randint(3, 5)] if large else POOLS
     nodes = [
-        node(f"n{i}", {GPU: rng.choice((2, 4, 4)), "cpu": 8}, f"r{i // 2}", pool=POOLS[i % 2])
-        for i in range(rng.randint(2, 4))
+        node(f"n{i}", {GPU: rng.choice((2, 4, 4)), "cpu": 8}, f"r{i // (2 + large)}", pool=pool)
+        for i, pool in zip(range(rng.randint(6, 10) if large else rng.randint(2, 4)), cycle(pools))
     ]
+    if large:
+        nodes = [replace(n, taints=sometimes(rng, 0.15, (Taint("spot"),), ())) for n in nodes]
     policy = Policy(
         fair_sharing=rng.random() < 0.4,
         ancestor_reclaim_level=rng.randint(0, 2),
@@ -35,8 +44,8 @@ def cluster(rng):
         refusal_backoff=50,
     )
     gpus = sum(each.allocatable[GPU] for each in nodes)
-    queues = rng.choices((_pooled, _divided, lambda *_: []), (6, 3, 1))[0](rng, gpus)
-    flavors = [Flavor(name, FrozenMap(pool=name), topology=RACKS.name) for name in POOLS]
+    queues = rng.choices((_pooled, _divided, lambda *_: []), (6, 3, 1))[0](rng, gpus, pools)
+    flavors = [Flavor(name, FrozenMap(pool=name), topology=RACKS.name) for name in pools]
     leaves = [each.name for each in queues if each.name.startswith("q")]
     return [RACKS, policy, *nodes, *flavors, *queues], leaves or [""]
 
@@ -57,8 +66,8 @@ def _manners(rng):
     }
 
 
-def _pooled(rng, gpus):
-    tree, flavors = _tree(rng), sometimes(rng, 0.35, POOLS, ("",))
+def _pooled(rng, gpus, pools):
+    tree, flavors = _tree(rng), sometimes(rng, 0.35 if pools == POOLS else 0.7, pools, ("",))
     each = 2 * gpus // (sum(name.startswith("q") for name in tree) * len(flavors))
     rules = [VictimRule.NEVER, *2 * [VictimRule.LOWER_PRIORITY]]
     rules += [VictimRule.LOWER_OR_NEWER_EQUAL_PRIORITY]
@@ -91,7 +100,7 @@ def _pooled(rng, gpus):
     return queues
 
 
-def _divided(rng, gpus):
+def _divided(rng, gpus, pools):
     queues = [queue("root", divided=True)]
     for name, parent in list(_tree(rng).items())[1:]:
         share = sometimes(rng, 0.8, rng.randint(0, gpus * 2 // 3))
@@ -101,7 +110,7 @@ def _divided(rng, gpus):
     return queues
 
 
-def workload(rng, name, queues):
+def workload(rng, name, queues, large):
     """A workload, and then its Pods if it is made of them."""
     count = rng.choice((1, 1, 2, 2, 3, 4))
     requests = {
@@ -127,6 +136,10 @@ def workload(rng, name, queues):
         "eviction_cost": sometimes(rng, 0.15, 3.0, 1.0),
         "min_runtime": sometimes(rng, 0.1, 40.0, 0.0),
     }
+    if large:
+        tolerations = sometimes(rng, 0.5, (Toleration("spot", "Exists"),), ())
+        shape = replace(shape, filters=replace(shape.filters, tolerations=tolerations))
+        fields["repair_after"] = sometimes(rng, 0.3, 20.0, 0.0)
     if rng.random() < 0.65:
         leader = sometimes(rng, 0.15, (PodSet("leader", 1, amounts(1), min_count=1),), ())
         return [job(name, least=least, pod_sets=(shape, *leader), **fields)]

@@ -2,14 +2,16 @@
 
 from collections import Counter, defaultdict
 
-from rackwise_server.cycle.order import queue_position
-from rackwise_server.lifecycle.preemption_history import MOST_ATTEMPTS, preemptors_of, sparing
+from rackwise_server.lifecycle.preemption_history import MOST_ATTEMPTS, preemptors_of
 from rackwise_server.model.decisions import UNDECIDED, DecisionKind
-from rackwise_server.model.objects import Mode, Strategy, VictimRule
+from rackwise_server.model.objects import Mode, VictimRule
 from rackwise_server.model.reasons import Code
 from rackwise_server.placement.demand import make_demand
 from rackwise_server.planner.admission import admission_blocker
-from rackwise_server.planner.plan import Planner, without_hold
+from rackwise_server.planner.plan import Planner, PlanOptions
+from rackwise_server.state.advance import without_hold
+from rackwise_server.state.gang import Gang
+from tests.simulation.brute_force import could_start
 from tests.simulation.recount import GATHERED, HELD, LATER, LEAVING, NOW, STAYING, Recount
 
 _STARTS = (Code.FITS, Code.NEEDS_VICTIMS)
@@ -111,8 +113,13 @@ class Auditor:
                 well = all(n and (n.ready or patient) for n in nodes)
                 require(well, f"{name} is left on a failed node")
         for gang in _next_in_line(world) if world.trusted else ():
+            spared = set(preemptors_of(snapshot, gang, world.now))
+            if gang.standing.preemption_attempts >= MOST_ATTEMPTS:
+                spared = set(snapshot.gangs)
+            fits = could_start(books, gang.spec, world.now, spared)
+            require(not fits, f"{gang.name} waits, but brute force finds it a place")
             if world.failed_on.get(gang.name) != (snapshot, world.now):
-                require(not _could_start(world, gang), f"{gang.name} sleeps, but could start")
+                require(not _has_plan(world, gang, spared), f"{gang.name} sleeps, but could start")
                 world.failed_on[gang.name] = snapshot, world.now
 
 
@@ -121,26 +128,26 @@ def _is_outage(books):
     return (unready >= 3 and unready > total / 3) or unready == total == 2
 
 
-def _could_start(world, gang):
-    """As a plan would say, but without the cost of saying why not."""
-    spared = preemptors_of(world.snapshot, gang, world.now)
-    if gang.standing.preemption_attempts >= MOST_ATTEMPTS:
-        spared = set(world.snapshot.gangs) - {gang.name}
-    snapshot, gang = without_hold(sparing(world.snapshot, spared), gang)
-    ask = make_demand(gang)
-    planner = Planner(snapshot, ask, Strategy.UNSPECIFIED, world.now)
-    return not admission_blocker(snapshot, ask) and planner.decide(victims=True)
+def _has_plan(world, gang, spared):
+    """Asks the planner, which knows every policy. This catches a gang that nothing woke."""
+    snapshot, gang = without_hold(world.snapshot, gang)
+    demand = make_demand(gang)
+    # As in the cycle, history is only asked about a plan that there would otherwise be.
+    return not admission_blocker(snapshot, demand) and all(
+        Planner(snapshot, demand, PlanOptions(world.now, protected, victims=True)).decide()
+        for protected in ((), spared)
+    )
 
 
 def _next_in_line(world):
     blocked, snapshot = set(), world.snapshot
     waiting = [g for g in snapshot.gangs.values() if g.waiting and g.spec.mode is Mode.QUEUED]
-    for gang in sorted(waiting, key=queue_position):
+    for gang in sorted(waiting, key=Gang.position):
         spec, hold = gang.spec, gang.standing.hold
         made_do = spec.pod_sets and not spec.elastic and gang.charges
         if spec.paused or made_do or gang.queue in blocked:
             continue
-        if (account := snapshot.account(gang)) and account.queue.strict_fifo:
+        if (account := snapshot.queue_of(gang)) and account.spec.strict_fifo:
             blocked.add(gang.queue)
         if not hold or hold.gathering:
             yield gang
@@ -153,9 +160,11 @@ def _totals_agree(snapshot, books):
         ((HELD, GATHERED), snapshot.held, snapshot.charged_held),
     ):
         kept = {}
-        for resource in {*(table or snapshot.spare).rows, *snapshot.allocatable.rows} - {"pods"}:
-            for node, slot in snapshot.slots.items():
-                amount = (table or snapshot.spare).at(resource, slot)
+        for resource in {*(table or snapshot.unallocated).rows, *snapshot.allocatable.rows} - {
+            "pods"
+        }:
+            for node, slot in snapshot.node_ids.items():
+                amount = (table or snapshot.unallocated).at(resource, slot)
                 if amount := amount if table else snapshot.allocatable.at(resource, slot) - amount:
                     kept[node, resource] = amount
         counted = dict(books.on_nodes(phases))
@@ -198,6 +207,8 @@ def _seats_suit(books, name, uses):
         wanted = [books.flavors[f].node_labels for f in use.flavors.values() if f]
         wanted += [template.filters.node_selector] if template else []
         suits = all(labels.items() <= node.labels.items() for labels in wanted)
+        tolerated = {t.key for t in template.filters.tolerations} if template else set()
+        suits &= not template or all(taint.key in tolerated for taint in node.taints)
         require(suits, f"{name} may not go to {use.node}")
         require(not (template and template.unsupported), f"a constraint of {name} was ignored")
     if level := spec.topology.required:

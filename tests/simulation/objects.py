@@ -46,7 +46,7 @@ def pod(name, workload, gpus=1, **fields):
 
 def queue(name, share=None, parent="", *, quotas=None, **fields):
     """It preempts by priority and reclaims from anyone, unless told otherwise."""
-    limits = {key: fields.pop(key) for key in Quota.__slots__ if key in fields}
+    limits = {key: fields.pop(key) for key in Quota.__struct_fields__ if key in fields}
     if quotas is None:
         quotas = {("", GPU): Quota(share, **limits)} if share is not None or limits else {}
     fields = {"within_queue": VictimRule.LOWER_PRIORITY, "reclaim": VictimRule.ANY} | fields

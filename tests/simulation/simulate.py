@@ -3,15 +3,16 @@
 import random
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from itertools import count
+
+from msgspec.structs import replace
 
 from rackwise_server.lifecycle.release import Action
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind, Outcome
 from rackwise_server.model.objects import Kind, Mode, ReportedSeats, Running
 from rackwise_server.model.reasons import ConflictError
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.planner.plan import PlanOptions, plan_gang
 from tests.simulation import generate
 from tests.simulation.invariants import require
 from tests.simulation.recount import seats_in
@@ -22,9 +23,9 @@ _MOST_EXITS_IN_A_LULL = 60
 
 
 class Simulation:
-    def __init__(self, seed, auditor=None):
-        self.rng = random.Random(seed)
-        objects, self.queues = generate.cluster(self.rng)
+    def __init__(self, seed, auditor=None, *, large=False):
+        self.rng, self._large = random.Random(seed), large
+        objects, self.queues = generate.cluster(self.rng, large)
         self.world = World(*objects, auditor=auditor)
         self.story = self.world.story
         self._numbers = count()
@@ -49,7 +50,8 @@ class Simulation:
             self.restart: 0.6,
             self.lose_touch: 0.3,
         }
-        events = self.rng.choices([*weights], weights.values(), k=self.rng.choice(_LENGTHS))
+        length = self.rng.choice(_LENGTHS) * (3 if self._large else 1)
+        events = self.rng.choices([*weights], weights.values(), k=length)
         for event in [self.arrive, self.arrive, *events]:
             self.story.append(f"{self.world.now:.0f}: {event.__name__}")
             event()
@@ -135,7 +137,7 @@ class Simulation:
         return gangs[self.rng.choice(names)] if names else None
 
     def _new_workload(self):
-        return generate.workload(self.rng, f"ns/w{next(self._numbers)}", self.queues)
+        return generate.workload(self.rng, f"ns/w{next(self._numbers)}", self.queues, self._large)
 
     def arrive(self):
         spec, *pods = self._new_workload()
@@ -158,14 +160,16 @@ class Simulation:
     def report_running(self):
         """Someone else starts a workload, where there is room."""
         world, spec = self.world, self._new_workload()[0]
-        plan = plan_gang(world.snapshot, world.snapshot.gang_for(spec), now=0, victims=False)
+        plan = plan_gang(
+            world.snapshot, world.snapshot.gang_for(spec), PlanOptions(0, victims=False)
+        )
         if plan.outcome is Outcome.PLACED:
             seats = [ReportedSeats(s, 1, node) for s, _, _, node, *_ in seats_in(plan.assignments)]
             report = Running(seats=tuple(seats), started=world.now)
             world.apply(replace(spec, mode=Mode.OBSERVED, running=report))
 
     def finish(self):
-        if not (gang := self._pick(lambda gang: gang.seats or gang.held)):
+        if not (gang := self._pick(lambda gang: gang.allocations or gang.standing.hold)):
             return
         admission = gang.standing.admission
         self.story.append(f"    {gang.name}")
@@ -213,7 +217,7 @@ class Simulation:
         world, seed = self.world, self.rng.random()
         if gang := self._pick(lambda gang: gang.waiting):
             first, second = (
-                plan_gang(snapshot, snapshot.gangs[gang.name], now=world.now, victims=True)
+                plan_gang(snapshot, snapshot.gangs[gang.name], PlanOptions(world.now, victims=True))
                 for snapshot in (world.snapshot, world.rebuilt(seed))
             )
             require(first == second, f"the order of arrival changed a plan: {first}, {second}")

@@ -3,12 +3,16 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
+from rackwise_server.constraints import node_filters
 from rackwise_server.lifecycle import commit
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.reasons import Code
 from rackwise_server.model.values import EMPTY
+from rackwise_server.planner import plan
 from rackwise_server.state import snapshot
+from rackwise_server.state.allocation import Footprint
 from tests.simulation.invariants import Auditor, BrokenError
 from tests.simulation.simulate import Simulation
 
@@ -46,6 +50,32 @@ def test_a_rare_history(seed):
     assert Simulation(seed).run()
 
 
+def test_they_hold_in_larger_worlds():
+    decisions = sum((Simulation(seed, large=True).run() for seed in range(40)), Counter())
+    assert decisions[DecisionKind.EVICTING, Code.PRIORITY] >= 10
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "broken"),
+    [
+        pytest.param(plan, "place", lambda *_: None, id="placement finds nothing"),
+        pytest.param(plan, "preempt", lambda *_, **__: None, id="the victim search finds nothing"),
+    ],
+)
+def test_brute_force_notices_a_planner_that_misses_fits(monkeypatch, module, name, broken):
+    monkeypatch.setattr(module, name, broken)
+    with pytest.raises(BrokenError, match="brute force"):
+        for seed in range(SEEDS):
+            Simulation(seed).run()
+
+
+def test_the_recount_notices_masks_that_fool_both_planner_and_commit_check(monkeypatch):
+    monkeypatch.setattr(node_filters, "CONSTRAINTS", node_filters.CONSTRAINTS[:-1])
+    with pytest.raises(BrokenError, match="may not go to"):
+        for seed in range(SEEDS):
+            Simulation(seed, large=True).run()
+
+
 class Onlooker(Auditor):
     """Judges by the evictions alone: a recount would see at once that the holds keep nothing."""
 
@@ -59,8 +89,7 @@ class Onlooker(Auditor):
 def test_it_fails_with_holds_turned_off(monkeypatch):
     def keeping_nothing(*args, make_gang=snapshot.make_gang):
         gang = make_gang(*args)
-        gang.held, gang.held_charges = (), EMPTY
-        return gang
+        return replace(gang, held=Footprint(gang.queue, (), EMPTY))
 
     monkeypatch.setattr(snapshot, "make_gang", keeping_nothing)
     with pytest.raises(BrokenError, match=r"is evicted twice for|evictions never stop"):
@@ -69,7 +98,7 @@ def test_it_fails_with_holds_turned_off(monkeypatch):
 
 
 def test_it_fails_if_nobody_remembers_who_evicted_whom(monkeypatch):
-    monkeypatch.setattr(commit, "with_preemptor", lambda *_: ())
+    monkeypatch.setattr(commit, "record_preemption", lambda *_: None)
     with pytest.raises(BrokenError, match=r"never (stop|rests)"):
         for seed in range(199, 1000):
             Simulation(seed).run()

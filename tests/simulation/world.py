@@ -12,7 +12,8 @@ from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Cursor
 from rackwise_server.model.decisions import UNDECIDED, Proposal
 from rackwise_server.model.reasons import Code, ConflictError
-from rackwise_server.planner.plan import plan_gang
+from rackwise_server.planner.plan import PlanOptions, find_plan, plan_gang
+from rackwise_server.preemption.candidates import CandidateCache
 from rackwise_server.state.advance import advance
 from rackwise_server.state.snapshot import Snapshot
 from tests.simulation.invariants import Auditor, require
@@ -31,6 +32,7 @@ class World:
         self.now = START
         self.trusted = True
         self.errors = None
+        self._cache = CandidateCache()
         self.snapshot = Snapshot()
         self.cycle = cycle.Cycle(self.snapshot)
         self.auditor = auditor or Auditor()
@@ -48,7 +50,7 @@ class World:
 
     def propose(self, name, *, victims=True):
         gang = self.snapshot.gangs[name]
-        plan = plan_gang(self.snapshot, gang, now=self.now, victims=victims)
+        plan = plan_gang(self.snapshot, gang, PlanOptions(self.now, victims=victims))
         return Proposal(plan, spec_digest=digest(gang.spec))
 
     def commit(self, proposal, bind_within=None):
@@ -104,7 +106,9 @@ class World:
         return require(False, "the cycle never rests")
 
     def _begin(self):
-        return Transaction(self.snapshot, self.now, trusted=self.trusted, errors=self.errors)
+        return Transaction(
+            self.snapshot, self.now, trusted=self.trusted, cache=self._cache, errors=self.errors
+        )
 
     def _publish(self, txn):
         self.snapshot = txn.snapshot
@@ -114,9 +118,9 @@ class World:
 
     @contextmanager
     def _watching_the_cycle(self):
-        def planned(snapshot, gang, *, now, **how):
-            self.failed_on[gang.name] = snapshot, now
-            return plan_gang(snapshot, gang, now=now, **how)
+        def planned(snapshot, gang, options):
+            self.failed_on[gang.name] = snapshot, options.now
+            return find_plan(snapshot, gang, options)
 
         def taken(*args):
             try:
@@ -127,7 +131,7 @@ class World:
                 raise
 
         with (
-            mock.patch.object(preemption_history, "plan_gang", planned),
+            mock.patch.object(preemption_history, "find_plan", planned),
             mock.patch.object(cycle, "apply_plan", taken),
             mock.patch.object(holds, "apply_plan", taken),
         ):

@@ -55,7 +55,7 @@ class _DecisionKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Decision
     DESCRIPTOR: _descriptor.EnumDescriptor
     DECISION_KIND_UNSPECIFIED: _DecisionKind.ValueType  # 0
     DECISION_KIND_ADMITTED: _DecisionKind.ValueType  # 1
-    """An admission was made, or its seats changed."""
+    """An admission was made, or its assignments changed."""
     DECISION_KIND_RELEASED: _DecisionKind.ValueType  # 2
     """An admission ended."""
     DECISION_KIND_HELD: _DecisionKind.ValueType  # 3
@@ -71,7 +71,7 @@ class DecisionKind(_DecisionKind, metaclass=_DecisionKindEnumTypeWrapper): ...
 
 DECISION_KIND_UNSPECIFIED: DecisionKind.ValueType  # 0
 DECISION_KIND_ADMITTED: DecisionKind.ValueType  # 1
-"""An admission was made, or its seats changed."""
+"""An admission was made, or its assignments changed."""
 DECISION_KIND_RELEASED: DecisionKind.ValueType  # 2
 """An admission ended."""
 DECISION_KIND_HELD: DecisionKind.ValueType  # 3
@@ -137,7 +137,7 @@ Global___DomainRef: _TypeAlias = DomainRef  # noqa: Y015
 
 @_typing.final
 class Assignment(_message.Message):
-    """Seats for pods of one shape. A pod set may have several assignments."""
+    """Nodes for pods of one shape. A pod set may have several assignments."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -278,7 +278,7 @@ class Victim(_message.Message):
 
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Ranks]:
-        """The seats that go, where they have no Pod."""
+        """The ranks that go, where they have no Pod."""
 
     @_builtins.property
     def reason(self) -> Global___Reason: ...
@@ -380,7 +380,7 @@ Global___Plan: _TypeAlias = Plan  # noqa: Y015
 
 @_typing.final
 class Admission(_message.Message):
-    """Seats that are reserved for a workload until they are released or it is deleted."""
+    """Room that is reserved for a workload until it is released or the workload is deleted."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -648,7 +648,7 @@ class RepairResponse(_message.Message):
     def header(self) -> Global___Header: ...
     @_builtins.property
     def plan(self) -> _decisions_pb2.Plan:
-        """The replacement seats, or pending with the reason."""
+        """Where the lost pods go, or pending with the reason."""
 
     @_builtins.property
     def standing(self) -> _decisions_pb2.Standing:
@@ -946,7 +946,7 @@ class WhatIfResponse(_message.Message):
     def header(self) -> Global___Header: ...
     @_builtins.property
     def displaced(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
-        """Running workloads that lose seats to the drain or to a start, each with where it would go."""
+        """Running workloads that lose pods to the drain or to a start, each with where it would go."""
 
     @_builtins.property
     def started(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
@@ -1090,7 +1090,7 @@ class WorkloadStatus(_message.Message):
     def spec(self) -> _objects_pb2.Workload: ...
     @_builtins.property
     def nodes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Node to the pods or seats that it has there."""
+        """Node to the pods that it has there, bound or not."""
 
     @_builtins.property
     def standing(self) -> _decisions_pb2.Standing: ...

@@ -87,7 +87,7 @@ class WhatIfRequest(BaseModel):
 
 class WhatIfReply(Reply):
     displaced: list[Plan]
-    """Running workloads that lose seats, each with where it would go."""
+    """Running workloads that lose pods, each with where it would go."""
     started: list[Plan]
     waiting: list[Plan]
     truncated: bool

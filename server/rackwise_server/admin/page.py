@@ -98,10 +98,10 @@ def _map(reader: Reader, tree_name: str, resource: str, known_layout: str) -> _M
     tree = trees.get(tree_name) or next(iter(trees.values()))
     resources = resources_by_interest(snapshot)
     resource = resource if resource in resources else next(iter(resources), "")
-    none, keyed = np.zeros(snapshot.spare.size, np.int64), _layout(snapshot, tree)
+    none, keyed = np.zeros(snapshot.unallocated.size, np.int64), _layout(snapshot, tree)
     size, now, free = (
         rows.get(resource, none)[tree.order]
-        for rows in (snapshot.allocatable.rows, snapshot.room.now, snapshot.room.free)
+        for rows in (snapshot.allocatable.rows, snapshot.current.free, snapshot.available.free)
     )
     health = snapshot.fleet.health()
     held, cordoned, not_ready = (

@@ -1,1 +1,1 @@
-"""Questions about a snapshot: explain, what-if, dry runs and problems. Nothing here changes state."""
+"""Questions about a snapshot: explain, what-if, dry runs, problems. None changes state."""

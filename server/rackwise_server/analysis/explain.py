@@ -1,106 +1,141 @@
 """Why a workload is where it is, with the numbers."""
 
-from __future__ import annotations
+from collections.abc import Iterable, Sequence
 
-from bisect import bisect_left
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from msgspec import Struct
 
-from ..cycle.order import queue_position
-from ..cycle.pending import behind
-from ..lifecycle.holds import still_leaving
+from ..cycle.pending import behind, is_queued, is_strict
+from ..lifecycle.commit import SOURCE_STALE
+from ..lifecycle.holds import still_leaving, waiting_for_victims
 from ..lifecycle.preemption_history import plan_with_history
 from ..model.decisions import Decision, DecisionKind, Eviction, Outcome, Plan, State
-from ..model.objects import Mode, Strategy
-from ..model.reasons import Code, Reason
+from ..model.objects import Mode
+from ..model.reasons import TRANSIENT, Code, Reason
 from ..model.values import FlavorResource, counted
 from ..placement.demand import make_demand
 from ..placement.partial_admission import grown
-from ..planner.admission import admission_blocker, paused
-from ..planner.diagnose import TRANSIENT, borrowers, most_hopeful, refusal_of, shortages
+from ..planner.admission import NO_PODS, admission_blocker, paused
+from ..planner.diagnose import borrowers, diagnose
 from ..planner.diagnose_room import hardest_shape, removed_by_filters
-from ..planner.plan import Planner, plan_gang, without_hold
+from ..planner.plan import Planner, PlanOptions, find_plan, refusal_of
+from ..planner.unschedulable import as_plan
+from ..state.advance import without_hold
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
+_WHO_STARTS_IT = {
+    Mode.OBSERVED: "it is only observed, so another scheduler must start it",
+    Mode.CALLER: "it waits for its control plane to commit a plan",
+    Mode.QUEUED: "the cycle has yet to reach it",
+}
 
-@dataclass(frozen=True, slots=True)
-class Short:
+
+class QuotaShortage(Struct, frozen=True):
+    """A queue's limit that the workload would pass, and who borrows under it."""
+
     queue: str
-    pool: FlavorResource
+    key: FlavorResource
     needed: int
     available: int
     borrowers: dict[str, int]
 
 
-@dataclass(slots=True)
-class Explanation:
+class Explanation(Struct):
+    """See ExplainResponse in the protos."""
+
     state: State
     reason: Reason
-    shortages: list[Short] = field(default_factory=list)
-    filters: list[tuple[str, int]] = field(default_factory=list)
-    ahead: list[str] = field(default_factory=list)
-    awaited: list[str] = field(default_factory=list)
+    shortages: list[QuotaShortage] = []
+    filters: list[tuple[str, int]] = []
+    ahead: list[str] = []
+    awaited: list[str] = []
     largest_fit: int = 0
     evicted_by: str = ""
     plan: Plan | None = None
 
 
+def waiting_reason(
+    snapshot: Snapshot, gang: Gang, ahead: Iterable[Gang], options: PlanOptions, *, trusted: bool
+) -> Reason | None:
+    """Why the cycle does not start the gang's waiting pods. Only a strict queue needs `ahead`."""
+    if gang.spec.paused and gang.state is State.PENDING:
+        return paused(gang)
+    if not is_queued(gang):
+        return None
+    if gang.standing.hold and gang.is_preempting:
+        return waiting_for_victims(snapshot, gang.standing.hold)
+    return _behind(snapshot, gang, ahead) or _obstacle(_plan(snapshot, gang, options), trusted)
+
+
 def explain(
     snapshot: Snapshot,
     gang: Gang,
-    line: Sequence[Gang],
+    ahead: Sequence[Gang],
     story: Sequence[Decision],
-    now: float,
+    options: PlanOptions,
     *,
     trusted: bool,
-    failure: Reason | None = None,
 ) -> Explanation:
-    """`line` is its queue's waiting gangs, in order, and `story` its own recent decisions.
-
-    `failure` is the error that planning it last raised, if it did.
-    """
-    found = Explanation(gang.state, _standing_reason(snapshot, gang))
-    eviction = gang.standing.eviction or gang.standing.last_eviction or _last_eviction(story)
+    """Explains a workload, given the gangs ahead of it in its queue and its recent decisions."""
+    standing, found = gang.standing, Explanation(gang.state, _standing_reason(snapshot, gang))
+    eviction = standing.eviction or standing.last_eviction or _last_eviction(story)
     found.evicted_by = eviction.preemptor if eviction else ""
-    if hold := gang.standing.hold:
-        found.awaited = still_leaving(snapshot, hold)
-    if failure:
-        found.reason = failure
-        return found
-    if found.state is State.RUNNING and gang.standing.spared_until > now:
-        found.reason = Reason(Code.RUNNING, f"{found.reason.message}; {refusal_of(gang)}")
-    if not gang.waiting:
+    found.awaited = still_leaving(snapshot, standing.hold) if standing.hold else []
+    code, message = found.reason.code, found.reason.message
+    if found.state is State.RUNNING and standing.spared_until > options.now:
+        message += f"; {refusal_of(gang.name, standing.refusal)}"
+    if gang.waiting:
+        found.plan = plan = _plan(snapshot, gang, options)
+        found.ahead = [other.name for other in ahead]
+        _add_numbers(found, *without_hold(snapshot, gang), options)
         if found.state is State.PENDING:
-            found.reason = _after(eviction, found.reason)
-        return found
-    if gang.spec.mode is Mode.QUEUED:
-        plan, _ = plan_with_history(snapshot, gang, now)
-    else:
-        plan = plan_gang(snapshot, gang, now=now, victims=True)
-    found.plan = plan
-    ahead = line[: bisect_left(line, queue_position(gang), key=queue_position)]
-    found.ahead = [other.name for other in ahead]
-    _add_numbers(found, *without_hold(snapshot, gang), now)
-    if found.state is State.PENDING:
-        found.reason = _after(eviction, _pending_reason(snapshot, gang, plan, ahead, trusted))
-    elif found.state is State.RUNNING:
-        more = f"{found.reason.message}; {gang.waiting} more: {plan.reason.message}"
-        found.reason = Reason(Code.RUNNING, more)
-    elif hold and hold.gathering:
-        found.reason = Reason(Code.GATHERING, f"{found.reason.message}: {plan.reason.message}")
+            # Its turn would not help it past a lasting cause, so that comes first.
+            lasting = plan.outcome is Outcome.PENDING and plan.reason.code not in TRANSIENT
+            reason = (None if lasting else _behind(snapshot, gang, ahead)) or _obstacle(
+                plan, trusted
+            )
+            code = (reason or plan.reason).code
+            fits = f"{plan.reason.message}; {_WHO_STARTS_IT[gang.spec.mode]}"
+            message = reason.message if reason else fits
+        elif found.state is State.RUNNING:
+            message += f"; {gang.waiting} more: {plan.reason.message}"
+        elif gang.is_gathering:
+            code, message = Code.GATHERING, f"{message}: {plan.reason.message}"
+    found.reason = Reason(
+        code, message + (_evicted(eviction) if found.state is State.PENDING else "")
+    )
     return found
 
 
 def explain_gone(story: Sequence[Decision]) -> Explanation:
-    """A victim is often deleted as soon as it has left, and that is when its owner asks."""
+    """Explains a deleted workload. A victim is often deleted just when its owner asks about it."""
     eviction = _last_eviction([d for d in story if d.uid == story[-1].uid])
-    reason = _after(eviction, Reason(Code.DELETED, "it no longer exists"))
+    reason = Reason(Code.DELETED, f"it no longer exists{_evicted(eviction)}")
     return Explanation(State.FINISHED, reason, evicted_by=eviction.preemptor if eviction else "")
 
 
+def _plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan:
+    if gang.spec.mode is Mode.QUEUED:
+        return as_plan(gang, plan_with_history(snapshot, gang, options)[0])
+    return as_plan(gang, find_plan(snapshot, gang, options))
+
+
+def _behind(snapshot: Snapshot, gang: Gang, ahead: Iterable[Gang]) -> Reason | None:
+    if gang.spec.mode is Mode.CALLER or not is_strict(snapshot, gang.queue):
+        return None
+    rivals = (g for g in ahead if g.spec.mode is gang.spec.mode and not g.spec.paused)
+    return next((behind(rival.name, gang.queue) for rival in rivals), None)
+
+
+def _obstacle(plan: Plan, trusted: bool) -> Reason | None:
+    if plan.outcome is Outcome.PENDING:
+        return plan.reason
+    evicts = any(not victim.already_leaving for victim in plan.victims)
+    return SOURCE_STALE if evicts and not trusted else None
+
+
 def _last_eviction(story: Sequence[Decision]) -> Eviction | None:
-    """Unless it was refused."""
+    """The last eviction that was ordered, unless it was refused."""
     kinds = DecisionKind.EVICTING, DecisionKind.EVICTION_REFUSED
     last = next((decision for decision in reversed(story) if decision.kind in kinds), None)
     if last and last.kind is DecisionKind.EVICTING and isinstance(last.record, Eviction):
@@ -108,74 +143,41 @@ def _last_eviction(story: Sequence[Decision]) -> Eviction | None:
     return None
 
 
-def _after(eviction: Eviction | None, reason: Reason) -> Reason:
-    if eviction is None:
-        return reason
-    return Reason(reason.code, f"{reason.message}; it was evicted: {eviction.reason.message}")
+def _evicted(eviction: Eviction | None) -> str:
+    return f"; it was evicted: {eviction.reason.message}" if eviction else ""
 
 
 def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
     standing = gang.standing
     if standing.eviction:
         return standing.eviction.reason
-    if standing.hold and standing.hold.gathering:
+    if gang.is_gathering:
         return Reason(Code.GATHERING, "room is kept for it as running work ends")
     if standing.hold:
-        names = still_leaving(snapshot, standing.hold)
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        return Reason(
-            Code.WAITING_FOR_VICTIMS, f"it waits for {', '.join(names[:3])}{more} to leave"
-        )
+        return waiting_for_victims(snapshot, standing.hold)
     if gang.state is State.EVICTING:
         return Reason(Code.ALREADY_LEAVING, "its pods are being stopped, though not by Rackwise")
     if gang.state is State.RUNNING:
-        pods, nodes = sum(seat.count for seat in gang.seats), {s.node for s in gang.seats if s.node}
+        pods = sum(a.count for a in gang.allocations)
+        nodes = {a.node for a in gang.allocations if a.node}
         where = f" with {counted(pods, 'pod')} on {counted(len(nodes), 'node')}" if nodes else ""
         return Reason(Code.RUNNING, f"it runs{where}")
     if standing.finished:
         return Reason(Code.RELEASED, "it was released as done")
-    if gang.spec.paused:
-        return paused(gang)
-    return Reason(Code.NOTHING_TO_PLACE, "it has no pods; give it a pod set, or send its Pods")
+    return paused(gang) if gang.spec.paused else NO_PODS
 
 
-def _pending_reason(
-    snapshot: Snapshot, gang: Gang, plan: Plan, ahead: Sequence[Gang], trusted: bool
-) -> Reason:
-    account, mode = snapshot.account(gang), gang.spec.mode
-    if plan.outcome is Outcome.PENDING and plan.reason.code not in TRANSIENT:
-        return plan.reason  # Its turn would not help it.
-    rivals = [other for other in ahead if other.spec.mode is mode and not other.spec.paused]
-    if rivals and account and account.queue.strict_fifo and mode is not Mode.CALLER:
-        return behind(rivals[0].name, gang.queue)
-    if plan.outcome is Outcome.PENDING:
-        return plan.reason
-    if not trusted and any(not victim.already_leaving for victim in plan.victims):
-        message = "it needs victims, and nobody is evicted while a source is out of touch"
-        return Reason(Code.SOURCE_STALE, message)
-    who = {
-        Mode.OBSERVED: "it is only observed, so another scheduler must start it",
-        Mode.CALLER: "it waits for its control plane to commit a plan",
-        Mode.QUEUED: "the cycle has yet to reach it",
-    }[mode]
-    return Reason(plan.reason.code, f"{plan.reason.message}; {who}")
-
-
-def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, now: float) -> None:
-    ask = make_demand(gang)
-    if admission_blocker(snapshot, ask):
+def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, options: PlanOptions) -> None:
+    if admission_blocker(snapshot, demand := make_demand(gang)):
         return
-    planner = Planner(snapshot, ask, Strategy.BEST_FIT, now)
-    counts, account = planner.least(), planner.menu.account
-    _, request, charges = most_hopeful(
-        planner.requests(counts), planner.menu, counts, planner.effort
-    )
-    for short in shortages(snapshot, account, charges):
-        assert account
-        needed, others = charges[short.pool], borrowers(snapshot, account, short)
-        available = max(0, needed - short.missing)
-        found.shortages.append(Short(short.account.name, short.pool, needed, available, others))
-    if request and snapshot.fleet.names:
-        found.filters = removed_by_filters(request, hardest_shape(request), snapshot.fleet.by_name)
-    idle = [0] * len(ask.dials)
-    found.largest_fit, _ = grown(ask, idle, None, planner.fit, planner.effort)
+    if request := (failure := diagnose(snapshot, demand)).request:
+        for short in failure.shortages:
+            needed, others = request.charges[short.key], borrowers(request, short)
+            amounts = needed, max(0, needed - short.missing)
+            found.shortages.append(QuotaShortage(short.queue.name, short.key, *amounts, others))
+        if snapshot.fleet.names:
+            found.filters = removed_by_filters(
+                request, hardest_shape(request), snapshot.fleet.by_name
+            )
+    planner, none = Planner(snapshot, demand, options), [0] * len(demand.count_ranges)
+    found.largest_fit, _ = grown(demand, none, None, planner.fit, planner.budget)

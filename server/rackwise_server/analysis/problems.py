@@ -3,24 +3,38 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..cycle.node_health import outage_problems
 from ..model.decisions import Problem
 from ..model.objects import Kind
 from ..model.reasons import Code, Reason
 from ..model.values import PODS, FlavorResource, add_into, counted, show_amount
-from ..quota.tree import queue_problems
 from ..state.snapshot import Snapshot
 
 
 def problems(snapshot: Snapshot) -> list[Problem]:
     found = [
         *snapshot.forest.problems(snapshot.fleet),
-        *queue_problems(snapshot.accounts),
-        *outage_problems(snapshot),
+        *_unusable_queues(snapshot),
+        *_outage(snapshot),
         *_dangling(snapshot),
         *_above_hardware(snapshot),
     ]
     return sorted(found, key=lambda problem: (problem.kind, problem.name, problem.reason.message))
+
+
+def _unusable_queues(snapshot: Snapshot) -> Iterator[Problem]:
+    for name, queue in snapshot.queues.items():
+        if fault := queue.fault:
+            message = f"queue {name} starts nothing: {fault.message}"
+            yield Problem(Kind.QUEUE, name, Reason(fault.code, message))
+
+
+def _outage(snapshot: Snapshot) -> Iterator[Problem]:
+    if (fleet := snapshot.fleet).is_in_outage():
+        message = (
+            f"{len(fleet.unready())} of {len(fleet.names)} nodes are not ready, so repair is "
+            "paused and no pod on them is evicted; bring them back, or delete those that are gone"
+        )
+        yield Problem(Kind.NODE, fleet.unready()[0], Reason(Code.REPAIR_PAUSED, message))
 
 
 def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
@@ -33,7 +47,7 @@ def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
     references += [
         (Kind.LOCAL_QUEUE, local.name, "queue", local.queue)
         for local in objects[Kind.LOCAL_QUEUE].values()
-        if local.queue not in snapshot.accounts
+        if local.queue not in snapshot.queues
     ]
     references += [
         (Kind.QUEUE, queue.name, "flavor", flavor)
@@ -57,13 +71,13 @@ def _dangling(snapshot: Snapshot) -> Iterator[Problem]:
 def _above_hardware(snapshot: Snapshot) -> Iterator[Problem]:
     """Each tree of queues that is promised too much alone; failing that, all of them together."""
     promises: dict[FlavorResource, dict[str, int]] = defaultdict(dict)
-    for account in snapshot.accounts.values():
-        if account is account.root:
+    for queue in snapshot.queues.values():
+        if queue is queue.root:
             below: dict[FlavorResource, int] = {}
-            for child in account.children:
+            for child in queue.children:
                 add_into(below, child.share)
-            for pool in {*account.share, *below}:
-                promises[pool][account.name] = max(account.share.get(pool, 0), below.get(pool, 0))
+            for key in {*queue.share, *below}:
+                promises[key][queue.name] = max(queue.share.get(key, 0), below.get(key, 0))
     for (name, resource), shares in promises.items():
         flavor, row = snapshot.flavor(name), snapshot.allocatable.rows.get(resource)
         if resource == PODS or (name and not flavor):

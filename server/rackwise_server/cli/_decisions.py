@@ -1,7 +1,7 @@
 """A decision, in a line."""
 
 from rackwise import Decision, DecisionKind
-from rackwise_server.cli._plans import leavers, seats_summary
+from rackwise_server.cli._plans import leavers, pods_summary
 from rackwise_server.cli._words import enum_word, some
 
 
@@ -18,13 +18,13 @@ def kind_word(decision: Decision) -> str:
 def details(decision: Decision) -> str:
     match decision.kind:
         case DecisionKind.DECISION_KIND_ADMITTED:
-            seats = decision.admission.assignments
-            nodes = dict.fromkeys(node for assignment in seats for node in assignment.nodes)
-            return f"{seats_summary(seats)}: {some(nodes, 4)}"
+            assignments = decision.admission.assignments
+            nodes = dict.fromkeys(node for assignment in assignments for node in assignment.nodes)
+            return f"{pods_summary(assignments)}: {some(nodes, 4)}"
         case DecisionKind.DECISION_KIND_HELD:
             hold = decision.hold
             awaited = some(hold.victims, 4) or "running work to end"
-            return f"{seats_summary(hold.assignments)}, waiting for {awaited}"
+            return f"{pods_summary(hold.assignments)}, waiting for {awaited}"
         case DecisionKind.DECISION_KIND_EVICTING:
             eviction = decision.eviction
             extent = leavers(eviction.whole, eviction.pods, eviction.ranks)

@@ -14,14 +14,18 @@ def full_name(typed: str) -> str:
     return typed if "/" in typed else f"default/{typed}"
 
 
-def find_workload(cluster: Cluster, typed: str) -> GetWorkloadResponse:
+def find_workload(cluster: Cluster, typed: str, *, any_kind: bool = False) -> GetWorkloadResponse:
+    """Looks a workload up. With `any_kind`, NAME also finds the only one named KIND:NAME."""
     name = full_name(typed)
     try:
         return cluster.workload(name)
     except (NotFound, RefusedError):
         known = [status.name for status in cluster.workloads()]
-    bare = name.partition("/")[2]
-    alike = [other for other in known if other.partition("/")[2] == bare]
+    namespace, _, bare = name.partition("/")
+    alike = [other for other in known if other.endswith((f"/{bare}", f":{bare}"))]
+    qualified = [other for other in alike if other.startswith(f"{namespace}/")]
+    if any_kind and len(qualified) == 1:
+        return cluster.workload(qualified[0])
     alike = alike or get_close_matches(name, known, 1, cutoff=0.8)
     mend = f"did you mean {some(alike)}?" if alike else "`rackwise get workloads` lists them"
     raise BadInputError(f"there is no workload {name!r}; {mend}", code=Code.NOT_FOUND)

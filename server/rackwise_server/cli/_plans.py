@@ -19,7 +19,7 @@ _VICTIMS_SHOWN = 20
 
 Paths = Mapping[str, Sequence[str]]
 """Node to the domains above it, from the top down."""
-_Seats = Mapping[str, Counter[str]]
+_PodsByNode = Mapping[str, Counter[str]]
 """Node to the pods that each pod set has there."""
 
 
@@ -82,7 +82,7 @@ def plan_outline(plan: Plan, paths: Paths, remark: str = "") -> Outline:
     outcome = outcome_of(plan)
     head: list[Span] = [(plan.workload, "bold"), ": ", (outcome, f"bold {_COLOURS[outcome]}")]
     if plan.assignments:
-        head.append(f", {seats_summary(plan.assignments)}")
+        head.append(f", {pods_summary(plan.assignments)}")
         if plan.span.path:
             head.append(f" in {plan.span.path[-1]}")
         flavors = {flavor for part in plan.assignments for flavor in part.flavors.values()} - {""}
@@ -101,35 +101,41 @@ def plan_outline(plan: Plan, paths: Paths, remark: str = "") -> Outline:
     return outline
 
 
-def seats_summary(assignments: Sequence[Assignment]) -> str:
+def pods_summary(assignments: Sequence[Assignment]) -> str:
     pods = sum(sum(assignment.counts) for assignment in assignments)
     nodes = {node for assignment in assignments for node in assignment.nodes}
     return f"{counted(pods, 'pod')} on {counted(len(nodes), 'node')}"
 
 
 def _add_seats(outline: Outline, assignments: Iterable[Assignment], paths: Paths) -> None:
-    seats: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    by_node: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for assignment in assignments:
         for node, count in zip(assignment.nodes, assignment.counts):
-            seats[node][assignment.pod_set] += count
-    is_mixed = len({pod_set for here in seats.values() for pod_set in here}) > 1
-    _add_domain(outline, seats, paths, is_mixed=is_mixed, is_large=len(seats) > _NODES_SHOWN)
+            by_node[node][assignment.pod_set] += count
+    is_mixed = len({pod_set for here in by_node.values() for pod_set in here}) > 1
+    _add_domain(outline, by_node, paths, is_mixed=is_mixed, is_large=len(by_node) > _NODES_SHOWN)
 
 
 def _add_domain(
-    outline: Outline, seats: _Seats, paths: Paths, *, is_mixed: bool, is_large: bool, depth: int = 0
+    outline: Outline,
+    by_node: _PodsByNode,
+    paths: Paths,
+    *,
+    is_mixed: bool,
+    is_large: bool,
+    depth: int = 0,
 ) -> None:
-    def pods(nodes: _Seats) -> str:
+    def pods(nodes: _PodsByNode) -> str:
         total = sum(nodes.values(), Counter[str]())
         parts = some(f"{n:,} {name}" if len(total) > 1 else name for name, n in total.items())
         return counted(total.total(), "pod") + (f" ({parts})" if is_mixed else "")
 
-    def spread(nodes: _Seats) -> str:
+    def spread(nodes: _PodsByNode) -> str:
         return f"{pods(nodes)} on {counted(len(nodes), 'node')}"
 
     domains: defaultdict[str, dict[str, Counter[str]]] = defaultdict(dict)
     own = {}
-    for node, here in seats.items():
+    for node, here in by_node.items():
         path = paths.get(node, ())
         if len(path) > depth and list(path[depth:]) != [node]:
             domains[path[depth]][node] = here
@@ -141,7 +147,7 @@ def _add_domain(
     for name in shown:
         inside = domains[name]
         branch = outline.add((name, "cyan"), (f"  {spread(inside)}", "dim"))
-        if len(seats) <= _NODES_SHOWN * _BRANCHES_SHOWN or len(names) < _BRANCHES_SHOWN // 2:
+        if len(by_node) <= _NODES_SHOWN * _BRANCHES_SHOWN or len(names) < _BRANCHES_SHOWN // 2:
             _add_domain(
                 branch, inside, paths, is_mixed=is_mixed, is_large=is_large, depth=depth + 1
             )

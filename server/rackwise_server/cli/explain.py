@@ -26,7 +26,7 @@ def command(workload: str, as_json: bool, files: Sequence[str], server: Server) 
     For a victim, say who evicted it and why.
     """
     cluster = open_cluster(files, server)
-    stored = find_workload(cluster, workload)
+    stored = find_workload(cluster, workload, any_kind=True)
     answer = cluster.explain(stored.workload.name)
     if as_json:
         show_json(answer)

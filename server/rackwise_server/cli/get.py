@@ -174,14 +174,14 @@ def _parents_first(queues: list[QueueStatus]) -> list[tuple[QueueStatus, int]]:
 def _workloads(workloads: list[WorkloadStatus]) -> None:
     rows = []
     for status in workloads:
-        seated = sum(status.nodes.values())
+        placed = sum(status.nodes.values())
         rows.append(
             [
                 status.name,
                 enum_word(State.Name(status.state), "STATE_"),
                 status.queue,
                 str(status.priority),
-                f"{seated}/{seated + status.waiting}",
+                f"{placed}/{placed + status.waiting}",
                 some(sorted(status.nodes), 2),
                 status.reason.code,
             ]

@@ -128,8 +128,8 @@ def _plan_on_server(
     gangs = [(item.workload, origin) for item, origin in entries if item.HasField("workload")]
     # A workload that already runs is part of the cluster, whatever else it has to place.
     bound = (item.pod for item in found.objects if item.pod.node)
-    seated = {(pod.namespace or "default", pod.workload) for pod in bound}
-    others = [(item, origin) for item, origin in entries if _is_fact(item, seated)]
+    placed = {(pod.namespace or "default", pod.workload) for pod in bound}
+    others = [(item, origin) for item, origin in entries if _is_fact(item, placed)]
     if len(gangs) > 1:
         classes = _priority_classes(client, found)
         gangs.sort(key=lambda gang: _precedence(gang[0], classes))
@@ -154,12 +154,12 @@ def _plan_on_server(
     return PlanResponse(header=reply.header, plans=plans, standings=reply.standings)
 
 
-def _is_fact(item: Object, seated: set[tuple[str, str]]) -> bool:
+def _is_fact(item: Object, placed: set[tuple[str, str]]) -> bool:
     if not item.HasField("workload") or item.workload.HasField("running"):
         return True
     workload = item.workload
     names = (workload.name, *workload.aliases)
-    return any((workload.namespace or "default", name) in seated for name in names)
+    return any((workload.namespace or "default", name) in placed for name in names)
 
 
 def _priority_classes(client: Client, found: Manifests) -> dict[str, int]:

@@ -27,7 +27,7 @@ from rackwise_server.model.reasons import Code
 def command(
     workload: str, failed_nodes: Sequence[str], commit: bool, as_json: bool, server: Server
 ) -> None:
-    """Find new seats for the pods that WORKLOAD (namespace/name) has on failed nodes.
+    """Find new nodes for the pods that WORKLOAD (namespace/name) has on failed nodes.
 
     The gang keeps its constraints, and no healthy pod moves. Nothing changes without --commit.
     """

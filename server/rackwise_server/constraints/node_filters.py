@@ -1,77 +1,118 @@
-"""Which nodes a pod may use, room aside."""
+"""The constraints that look at one node at a time: labels, health and taints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ..model.objects import Filters, Flavor
 from ..model.selectors import SOFT_EFFECT, Taint, Toleration, untolerated
-from ..model.values import Mask
+from ..model.values import Labels, Mask
 from ..topology.fleet import Fleet
+from .constraint import Constraint, NodeFilter
 
-CORDONED = "cordoned"
-NOT_READY = "not ready"
+Flavors = tuple[Flavor, ...]
 
-
-def filters_in_turn(
-    fleet: Fleet, filters: Filters, flavors: tuple[Flavor, ...]
-) -> Iterator[tuple[str, Mask]]:
-    """Each filter by slot, and what the nodes that fail it are."""
-    for flavor in flavors:
-        if flavor.node_labels:
-            yield f"outside flavor {flavor.name}", fleet.labelled(flavor.node_labels)
-    for key, value in filters.node_selector.items():
-        yield f"without the label {key}={value}", fleet.label(key).among([value])
-    if filters.affinity:
-        matched = np.zeros(len(fleet.nodes), np.bool_)
-        for term in filters.affinity:
-            if term.labels or term.names:
-                mask = fleet.selected(term.labels)
-                for requirement in term.names:
-                    mask &= fleet.named(requirement)
-                matched |= mask
-        yield f"ruled out by {filters.affinity_note or 'the node affinity'}", matched
-    yield NOT_READY, ~fleet.health().among([NOT_READY])
-    yield CORDONED, ~fleet.health().among([CORDONED])
-    tolerations = _tolerations(filters, flavors)
-    repelling: dict[str, list[object]] = {}
-    for taints in list(fleet.taints().values):
-        if taint := untolerated(filter(_is_lasting, taints or ()), tolerations):
-            repelling.setdefault(taint.key, []).append(taints)
-    for key in sorted(repelling):
-        yield f"tainted with {key}", ~fleet.taints().among(repelling[key])
-    passing = fleet.taints().where(lambda taints: not untolerated(taints or (), tolerations))
-    yield _AILING, passing
+DRAINED = Taint("node.kubernetes.io/rackwise-drained")
+FAILED = Taint("node.kubernetes.io/rackwise-failed")
+"""Marks for a node that a question only supposes to be out of use."""
 
 
-_AILING = "tainted as unwell"
+class NodeLabels(Constraint):
+    """The labels of the pod's flavors, its node selector and its required node affinity."""
+
+    def compile(self, fleet: Fleet, filters: Filters, flavors: Flavors) -> Iterator[NodeFilter]:
+        for flavor in flavors:
+            if flavor.node_labels:
+                yield NodeFilter(
+                    f"outside flavor {flavor.name}", fleet.labelled(flavor.node_labels)
+                )
+        for key, value in filters.node_selector.items():
+            yield NodeFilter(f"without the label {key}={value}", fleet.label(key).among([value]))
+        if filters.affinity:
+            matched = np.zeros(len(fleet.nodes), np.bool_)
+            for term in filters.affinity:
+                if term.labels or term.names:
+                    mask = fleet.selected(term.labels)
+                    for requirement in term.names:
+                        mask &= fleet.named(requirement)
+                    matched |= mask
+            yield NodeFilter(
+                f"ruled out by {filters.affinity_note or 'the node affinity'}", matched
+            )
+
+    def wakes_on(self, filters: Filters) -> Iterable[str]:
+        return *filters.node_selector, *(r.key for term in filters.affinity for r in term.labels)
 
 
-def _is_lasting(taint: Taint) -> bool:
-    """Kubernetes sets and lifts its own taints with a node's health."""
-    return not taint.key.startswith("node.kubernetes.io/")
+class NodeHealth(Constraint):
+    """No new pod goes to a node that is not ready or is cordoned."""
+
+    def compile(self, fleet: Fleet, filters: Filters, flavors: Flavors) -> Iterator[NodeFilter]:
+        for description, mark in (("drained", DRAINED), ("named as failed", FAILED)):
+            if marked := [
+                taints for taints in list(fleet.taints().values) if mark in (taints or ())
+            ]:
+                yield NodeFilter(description, ~fleet.taints().among(marked), transient=True)
+        for health in ("not ready", "cordoned"):
+            yield NodeFilter(health, ~fleet.health().among([health]), transient=True)
 
 
-def eligible(
-    fleet: Fleet, filters: Filters, flavors: tuple[Flavor, ...], *, any_health: bool = False
-) -> Mask:
+class Taints(Constraint):
+    """The pod or its flavors must tolerate every taint but those that only prefer."""
+
+    def compile(self, fleet: Fleet, filters: Filters, flavors: Flavors) -> Iterator[NodeFilter]:
+        column, tolerations = fleet.taints(), _tolerations(filters, flavors)
+        repelling: dict[str, list[object]] = {}
+        for taints in list(column.values):
+            # Kubernetes sets and lifts the taints under this prefix with a node's condition.
+            lasting = (t for t in taints or () if not t.key.startswith("node.kubernetes.io/"))
+            if taint := untolerated(lasting, tolerations):
+                repelling.setdefault(taint.key, []).append(taints)
+        for key in sorted(repelling):
+            yield NodeFilter(f"tainted with {key}", ~column.among(repelling[key]))
+        passing = column.where(lambda taints: not untolerated(taints or (), tolerations))
+        yield NodeFilter("tainted for a node condition", passing, transient=True)
+
+
+CONSTRAINTS: tuple[Constraint, ...] = NodeLabels(), NodeHealth(), Taints()
+"""In the order in which a diagnosis blames them."""
+
+
+def node_filters(fleet: Fleet, filters: Filters, flavors: Flavors) -> Iterator[NodeFilter]:
+    for constraint in CONSTRAINTS:
+        yield from constraint.compile(fleet, filters, flavors)
+
+
+def eligible(fleet: Fleet, filters: Filters, flavors: Flavors, *, any_health: bool = False) -> Mask:
+    """The nodes that pass every filter; with `any_health`, every one that is not transient."""
+
     def build() -> Mask:
         mask = fleet.present().copy()
-        for name, passing in filters_in_turn(fleet, filters, flavors):
-            if not (any_health and name in (NOT_READY, CORDONED, _AILING)):
-                mask &= passing
+        for test in node_filters(fleet, filters, flavors):
+            if not (any_health and test.transient):
+                mask &= test.passing
         mask.setflags(write=False)
         return mask
 
     return fleet.derived(("eligible", filters, flavors, any_health), build)
 
 
-def welcoming(fleet: Fleet, filters: Filters, flavors: tuple[Flavor, ...]) -> Mask:
+def refused_label(labels: Labels, filters: Filters) -> str | None:
+    """A key by which the pod refuses every node that has these labels, if there is one."""
+    for key, value in filters.node_selector.items():
+        if labels.get(key, value) != value:
+            return key
+    refused = [
+        next((r.key for r in term.labels if r.key in labels and not r.accepts(labels[r.key])), None)
+        for term in filters.affinity
+    ]
+    return refused[0] if refused and all(refused) else None
+
+
+def tolerates_soft_taints(fleet: Fleet, filters: Filters, flavors: Flavors) -> Mask:
     """The nodes with no untolerated taint, not even one that only prefers."""
     tolerations = _tolerations(filters, flavors)
-    return fleet.taints().where(
-        lambda taints: not untolerated(taints or (), tolerations, soft=True)
-    )
+    return fleet.taints().where(lambda ts: not untolerated(ts or (), tolerations, soft=True))
 
 
 def has_soft_taints(fleet: Fleet) -> bool:
@@ -82,5 +123,5 @@ def has_soft_taints(fleet: Fleet) -> bool:
     return fleet.derived("soft taints", build)
 
 
-def _tolerations(filters: Filters, flavors: tuple[Flavor, ...]) -> tuple[Toleration, ...]:
+def _tolerations(filters: Filters, flavors: Flavors) -> tuple[Toleration, ...]:
     return sum((flavor.tolerations for flavor in flavors), filters.tolerations)

@@ -1,66 +1,65 @@
 """The queued gangs that wait, and which of them are worth a try.
 
-Gangs that ask for the very same share a lot. When its first fails, the whole lot sleeps until
-something happens that could change the answer. None of this is stored: a new writer starts with
-every lot awake.
+Gangs that ask for the very same form an equivalence class. When its first fails, the whole class
+sleeps until something happens that could change the answer. None of this is stored: a new writer
+starts with every class awake.
 """
 
 from __future__ import annotations
 
 import heapq
 from collections import Counter
-from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Hashable
 from enum import IntEnum
 
+from msgspec import Struct, field
 from sortedcontainers import SortedList
 
+from ..constraints.node_filters import CONSTRAINTS
 from ..model.objects import Mode, namespace_of
 from ..model.reasons import Code, Reason
-from ..preemption.candidates import queue_key
-from ..state.gang import Gang
+from ..placement.demand import pod_sets_of
+from ..state.gang import Gang, QueuePosition
 from ..state.snapshot import Snapshot
-from .order import Place, is_growing, queue_position
 
 
-class Trigger(IntEnum):
-    """Each also wakes the lots that sleep on a later one."""
+class Event(IntEnum):
+    """What a sleeping class waits for. Each also wakes those that wait for a later one."""
 
-    RESHAPED = 0
-    FREED = 1
-    CHARGED = 2
-
-
-@dataclass(eq=False, slots=True)
-class EquivalenceClass:
-    line: QueueState
-    likeness: Hashable
-    places: SortedList[Place] = field(default_factory=SortedList)
-    asleep: Trigger | None = None
-    reason: Reason | None = None
+    CONFIG_CHANGED = 0
+    CAPACITY_FREED = 1
+    USAGE_GREW = 2
 
 
-@dataclass(eq=False, slots=True)
-class QueueState:
-    """One queue."""
+class EquivalenceClass(Struct, eq=False):
+    """Gangs of one queue that would get the same answer, so that only the first is tried."""
+
+    queue: QueueState
+    key: Hashable
+    positions: SortedList[QueuePosition] = field(default_factory=SortedList)
+    wakes_on: Event | None = None
+    """None while it is awake."""
+
+
+class QueueState(Struct, eq=False):
+    """The waiting gangs of one queue."""
 
     name: str
-    places: SortedList[Place] = field(default_factory=SortedList)
-    first: Place | None = None
-    """For other threads, which may not look into `places`."""
-    lots: dict[Hashable, EquivalenceClass] = field(default_factory=dict)
-    awake: list[Place] = field(default_factory=list)
-    """A heap with the first of each lot that is awake, and some entries that are out of date."""
+    positions: SortedList[QueuePosition] = field(default_factory=SortedList)
+    classes: dict[Hashable, EquivalenceClass] = {}
+    awake: list[QueuePosition] = []
+    """A heap with the first of each class that is awake, and some entries that are out of date."""
 
 
 class PendingQueue:
+    """Every queue's waiting gangs."""
+
     def __init__(self) -> None:
-        self._lines: dict[str, QueueState] = {}
-        self._stirring: dict[str, QueueState] = {}
-        self._entries: dict[str, tuple[EquivalenceClass, Place]] = {}
-        self._sleeping: dict[Trigger, dict[EquivalenceClass, None]] = {
-            trigger: {} for trigger in Trigger
-        }
+        self._queues: dict[str, QueueState] = {}
+        self._active: dict[str, QueueState] = {}
+        """The queues that may have a class awake."""
+        self._entries: dict[str, tuple[EquivalenceClass, QueuePosition]] = {}
+        self._sleeping: dict[Event, dict[EquivalenceClass, None]] = {event: {} for event in Event}
         self.labels: set[str] = set()
         """The node labels that some waiting gang selects by."""
 
@@ -70,105 +69,99 @@ class PendingQueue:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def update(self, name: str, gang: Gang | None, *, apart: bool = False) -> None:
-        """`apart`: its answer is its own, and says nothing of those that ask for the same."""
-        entry, key = self._entries.get(name), None
-        if gang and _waits(gang):
-            key = queue_key(gang), gang if apart else _likeness(gang), queue_position(gang)
-        if entry and key == (entry[0].line.name, entry[0].likeness, entry[1]):
-            return
-        if entry:
-            self._remove(name, *entry)
-        if gang and key:
-            queue, likeness, place = key
-            line = self._lines.get(queue) or self._lines.setdefault(queue, QueueState(queue))
-            lot = line.lots.get(likeness) or line.lots.setdefault(
-                likeness, EquivalenceClass(line, likeness)
-            )
-            line.places.add(place)
-            lot.places.add(place)
-            line.first = line.places[0]
-            self._entries[name] = lot, place
-            self.labels.update(_labels(gang))
-            if lot.places[0] is place:  # An older gang may have rights that a newer one lacks.
-                self.wake_lot(lot)
-            self._stirring[queue] = line
+    def add(self, gang: Gang, *, apart: bool = False) -> None:
+        """Adds or updates the gang. With `apart` it gets a class of its own."""
+        name, key, position = (
+            gang.queue_key,
+            gang if apart else equivalence_key(gang),
+            gang.position(),
+        )
+        if entry := self._entries.get(gang.name):
+            if (name, key, position) == (entry[0].queue.name, entry[0].key, entry[1]):
+                return
+            self.remove(gang.name)
+        queue = self._queues.get(name) or self._queues.setdefault(name, QueueState(name))
+        alike = queue.classes.get(key) or queue.classes.setdefault(
+            key, EquivalenceClass(queue, key)
+        )
+        queue.positions.add(position)
+        alike.positions.add(position)
+        self._entries[gang.name], self._active[name] = (alike, position), queue
+        for pod_set in pod_sets_of(gang):
+            self.labels.update(*(each.wakes_on(pod_set.filters) for each in CONSTRAINTS))
+        if alike.positions[0] is position:  # An older gang may have rights that a newer one lacks.
+            self._wake_class(alike)
 
-    def _remove(self, name: str, lot: EquivalenceClass, place: Place) -> None:
-        line = lot.line
-        del self._entries[name]
-        was_first = lot.places[0] is place
-        lot.places.remove(place)
-        line.places.remove(place)
-        line.first = line.places[0] if line.places else None
-        if not lot.places:
-            del line.lots[lot.likeness]
-            if lot.asleep is not None:
-                del self._sleeping[lot.asleep][lot]
+    def remove(self, name: str) -> None:
+        if (entry := self._entries.pop(name, None)) is None:
+            return
+        (alike, position), queue = entry, entry[0].queue
+        was_first = alike.positions[0] is position
+        alike.positions.remove(position)
+        queue.positions.remove(position)
+        if not alike.positions:
+            del queue.classes[alike.key]
+            self._set_wakes_on(alike, None)
         elif was_first:  # The next has its own time to begin gathering.
-            self.wake_lot(lot)
-        if line.places:
-            self._stirring[line.name] = line
-        else:
-            del self._lines[line.name]
-            self._stirring.pop(line.name, None)
+            self._wake_class(alike)
+        self._active[queue.name] = queue
+        if not queue.positions:
+            del self._queues[queue.name], self._active[queue.name]
         if not self._entries:
             self.labels.clear()
 
-    def wake(self, trigger: Trigger) -> None:
-        for later in Trigger:
-            for lot in list(self._sleeping[later]) if later >= trigger else ():
-                self.wake_lot(lot)
-        if trigger is Trigger.RESHAPED:
-            self._stirring.update(self._lines)
+    def wake(self, event: Event) -> None:
+        for later in Event:
+            for alike in list(self._sleeping[later]) if later >= event else ():
+                self._wake_class(alike)
+        if event is Event.CONFIG_CHANGED:
+            self._active.update(self._queues)
 
     def wake_gang(self, name: str) -> None:
         if entry := self._entries.get(name):
-            self.wake_lot(entry[0])
+            self._wake_class(entry[0])
 
-    def wake_lot(self, lot: EquivalenceClass) -> None:
-        if lot.asleep is not None:
-            del self._sleeping[lot.asleep][lot]
-            lot.asleep = None
-        line = self._stirring[lot.line.name] = lot.line
-        heapq.heappush(line.awake, lot.places[0])
-        if len(line.awake) > 2 * len(line.lots) + 16:
-            line.awake = sorted(lot.places[0] for lot in line.lots.values() if lot.asleep is None)
+    def _wake_class(self, alike: EquivalenceClass) -> None:
+        self._set_wakes_on(alike, None)
+        queue = self._active[alike.queue.name] = alike.queue
+        heapq.heappush(queue.awake, alike.positions[0])
+        if len(queue.awake) > 2 * len(queue.classes) + 16:
+            queue.awake = sorted(
+                c.positions[0] for c in queue.classes.values() if c.wakes_on is None
+            )
 
-    def put_to_sleep(self, name: str, until: Trigger, reason: Reason) -> None:
-        lot, _ = self._entries[name]
-        if lot.asleep is not None:
-            del self._sleeping[lot.asleep][lot]
-        lot.asleep, lot.reason = until, reason
-        self._sleeping[until][lot] = None
+    def put_to_sleep(self, name: str, until: Event) -> None:
+        self._set_wakes_on(self._entries[name][0], until)
+
+    def _set_wakes_on(self, alike: EquivalenceClass, event: Event | None) -> None:
+        if alike.wakes_on is not None:
+            del self._sleeping[alike.wakes_on][alike]
+        if event is not None:
+            self._sleeping[event][alike] = None
+        alike.wakes_on = event
+
+    def first_in(self, queue: str) -> str | None:
+        return found.positions[0][-1] if (found := self._queues.get(queue)) else None
 
     def heads(self, snapshot: Snapshot) -> list[Gang]:
         """For each queue, the gang to try next, if it has one."""
         heads = []
-        for name, line in list(self._stirring.items()):
-            place = line.first if is_strict(snapshot, name) else self._first_awake(line)
-            if place and self._entries[place[-1]][0].asleep is None:
-                heads.append(snapshot.gangs[place[-1]])
+        for name, queue in list(self._active.items()):
+            first = queue.positions[0] if is_strict(snapshot, name) else self._first_awake(queue)
+            if first and self._entries[first[-1]][0].wakes_on is None:
+                heads.append(snapshot.gangs[first[-1]])
             else:
-                del self._stirring[name]
+                del self._active[name]
         return heads
 
-    def _first_awake(self, line: QueueState) -> Place | None:
-        while line.awake:
-            lot, _ = self._entries.get(line.awake[0][-1], (None, None))
-            if lot and lot.line is line and lot.asleep is None and lot.places[0] == line.awake[0]:
-                return line.awake[0]
-            heapq.heappop(line.awake)
+    def _first_awake(self, queue: QueueState) -> QueuePosition | None:
+        while queue.awake:
+            alike, _ = self._entries.get((first := queue.awake[0])[-1], (None, None))
+            awake = alike and alike.queue is queue and alike.wakes_on is None
+            if alike and awake and alike.positions[0] == first:
+                return first
+            heapq.heappop(queue.awake)
         return None
-
-    def reason(self, snapshot: Snapshot, name: str) -> Reason | None:
-        """May be called from any thread."""
-        if (entry := self._entries.get(name)) is None:
-            return None
-        lot, place = entry
-        if is_strict(snapshot, lot.line.name) and (first := lot.line.first) and first != place:
-            return behind(first[-1], lot.line.name)
-        return lot.reason
 
 
 def behind(first: str, queue: str) -> Reason:
@@ -176,38 +169,31 @@ def behind(first: str, queue: str) -> Reason:
 
 
 def is_strict(snapshot: Snapshot, queue: str) -> bool:
-    account = snapshot.accounts.get(queue)
-    return bool(account and account.queue.strict_fifo)
+    return (found := snapshot.queues.get(queue)) is not None and found.spec.strict_fifo
 
 
-def _waits(gang: Gang) -> bool:
+def is_queued(gang: Gang) -> bool:
+    """Whether the cycle should find room for more of its pods."""
     spec = gang.spec
     if spec.mode is not Mode.QUEUED or not gang.waiting or spec.paused:
         return False
     # A rigid gang that was admitted in part has made do with that.
-    return spec.elastic or not spec.pod_sets or not is_growing(gang)
+    return spec.elastic or not spec.pod_sets or not gang.is_growing()
 
 
-def _likeness(gang: Gang) -> Hashable:
-    """All that an answer depends on, but for its age."""
+def equivalence_key(gang: Gang) -> Hashable:
+    """All that a plan for the gang depends on, but for its age and its history."""
     spec = gang.spec
-    if gang.seats or gang.held or spec.sub_groups:
+    if gang.allocations or gang.standing.hold or spec.sub_groups:
         return gang
-    pods = Counter((gang.set_of(pod), pod.requests, pod.template) for pod in gang.unseated)
-    ranked = any(template and template.slices for _, _, template in pods)
+    pods = Counter((gang.set_of(pod), pod.requests, pod.template) for pod in gang.unplaced)
+    if any(template and template.slices for _, _, template in pods):
+        return gang
+    rights = gang.priority, gang.never_preempts, spec.preempts_above_minimum
     return (
         spec.scheduling_key(),
         namespace_of(gang.name),
-        gang.priority,
-        gang.never_preempts,
-        spec.preempts_above_minimum,
+        rights,
         spec.strategy,
-        gang if ranked else frozenset(pods.items()),
+        frozenset(pods.items()),
     )
-
-
-def _labels(gang: Gang) -> Iterable[str]:
-    templates = {pod.template for pod in gang.unseated if pod.template}
-    for pod_set in (*gang.spec.pod_sets, *templates):
-        yield from pod_set.filters.node_selector
-        yield from (need.key for term in pod_set.filters.affinity for need in term.labels)

@@ -1,92 +1,81 @@
-"""Checks that an untrusted plan's seats are ones that the gang may have, room aside."""
+"""Checks that an untrusted plan puts the gang's pods where they may go, room aside."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec import Struct
 
 from ..model.decisions import Assignment
 from ..model.reasons import Code, ConflictError, Reason
-from ..model.values import PODS, Charges, Ints, Labels
+from ..model.values import Ints, Labels
 from ..placement.demand import Demand, make_demand
-from ..placement.layout import Group, lay_out, trees_for
-from ..placement.place import Load, load_of
+from ..placement.place import Request
 from ..planner.admission import admission_blocker
-from ..planner.flavors import Choice, FlavorAssigner
-from ..state.gang import Gang, run_lengths
+from ..planner.flavors import FlavorAssigner, resources_used
+from ..state.allocation import run_lengths
+from ..state.capacity import Load, load_of, needs_of
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import BOUND
-from ..topology.tree import Tree
 
 
-@dataclass(slots=True)
-class CheckedPlacement:
-    ask: Demand
+class CheckedPlacement(Struct, frozen=True):
+    """A plan's pods, with their requests and charges taken afresh from the gang's own spec."""
+
+    request: Request
     assignments: tuple[Assignment, ...]
-    """Made anew from the gang's own spec."""
-    charges: Charges
     load: Load
 
 
-def check_seats(snapshot: Snapshot, gang: Gang, given: Sequence[Assignment]) -> CheckedPlacement:
-    ask = make_demand(gang)
-    if reason := admission_blocker(snapshot, ask):
+def check_placement(
+    snapshot: Snapshot, gang: Gang, given: Sequence[Assignment]
+) -> CheckedPlacement:
+    demand = make_demand(gang)
+    if reason := admission_blocker(snapshot, demand):
         code = Code.ALREADY_DECIDED if reason.code is Code.NOTHING_TO_PLACE else reason.code
         raise ConflictError(code, f"{gang.name} cannot start: {reason.message}")
-    placed, flavors = _by_part(ask, given)
-    counts = [len(nodes) for nodes in placed]
-    if not any(counts):
+    placed, flavors = _by_batch(demand, given)
+    if not any(counts := [len(nodes) for nodes in placed]):
         raise _broken("it places no pod")
-    if lack := ask.lacks(counts):
+    if lack := demand.lacks(counts):
         raise _broken(lack)
-    if any(sum(counts[part] for part in dial.parts) not in dial.totals for dial in ask.dials):
+    if not demand.is_whole(counts):
         raise _broken("it places part of a slice or a sub-group")
-    choice = _choice(FlavorAssigner(snapshot, ask), ask, counts, flavors)
-    slots = [np.array([_slot(snapshot, on[i]) for i in sorted(on)], np.int64) for on in placed]
-    ways = trees_for(snapshot, ask, choice.sources)
-    if isinstance(ways, Reason):
-        raise ConflictError(ways.code, ways.message)
-    faults = [
-        next(
-            filter(None, (_fault(snapshot, t, g, placed, slots) for t, g in layout)),
-            None,
-        )
-        for layout in (lay_out(snapshot, ask, counts, choice.sources, trees) for trees in ways)
-    ]
+    requests = _requests(FlavorAssigner(snapshot, demand), counts, flavors)
+    node_ids = [np.array([_id(snapshot, on[i]) for i in sorted(on)], np.int64) for on in placed]
+    faults = [next(_faults(request, placed, node_ids), None) for request in requests]
     if all(faults):
         raise _broken(faults[0] or "")
     assignments, runs = [], []
-    for part, source, on, where in zip(ask.parts, choice.sources, placed, slots):
+    for batch, assigned, on, where in zip(demand.batches, requests[0].assigned, placed, node_ids):
         if indexes := sorted(on):
             nodes, each = run_lengths([on[index] for index in indexes])
             prefix = indexes[-1] == len(indexes) - 1
-            ranks = part.ranks[: len(indexes)] if prefix else tuple(part.ranks[i] for i in indexes)
-            pods = tuple(part.pods[index] for index in indexes) if part.pods else ()
-            name, requests = part.pod_set.name, part.pod_set.requests
-            assignments.append(Assignment(name, requests, source.charged, nodes, each, ranks, pods))
+            ranks = batch.ranks[: len(on)] if prefix else tuple(batch.ranks[i] for i in indexes)
+            pods = tuple(batch.pods[index] for index in indexes) if batch.pods else ()
+            name, asked = batch.pod_set.name, batch.pod_set.requests
+            assignments.append(Assignment(name, asked, assigned.charged, nodes, each, ranks, pods))
             distinct, crowd = np.unique(where, return_counts=True)
-            if int(crowd.max()) * max(requests.values(), default=0) > BOUND:
+            if int(crowd.max()) * max(asked.values(), default=0) > BOUND:
                 raise ConflictError(Code.ROOM_TAKEN, "no node has room for so much")
-            runs.append((distinct, crowd, requests))
-    return CheckedPlacement(ask, tuple(assignments), choice.charges, load_of(runs))
+            runs.append((distinct, crowd, needs_of(asked)))
+    return CheckedPlacement(requests[0], tuple(assignments), load_of(runs))
 
 
 def _broken(fault: str) -> ConflictError:
     return ConflictError(Code.CONSTRAINT_BROKEN, f"the plan does not suit the workload: {fault}")
 
 
-def _by_part(
-    ask: Demand, given: Sequence[Assignment]
+def _by_batch(
+    demand: Demand, given: Sequence[Assignment]
 ) -> tuple[list[dict[int, str]], list[Labels | None]]:
-    """For each part, the node of each pod that is placed, by its index there; and the flavors."""
+    """For each batch, the node of each pod that is placed, by its index there; and the flavors."""
     waiting: dict[object, tuple[int, int]] = {}
-    for number, part in enumerate(ask.parts):
-        keys = part.pods or [(part.pod_set.name, rank) for rank in part.ranks]
+    for number, batch in enumerate(demand.batches):
+        keys = batch.pods or [(batch.pod_set.name, rank) for rank in batch.ranks]
         waiting.update((key, (number, index)) for index, key in enumerate(keys))
-    placed: list[dict[int, str]] = [{} for _ in ask.parts]
-    flavors: list[Labels | None] = [None] * len(ask.parts)
+    placed: list[dict[int, str]] = [{} for _ in demand.batches]
+    flavors: list[Labels | None] = [None] * len(demand.batches)
     for a in given:
         for key, node in zip(a.pods or [(a.pod_set, rank) for rank in a.ranks], a.node_of_each()):
             if (found := waiting.pop(key, None)) is None:
@@ -100,51 +89,49 @@ def _by_part(
     return placed, flavors
 
 
-def _choice(
-    menu: FlavorAssigner, ask: Demand, counts: list[int], flavors: list[Labels | None]
-) -> Choice:
-    if reason := menu.refusal(counts):
+def _requests(
+    assigner: FlavorAssigner, counts: list[int], flavors: list[Labels | None]
+) -> list[Request]:
+    """The requests in the plan's flavors, which differ only in their trees."""
+    if reason := assigner.refusal(counts):
         raise ConflictError(reason.code, reason.message)
-    picked = []
-    for slot in menu.slots:
+    picks = []
+    for group in assigner.groups:
         names = {
             given.get(resource, "")
-            for part in slot.parts
-            if (given := flavors[part]) is not None
-            for resource in slot.resources
-            if resource == PODS or resource in ask.parts[part].pod_set.requests
+            for index in group.batches
+            if (given := flavors[index]) is not None
+            for resource in resources_used(assigner.demand.batches[index], group.resources)
         }
-        if len(names) > 1 or not names <= set(slot.flavors):
-            raise _broken(f"{', '.join(slot.resources)} must all be of one of {slot.flavors}")
-        picked += [(slot, name) for name in names]
-    if (choice := menu.choice(counts, picked)) is None:
+        if len(names) > 1 or not names <= set(group.flavors):
+            raise _broken(f"{', '.join(group.resources)} must all be of one of {group.flavors}")
+        picks += [(group, name) for name in names]
+    if not (found := assigner.requests_in(counts, picks)):
         raise _broken("its flavors have no Topology with the levels that it asks for")
-    return choice
+    if isinstance(found[0], Reason):
+        raise ConflictError(found[0].code, found[0].message)
+    return [request for request in found if isinstance(request, Request)]
 
 
-def _slot(snapshot: Snapshot, name: str) -> int:
+def _id(snapshot: Snapshot, name: str) -> int:
     if snapshot.node(name) is None:
         raise ConflictError(Code.NODE_LOST, f"node {name} does not exist")
-    return snapshot.slots[name]
+    return snapshot.node_ids[name]
 
 
-def _fault(
-    snapshot: Snapshot, tree: Tree, root: Group, placed: list[dict[int, str]], slots: list[Ints]
-) -> str | None:
-    for shape in root.shapes:
-        for part, _ in shape.parts:
-            if len(refused := slots[part][~shape.mask[slots[part]]]):
-                node = snapshot.fleet.nodes[refused[0]]
-                return f"its pods may not go to node {node and node.name}"
-            indexes = np.array(sorted(placed[part]))
+def _faults(request: Request, placed: list[dict[int, str]], node_ids: list[Ints]) -> Iterator[str]:
+    """The constraints and topology requests that the placement breaks."""
+    for tree, root in request.layout():
+        for shape, (batch, _) in ((s, entry) for s in root.shapes for entry in s.batches):
+            for refused in node_ids[batch][~shape.mask[node_ids[batch]]]:
+                yield f"its pods may not go to node {request.snapshot.fleet.name_of(refused)}"
             for layer, size in shape.slices:
-                cells = tree.layers[layer].cells_at(tree.positions(slots[part]))
-                for values in (indexes // size, cells):
+                cells = tree.layers[layer].cells_at(tree.positions(node_ids[batch]))
+                for values in (np.array(sorted(placed[batch])) // size, cells):
                     if len(values) % size or np.ptp(values.reshape(-1, size), axis=1).any():
-                        return f"a slice of {size} is split"
-    for group in root.walk():
-        if group.required is not None:
-            own = np.concatenate([slots[part] for shape in group.shapes for part, _ in shape.parts])
-            if np.ptp(tree.layers[group.required].cells_at(tree.positions(own))):
-                return "pods that must share a domain do not"
-    return None
+                        yield f"a slice of {size} is split"
+        for group in root.walk():
+            if group.required is not None:
+                own = np.concatenate([node_ids[b] for s in group.shapes for b, _ in s.batches])
+                if np.ptp(tree.layers[group.required].cells_at(tree.positions(own))):
+                    yield "pods that must share a domain do not"

@@ -1,33 +1,25 @@
 """Checks that an untrusted plan's room, quota and victims are still to be had."""
 
-from __future__ import annotations
+from collections.abc import Iterable
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ..model.decisions import Outcome, Plan, Victim
 from ..model.reasons import Code, ConflictError
 from ..model.values import show_amount
-from ..preemption.candidates import Candidate, CandidateTable, units_of
+from ..preemption.candidates import Candidate, CandidateTable, candidates_of
 from ..preemption.context import PreemptionContext
+from ..preemption.holds import awaited, may_take_hold
 from ..preemption.policy import OwnPods, PreemptionPolicy, Preemptor
-from ..preemption.preempt import (
-    awaited,
-    claim_of,
-    crowded_slots,
-    laws_that_allow,
-    may_take_hold,
-    plus_seats,
-)
-from ..quota.usage import QuotaUsage
+from ..preemption.reclaim import policies_that_justify
+from ..state.allocation import Allocation
+from ..state.capacity import Capacity
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from ..state.table import Rows
 from .check_placement import CheckedPlacement
 
 
-@dataclass(slots=True)
-class Prerequisites:
+class Prerequisites(Struct, frozen=True):
     """What must happen before the gang can start."""
 
     evictions: list[tuple[Victim, list[Candidate]]]
@@ -36,123 +28,91 @@ class Prerequisites:
 
 
 def check_room(
-    snapshot: Snapshot, seats: CheckedPlacement, plan: Plan, now: float
+    snapshot: Snapshot, checked: CheckedPlacement, plan: Plan, now: float
 ) -> Prerequisites:
-    gang = seats.ask.gang
-    holders = [h for name in plan.displaced_holds if (h := snapshot.gangs.get(name)) and h.held]
-    holders = list(dict.fromkeys(holders))
-    claim = claim_of(snapshot, gang, seats.charges, holders)
-    evictions = _evictions(snapshot, seats, claim, plan.victims)
-    units = [unit for _, own in evictions for unit in own]
+    demand, charges = checked.request.demand, checked.request.charges
+    named = filter(None, map(snapshot.gangs.get, dict.fromkeys(plan.displaced_holds)))
+    holders = [holder for holder in named if holder.standing.hold]
+    preemptor = Preemptor.of(snapshot, demand.gang, charges, holders)
+    evictions = [
+        (victim, found)
+        for victim in {victim.workload: victim for victim in plan.victims}.values()
+        if (found := _candidates(checked, preemptor, victim))
+    ]
+    victims = [candidate for _, found in evictions for candidate in found]
     for holder in holders:
-        yields = units and holder.standing.hold and holder.standing.hold.gathering
-        if not yields and (
-            seats.ask.is_met() or not may_take_hold(snapshot, gang, seats.charges, holder)
+        if not (victims and holder.is_gathering) and (
+            demand.is_met() or not may_take_hold(snapshot, demand.gang, charges, holder)
         ):
             raise ConflictError(Code.ROOM_TAKEN, f"it may not take the hold of {holder.name}")
-    free = plus_seats(snapshot, snapshot.room.later, [s for h in holders for s in h.held])
-    gone = [seat for unit in units for seat in unit.seats]
-    require_room(
-        snapshot,
-        seats,
-        plus_seats(snapshot, free, gone),
-        PreemptionPolicy(claim).without(claim.mine, units),
-    )
-    if units:
-        _check_victims(snapshot, seats, claim, free, units, now)
-    if plan.outcome is Outcome.PLACED:
-        require_room(snapshot, seats, snapshot.room.now, snapshot.ledger_now())
-    leaving = awaited(snapshot, claim, seats.load, units) if snapshot.leavers else []
+    require_room(checked, preemptor.capacity.without(victims))
+    if victims:
+        _check_victims(checked, preemptor, victims, now)
+    if plan.outcome is Outcome.PLACED and (victims or snapshot.available is not preemptor.capacity):
+        require_room(checked, snapshot.current)
+    leaving = awaited(snapshot, demand.gang, charges, checked.load, victims)
     return Prerequisites(evictions, leaving, holders)
 
 
-def require_room(
-    snapshot: Snapshot, seats: CheckedPlacement, free: Rows, ledger: QuotaUsage
-) -> None:
-    if crowded := crowded_slots(free, seats.load):
-        name = min(node.name for slot in crowded if (node := snapshot.fleet.nodes[slot]))
+def require_room(checked: CheckedPlacement, capacity: Capacity) -> None:
+    snapshot, request = checked.request.snapshot, checked.request
+    if overfull := capacity.overfull(checked.load):
+        name = min(map(snapshot.fleet.name_of, overfull))
         raise ConflictError(Code.ROOM_TAKEN, f"node {name} no longer has the room; plan again")
-    account = snapshot.account(seats.ask.gang)
-    for short in ledger.shortages(account, seats.charges) if account else ():
-        missing = show_amount(short.pool[1], short.missing)
-        message = f"queue {short.account.name} is now short of {missing}; plan again"
+    for short in capacity.shortages(snapshot.queue_of(request.demand.gang), request.charges):
+        missing = show_amount(short.key[1], short.missing)
+        message = f"queue {short.queue.name} is now short of {missing}; plan again"
         raise ConflictError(Code.QUOTA_TAKEN, message)
 
 
-def _own_pods(seats: CheckedPlacement, claim: Preemptor) -> tuple[OwnPods, list[Candidate]]:
-    gang, pods = claim.gang, [pod for a in seats.assignments for pod in a.pods]
-    law = OwnPods(claim, seats.assignments[0].pod_set)
-    priorities = [pod.priority for pod in gang.unseated if [pod.name] == pods]
-    return law, law.units(priorities[0]) if priorities else []
+def _candidates(checked: CheckedPlacement, preemptor: Preemptor, victim: Victim) -> list[Candidate]:
+    """What the victim stands for now. Nothing, if it has left or begun to: the room is checked."""
+    snapshot = checked.request.snapshot
+    gang = snapshot.gangs.get(victim.workload)
+    if victim.already_leaving or not gang or gang.spec.uid != victim.uid or not gang.charges:
+        return []
+    if gang.name == preemptor.gang.name:
+        pods = [pod for assignment in checked.assignments for pod in assignment.pods]
+        arriving = [pod.priority for pod in gang.unplaced if [pod.name] == pods]
+        own = OwnPods(preemptor, checked.assignments[0].pod_set)
+        offered = own.pods_below(arriving[0]) if arriving else []
+    else:
+        offered = candidates_of(snapshot, gang)
+    if victim.whole:
+        found, expected = [candidate for candidate in offered if candidate.whole], 1
+    else:
+        names = set(victim.pods)
 
+        def is_named(one: Allocation) -> bool:
+            ranks = victim.ranks.get(one.pod_set, frozenset())
+            return one.pod.name in names if one.pod else not ranks.isdisjoint(one.ranks)
 
-def _evictions(
-    snapshot: Snapshot, seats: CheckedPlacement, claim: Preemptor, victims: Sequence[Victim]
-) -> list[tuple[Victim, list[Candidate]]]:
-    """A victim that has left, or begun to, is no conflict: the room is checked all the same."""
-    evictions = []
-    for victim in {victim.workload: victim for victim in victims}.values():
-        gang = snapshot.gangs.get(victim.workload)
-        if victim.already_leaving or not gang or gang.spec.uid != victim.uid or not gang.charges:
-            continue
-        own = gang.name == claim.gang.name
-        units = _own_pods(seats, claim)[1] if own else units_of(snapshot, gang)
-        if victim.whole:
-            units, expected = [unit for unit in units if unit.whole], 1
-        else:
-            pods = set(victim.pods)
-            named = {
-                (seat.pod_set, seat.pod.name if seat.pod else rank)
-                for seat in gang.seats
-                if not seat.leaving
-                for rank in (seat.ranks or [-1])
-                if (
-                    seat.pod.name in pods
-                    if seat.pod
-                    else rank in victim.ranks.get(seat.pod_set, ())
-                )
-            }
-            units = [
-                unit
-                for unit in units
-                if not unit.whole
-                for seat in unit.seats
-                if (seat.pod_set, seat.pod.name if seat.pod else seat.ranks[0]) in named
-            ]
-            expected = len(named)
-        if len(units) != expected:
-            raise _changed(f"{gang.name} may no longer be evicted in that way")
-        if units:
-            evictions.append((victim, units))
-    return evictions
+        found = [c for c in offered if not c.whole and is_named(c.allocations[0])]
+        expected = sum(is_named(one) for a in gang.staying() for one in a.singly())
+    if len(found) != expected:
+        raise _changed(f"{gang.name} may no longer be evicted in that way")
+    return found
 
 
 def _check_victims(
-    snapshot: Snapshot,
-    seats: CheckedPlacement,
-    claim: Preemptor,
-    free: Rows,
-    units: list[Candidate],
-    now: float,
+    checked: CheckedPlacement, preemptor: Preemptor, victims: list[Candidate], now: float
 ) -> None:
-    table, numbers = CandidateTable.of(snapshot, units), range(len(units))
-    own = [unit.gang.name == claim.gang.name for unit in units]
-    laws: Iterable[PreemptionPolicy] = ()
-    if seats.ask.is_met():
-        if all(own) and (own_pods := _own_pods(seats, claim)[0]).allows(table, now):
-            laws = [own_pods]
+    """Some policy must justify them all, and under it none may be spared."""
+    table, numbers = CandidateTable(checked.request.snapshot, victims), range(len(victims))
+    own = [victim.gang.name == preemptor.gang.name for victim in victims]
+    policies: Iterable[PreemptionPolicy] = ()
+    if checked.request.demand.is_met():
+        policy = OwnPods(preemptor, checked.assignments[0].pod_set)
+        policies = [policy] if all(own) and policy.justifies(table, now) else []
     elif not any(own):
-        laws = laws_that_allow(snapshot, claim, units, now)
-    fault = _changed("it may no longer evict those victims")
-    for law in laws:
-        needed = PreemptionContext(law, table, free, snapshot.spare.size).needed(
-            numbers, seats.load
-        )
-        if len(needed) == len(units):
+        policies = policies_that_justify(preemptor, table, now)
+    fault = "it may no longer evict those victims"
+    for each in policies:
+        needed = PreemptionContext(each, table).reprieve(numbers, checked.load)
+        if not (spare := set(numbers) - set(needed)):
             return
-        spare = units[min(set(numbers) - set(needed))]
-        fault = _changed(f"{spare.gang.name} no longer needs to be evicted")
-    raise fault
+        fault = f"{victims[min(spare)].gang.name} no longer needs to be evicted"
+    raise _changed(fault)
 
 
 def _changed(fault: str) -> ConflictError:

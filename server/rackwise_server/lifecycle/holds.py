@@ -1,29 +1,20 @@
-"""What becomes of a hold: it starts, waits on, is planned again, or ends."""
-
-from __future__ import annotations
+"""What becomes of a preemptor's hold: it starts, waits on, is planned again, or ends."""
 
 from contextlib import suppress
-from dataclasses import replace
 
-from ..cycle.node_health import is_outage
-from ..cycle.order import queue_position
-from ..model.decisions import Hold, Outcome
+from msgspec.structs import replace
+
+from ..model.decisions import Hold, Plan
 from ..model.objects import Mode
 from ..model.reasons import Code, ConflictError, Reason
-from ..model.values import EMPTY, PODS
-from ..planner.plan import plan_gang, without_hold
-from ..preemption.preempt import (
-    awaited,
-    claim_of,
-    crowded_slots,
-    gatherers,
-    less_holds,
-    plus_seats,
-)
+from ..model.values import EMPTY, listed
+from ..planner.plan import find_plan
+from ..preemption.holds import awaited
 from ..quota.usage import metered
+from ..state.capacity import needs_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from .check_placement import CheckedPlacement, check_seats
+from .check_placement import CheckedPlacement, check_placement
 from .check_room import require_room
 from .commit import admit, apply_plan, end_hold
 from .preemption_history import plan_with_history
@@ -33,138 +24,127 @@ from .transaction import Transaction
 def still_leaving(snapshot: Snapshot, hold: Hold) -> list[str]:
     def is_there(name: str) -> bool:
         if gang := snapshot.gangs.get(name):
-            return gang.is_leaving
+            return bool(gang.leaving_charges)
         # Its workload was deleted first, and its pods are yet to follow.
         return any(pod.node for pod in snapshot.pods_by_workload.get(name, EMPTY).values())
 
     return [name for name in hold.victims if is_there(name)]
 
 
-def review_hold(txn: Transaction, gang: Gang, *, recheck: bool) -> None:
-    """`recheck`: something that its seats depend on may have changed."""
-    snapshot, hold = txn.snapshot, gang.standing.hold
-    assert hold
-    if hold.gathering:
-        return  # The cycle looks after it.
-    waiting = still_leaving(snapshot, hold)
+def waiting_for_victims(snapshot: Snapshot, hold: Hold) -> Reason:
+    message = f"it waits for {listed(still_leaving(snapshot, hold))} to leave"
+    return Reason(Code.WAITING_FOR_VICTIMS, message)
+
+
+def reconcile_hold(txn: Transaction, gang: Gang, hold: Hold, *, recheck: bool) -> None:
+    """Starts the gang if its victims are gone. `recheck` says that its nodes may have changed."""
+    snapshot, waiting = txn.snapshot, still_leaving(txn.snapshot, hold)
     if txn.now >= hold.expires and txn.trusted and waiting:
         _time_out(txn, gang, hold, waiting)
         return
     if waiting:
         # A victim that runs again has left. Should it be evicted anew, that is not for this gang.
-        back = {v.name for name in hold.victims if (v := snapshot.gangs.get(name)) and v.seats}
+        back = {name for name in hold.victims if (v := snapshot.gangs.get(name)) and v.allocations}
         if back := back - set(waiting):
             victims = tuple(name for name in hold.victims if name not in back)
-            txn.amend(gang.name, hold=replace(hold, victims=victims))
+            txn.amend(gang, hold=replace(hold, victims=victims))
         if not recheck:
             return
-    if txn.now < hold.expires and _waits_for_node(txn, gang):
+    if txn.now < hold.expires and _waits_for_node(snapshot, gang):
         return
     try:
-        seats = check_seats(snapshot, gang, hold.assignments)
+        checked = check_placement(snapshot, gang, hold.assignments)
         if not waiting:
-            _start(txn, gang, hold, seats)
+            _start(txn, gang, hold, checked)
     except ConflictError as conflict:
-        replan(txn, gang.name, Reason(conflict.code, conflict.message))
+        replan(txn, gang, hold, Reason(conflict.code, conflict.message))
 
 
-def _waits_for_node(txn: Transaction, gang: Gang) -> bool:
+def _waits_for_node(snapshot: Snapshot, gang: Gang) -> bool:
     """Whether a held node is not ready but may soon be again. To plan anew could evict more."""
-    snapshot = txn.snapshot
-    nodes = [snapshot.node(seat.node) for seat in gang.held]
+    nodes = [snapshot.node(allocation.node) for allocation in gang.held.allocations]
     unready = all(nodes) and any(node and not node.ready for node in nodes)
-    return unready and bool(gang.spec.repair_after or is_outage(snapshot))
+    return unready and bool(gang.spec.repair_after or snapshot.fleet.is_in_outage())
 
 
 def _time_out(txn: Transaction, gang: Gang, hold: Hold, waiting: list[str]) -> None:
     reason = Reason(Code.HOLD_EXPIRED, "its victims did not leave in time")
     if gang.spec.mode is not Mode.QUEUED:
-        end_hold(txn, gang.name, reason)
-        return
+        end_hold(txn, gang, reason)
     # The pods of a deleted victim count as staying, so a new plan would evict for their room again.
-    if any(name not in txn.snapshot.gangs for name in waiting):
-        plan = plan_gang(txn.snapshot, gang, now=txn.now, victims=False)
-        if plan.outcome is Outcome.PENDING:
-            expires = txn.now + txn.snapshot.policy.hold_timeout
-            txn.amend(gang.name, hold=replace(hold, expires=expires))
-            return
-    replan(txn, gang.name, reason)
+    elif any(name not in txn.snapshot.gangs for name in waiting) and not isinstance(
+        find_plan(txn.snapshot, gang, replace(txn.plan_options, victims=False)), Plan
+    ):
+        txn.amend(gang, hold=replace(hold, expires=txn.now + txn.snapshot.policy.hold_timeout))
+    else:
+        replan(txn, gang, hold, reason)
 
 
-def _start(txn: Transaction, gang: Gang, hold: Hold, seats: CheckedPlacement) -> None:
-    """Or waits on, if those still in its way are leaving too."""
+def _start(txn: Transaction, gang: Gang, hold: Hold, checked: CheckedPlacement) -> None:
+    """Admits the gang; or has it wait on, if those who are still in its way are leaving too."""
     snapshot = txn.snapshot
     try:
         # What it takes was promised to it, so the other holds need not be asked.
-        require_room(snapshot, seats, snapshot.room.now, snapshot.ledger_now())
+        require_room(checked, snapshot.current)
     except ConflictError:
-        unheld, _ = without_hold(snapshot, gang)
-        claim = claim_of(unheld, gang, seats.charges, ())
-        others = {other.name for other in awaited(unheld, claim, seats.load, ())}
-        if not (others := others or _orphans_in_the_way(snapshot, seats)):
+        leaving = awaited(snapshot, gang, checked.request.charges, checked.load, ())
+        if not (others := [other.name for other in leaving] or _orphans_in_the_way(checked)):
             raise
-        txn.amend(gang.name, hold=replace(hold, victims=tuple(sorted(others))))
+        txn.amend(gang, hold=replace(hold, victims=tuple(sorted(others))))
         return
-    reason = Reason(Code.FITS, "the room that it waited for is free")
-    # The room can still be stolen before its pods are bound.
-    txn.amend(gang.name, preemption_attempts=gang.standing.preemption_attempts + 1)
-    admit(txn, gang.name, seats.assignments, reason, hold.bind_within)
+    with txn.one_update():
+        # The room can still be stolen before its pods are bound.
+        txn.amend(gang, preemption_attempts=gang.standing.preemption_attempts + 1)
+        reason = Reason(Code.FITS, "the room that it waited for is free")
+        admit(txn, gang, checked.assignments, reason, hold.bind_within)
 
 
-def _orphans_in_the_way(snapshot: Snapshot, seats: CheckedPlacement) -> set[str]:
-    """A deleted victim's pods may know it by an alias, which went with it."""
-    crowded = crowded_slots(snapshot.room.now, seats.load)
-    return {
-        claim
-        for claim, pods in snapshot.pods_by_workload.items()
-        if not snapshot.claimants(claim)
-        and any(p.terminating and snapshot.slots.get(p.node) in crowded for p in pods.values())
-    }
+def _orphans_in_the_way(checked: CheckedPlacement) -> list[str]:
+    """The workload names, now unknown, of terminating pods on its nodes: a victim's old aliases."""
+    snapshot = checked.request.snapshot
+    overfull = snapshot.current.overfull(checked.load)
+    return [
+        name
+        for name, pods in snapshot.pods_by_workload.items()
+        if not snapshot.workloads_named(name)
+        and any(p.terminating and snapshot.node_ids.get(p.node) in overfull for p in pods.values())
+    ]
 
 
-def replan(txn: Transaction, name: str, reason: Reason) -> None:
-    """At once, so that nobody else gets the room that its victims have already given up."""
-    hold = txn.snapshot.gangs[name].standing.hold
-    assert hold
-    end_hold(txn, name, reason)
-    gang = txn.snapshot.gangs[name]
+def replan(txn: Transaction, gang: Gang, hold: Hold, reason: Reason) -> None:
+    """Ends the hold and plans again at once, before others get the room that was freed for it."""
+    end_hold(txn, gang, reason)
+    gang = txn.snapshot.gangs[gang.name]
 
-    def plan_and_take() -> None:
-        plan, _ = plan_with_history(txn.snapshot, gang, txn.now)
-        if plan.outcome is not Outcome.PENDING:
+    def plan_and_apply() -> None:
+        if isinstance(plan := plan_with_history(txn.snapshot, gang, txn.plan_options)[0], Plan):
             with suppress(ConflictError):  # A source is out of touch, so it may not evict.
                 apply_plan(txn, gang, plan, hold.bind_within)
 
-    txn.attempt(name, plan_and_take)
+    txn.attempt(gang.name, plan_and_apply)
 
 
 def replan_holders_of(txn: Transaction, victim: str, reason: Reason) -> None:
-    """Those that wait for it, and then any other that counted on its room or its quota."""
-    holders = sorted(txn.snapshot.among(txn.snapshot.holders), key=queue_position)
-    for name in [holder.name for holder in holders]:
-        hold = txn.snapshot.gangs[name].standing.hold
-        if hold and victim in hold.victims:
-            replan(txn, name, reason)
-    for name in [holder.name for holder in reversed(holders)]:
-        if _is_overpromised(txn.snapshot, txn.snapshot.gangs[name], txn.snapshot.gangs[victim]):
-            replan(txn, name, reason)
+    """Plans again those that wait for a victim that stays, then any that counted on its room."""
+    names = [g.name for g in sorted(txn.snapshot.among(txn.snapshot.holders), key=Gang.position)]
+    for name in names:
+        if (hold := txn.snapshot.gangs[name].standing.hold) and victim in hold.victims:
+            replan(txn, txn.snapshot.gangs[name], hold, reason)
+    for name in reversed(names):
+        holder, stayer = txn.snapshot.gangs[name], txn.snapshot.gangs[victim]
+        if (hold := holder.standing.hold) and _is_overpromised(txn.snapshot, holder, stayer):
+            replan(txn, holder, hold, reason)
 
 
 def _is_overpromised(snapshot: Snapshot, holder: Gang, stayer: Gang) -> bool:
-    if not (hold := holder.standing.hold) or hold.gathering:
+    if not holder.is_preempting:
         return False
-    dropped = [holder, *gatherers(snapshot)]
-    free = plus_seats(snapshot, snapshot.room.later, [s for g in dropped[1:] for s in g.held])
-    shared = {seat.node for seat in snapshot.seats(stayer)}
-    account, ledger = (
-        snapshot.account(holder),
-        less_holds(snapshot, snapshot.ledger_later(), dropped),
-    )
-    return bool(
-        account and ledger.shortages(account, metered(account, holder.held_charges))
-    ) or any(
-        resource in free and free[resource][snapshot.slots[seat.node]] < 0
-        for seat in holder.held
-        if seat.node in shared
-        for resource in (*seat.requests, PODS)
+    capacity = snapshot.projected.without([g.held for g in (holder, *snapshot.gatherers())])
+    queue, after = snapshot.queue_of(holder), capacity.reserving([holder.held])
+    shared = {allocation.node for allocation in snapshot.located(stayer)}
+    return bool(queue and capacity.shortages(queue, metered(queue, holder.held.charges))) or any(
+        after.row(resource)[snapshot.node_ids[allocation.node]] < 0
+        for allocation in holder.held.allocations
+        if allocation.node in shared
+        for resource in needs_of(allocation.requests)
     )

@@ -12,18 +12,17 @@ room that way `MOST_ATTEMPTS` times evicts nobody more until it has run, or its 
 changes.
 """
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import cache
 from math import inf
 
-from ..model.decisions import Outcome, Plan, PreemptionRecord
-from ..model.objects import Kind, Mode, Object
-from ..model.reasons import Reason
+from msgspec.structs import replace
+
+from ..model.decisions import Plan, PreemptionRecord
+from ..model.objects import Kind, Object
 from ..model.values import digest_of
-from ..planner.plan import plan_gang
-from ..state.advance import advance
+from ..planner.plan import PlanOptions, find_plan
+from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .transaction import Transaction
@@ -31,115 +30,101 @@ from .transaction import Transaction
 MOST_ATTEMPTS = 2
 
 
-def plan_with_history(snapshot: Snapshot, gang: Gang, now: float) -> tuple[Plan, list[float]]:
+def plan_with_history(
+    snapshot: Snapshot, gang: Gang, options: PlanOptions
+) -> tuple[Plan | Unschedulable, list[float]]:
     """Plans with the victims that the gang's history allows.
 
-    If history is what keeps it pending, also returns the times at which that may end.
+    If history is what keeps it waiting, also returns the times at which that may end.
     """
-    plan = plan_gang(snapshot, gang, now=now, victims=True)
-    if not (beaten := losers(snapshot, plan)):
+    plan, standing = find_plan(snapshot, gang, options), gang.standing
+    if not isinstance(plan, Plan) or not (standing.preempted_by or standing.preemption_attempts):
         return plan, []
-    if (attempts := gang.standing.preemption_attempts) >= MOST_ATTEMPTS:
-        above = dict.fromkeys(snapshot.gangs, inf)
+    losers = {victim.workload for victim in plan.victims if not victim.already_leaving}
+    losers.update(name for name in plan.displaced_holds if snapshot.gangs[name].is_preempting)
+    stolen = standing.preemption_attempts >= MOST_ATTEMPTS
+    until = {} if stolen else preemptors_of(snapshot, gang, options.now)
+    protected = snapshot.gangs if stolen else until
+    if not (barred := sorted(name for name in losers - {gang.name} if name in protected)):
+        return plan, []
+    if isinstance(plan := find_plan(snapshot, gang, replace(options, protected=protected)), Plan):
+        return plan, []
+    why = f"it made way for {barred[0]}, and to evict that in turn would never end"
+    if stolen:
         why = (
-            f"other pods took the room that its victims freed, {attempts} times, so it evicts no "
-            "more; keep other schedulers off its nodes, then submit it again"
+            f"other pods took the room that its victims freed, {standing.preemption_attempts} "
+            "times, so it evicts no more; keep other schedulers off its nodes, then submit it again"
         )
-    else:
-        above = preemptors_of(snapshot, gang, now)
-        if not (barred := beaten & above.keys()):
-            return plan, []
-        why = f"it made way for {min(barred)}, and to evict that in turn would never end"
-    plan = plan_gang(sparing(snapshot, above.keys() - {gang.name}), gang, now=now, victims=True)
-    if plan.outcome is not Outcome.PENDING:
-        return plan, []
-    reason = Reason(plan.reason.code, f"{plan.reason.message}; {why}")
-    return replace(plan, reason=reason), sorted(set(above.values()))
+    return plan.noting(lambda: [why]), [*until.values(), inf]
 
 
 def preemptors_of(snapshot: Snapshot, gang: Gang, now: float) -> dict[str, float]:
     """The workloads that it made way for, directly or through others, and when each bar ends."""
-    found: dict[str, float] = {}
-    todo = [gang]
+    found, todo, grounds = dict[str, float](), [gang], _Grounds(snapshot)
     while todo:
-        for record in _current(snapshot, todo.pop(), now):
+        for record in grounds.valid_records(todo.pop(), now):
             if record.preemptor != gang.name and record.preemptor not in found:
                 found[record.preemptor] = inf if record.expires is None else record.expires
                 todo.append(snapshot.gangs[record.preemptor])
     return found
 
 
-def with_preemptor(
-    snapshot: Snapshot, victim: Gang, preemptor: Gang, now: float
-) -> tuple[PreemptionRecord, ...]:
-    """The victim's records once it has made way. Only the cycle's own workloads need any."""
-    if victim.spec.mode is not Mode.QUEUED:
-        return ()
-    kept = (r for r in _current(snapshot, victim, now) if r.preemptor != preemptor.name)
-    return (*kept, PreemptionRecord(preemptor.name, _grounds(snapshot, victim, preemptor), now))
+def record_preemption(txn: Transaction, preemptor: Gang, victims: Sequence[Gang]) -> None:
+    grounds = _Grounds(txn.snapshot)
+    for victim in victims:
+        if victim.name != preemptor.name:
+            past = grounds.valid_records(victim, txn.now)
+            new = PreemptionRecord(preemptor.name, grounds.between(victim, preemptor), txn.now)
+            txn.amend(
+                victim, preempted_by=(*(r for r in past if r.preemptor != new.preemptor), new)
+            )
 
 
-def start_expiry(txn: Transaction, changed: Mapping[str, Gang | None]) -> None:
-    """Gives the records an expiry, if a node changed or other work came or went."""
+def start_expiry(txn: Transaction) -> None:
+    """Gives the records an expiry, if a node has changed or other work has come or gone."""
     snapshot = txn.snapshot
     victims = list(snapshot.among(snapshot.preempted))
-    parties = {r.preemptor for victim in victims for r in victim.standing.preempted_by}
-    parties.update(snapshot.preempted)
+    parties = {
+        *snapshot.preempted,
+        *(r.preemptor for v in victims for r in v.standing.preempted_by),
+    }
 
     def is_input(before: Gang | None, after: Gang | None) -> bool:
-        if not before or not after:
+        if not before or not after or (before.charges and not after.allocations):
             return True
-        ended = before.charges and not after.seats
         # A control plane may rewrite a victim's spec, as it suspends and resumes it.
-        return bool(ended or (before.spec is not after.spec and after.name not in parties))
+        return before.spec is not after.spec and after.name not in parties
 
-    if snapshot.objects[Kind.NODE] is txn.base.objects[Kind.NODE] and not any(
-        is_input(before, snapshot.gangs.get(name)) for name, before in changed.items()
+    if snapshot.objects[Kind.NODE] is not txn.base.objects[Kind.NODE] or any(
+        is_input(before, snapshot.gangs.get(name)) for name, before in txn.unreconciled.items()
     ):
-        return
-    for victim in victims:
-        records = tuple(
-            replace(record, expires=record.time + snapshot.policy.hold_timeout)
+        timeout = snapshot.policy.hold_timeout
+        with txn.one_update():
+            for victim in victims:
+                past = (replace(r, expires=r.time + timeout) for r in victim.standing.preempted_by)
+                txn.amend(victim, preempted_by=tuple(past))
+
+
+class _Grounds:
+    """Digests of all that gives one workload the right to evict another."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._of_queue = snapshot, cache(self._digest_queue)
+
+    def _digest_queue(self, name: str) -> str:
+        path = queue.path if (queue := self._snapshot.queues.get(name)) else ()
+        objects: list[Object] = [self._snapshot.policy, *(above.spec for above in path)]
+        settings = [replace(each, uid="", generation=0, source="") for each in objects]
+        return digest_of([settings, [sorted(above.share.items()) for above in path]])
+
+    def between(self, *gangs: Gang) -> str:
+        return digest_of([(g.spec.uid, g.priority, self._of_queue(g.queue)) for g in gangs])
+
+    def valid_records(self, victim: Gang, now: float) -> list[PreemptionRecord]:
+        return [
+            record
             for record in victim.standing.preempted_by
-        )
-        txn.amend(victim.name, preempted_by=records)
-
-
-def _current(snapshot: Snapshot, victim: Gang, now: float) -> list[PreemptionRecord]:
-    return [
-        record
-        for record in victim.standing.preempted_by
-        if (record.expires is None or now < record.expires)
-        and (preemptor := snapshot.gangs.get(record.preemptor))
-        and record.grounds == _grounds(snapshot, victim, preemptor)
-    ]
-
-
-def _grounds(snapshot: Snapshot, *gangs: Gang) -> str:
-    """A digest of all that gives one of these workloads the right to evict the other."""
-
-    def settings(of: Object) -> Object:
-        return replace(of, uid="", generation=0, source="")
-
-    facts: list[object] = [settings(snapshot.policy)]
-    for gang in gangs:
-        facts += gang.spec.uid, gang.priority
-        for queue in account.lineage if (account := snapshot.account(gang)) else ():
-            facts += settings(queue.queue), sorted(queue.share.items())
-    return digest_of(facts)
-
-
-def losers(snapshot: Snapshot, plan: Plan) -> set[str]:
-    """The others that it evicts, or whose hold for an eviction it takes."""
-    names = {victim.workload for victim in plan.victims if not victim.already_leaving}
-    for name in plan.displaced_holds:
-        if (hold := snapshot.gangs[name].standing.hold) and not hold.gathering:
-            names.add(name)
-    return names - {plan.workload}
-
-
-def sparing(snapshot: Snapshot, names: Collection[str]) -> Snapshot:
-    """A scratch snapshot in which these gangs are no victims."""
-    gangs = filter(None, map(snapshot.gangs.get, sorted(names)))
-    specs = [replace(gang.spec, protected=True) for gang in gangs]
-    return advance(snapshot, specs, snapshot.revision).snapshot
+            if (record.expires is None or now < record.expires)
+            and (preemptor := self._snapshot.gangs.get(record.preemptor))
+            and record.grounds == self.between(victim, preemptor)
+        ]

@@ -1,111 +1,103 @@
 """Draws the consequences of what changed, and of the time, for the decisions that stand."""
 
-from __future__ import annotations
-
-from dataclasses import replace
+from msgspec.structs import replace
 
 from ..model.changes import Delete
+from ..model.decisions import Eviction
 from ..model.objects import Kind, Mode
 from ..model.reasons import Code, Reason
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .commit import end_hold, evict
-from .holds import review_hold
+from .holds import reconcile_hold
 from .preemption_history import start_expiry
-from .release import end_admission, finish_eviction, forget, is_spent
-from .replacement import seat_replacements
-from .transaction import Transaction
+from .release import end_admission, finish_eviction, forget
+from .replacement import place_replacements
+from .transaction import COMMITTED, Transaction
 
 
 def reconcile(txn: Transaction) -> None:
+    """Looks at each changed gang and each hold, until that changes nothing more."""
     base, snapshot = txn.base, txn.snapshot
-    reshaped = not snapshot.fleet.same_traits(base.fleet)
-    reshaped |= snapshot.epochs.reshaped != base.epochs.reshaped
-    if txn.trusted:
-        for gang in list(snapshot.among(snapshot.unbound)):
-            _review_deadline(txn, gang.name)
+    recheck = snapshot.fleet.version != base.fleet.version
+    recheck |= snapshot.epochs.config_changed != base.epochs.config_changed
+    for gang in list(snapshot.among(snapshot.unbound)) if txn.trusted else ():
+        _check_bind_deadline(txn, gang)
     while True:
-        changed = set(txn.unreviewed)
+        changed = set(txn.unreconciled)
         if txn.snapshot.preempted:
-            start_expiry(txn, dict(txn.unreviewed))
-        while txn.unreviewed:
-            batch, txn.unreviewed = txn.unreviewed, {}
+            start_expiry(txn)
+        while txn.unreconciled:
+            batch, txn.unreconciled = txn.unreconciled, {}
             for name in sorted(batch):
-                _review_gang(txn, name, batch[name])
-        holders = sorted(txn.snapshot.among(txn.snapshot.holders), key=lambda g: -g.priority)
-        for name in [holder.name for holder in holders]:
-            if (gang := txn.snapshot.gangs[name]).standing.hold:
-                review_hold(txn, gang, recheck=reshaped or name in changed)
-        if not txn.unreviewed:
+                _reconcile_gang(txn, name, batch[name])
+        for holder in sorted(txn.snapshot.among(txn.snapshot.holders), key=lambda g: -g.priority):
+            gang = txn.snapshot.gangs[holder.name]
+            if (hold := gang.standing.hold) and not hold.gathering:
+                reconcile_hold(txn, gang, hold, recheck=recheck or gang.name in changed)
+        if not txn.unreconciled:
             return
-        reshaped = False
+        recheck = False
 
 
 def next_deadline(snapshot: Snapshot) -> float | None:
-    """When a review will next have something to do, if nothing changes."""
+    """When `reconcile` will next have something to do, if nothing changes."""
     standings = [snapshot.gangs[name].standing for name in (*snapshot.holders, *snapshot.unbound)]
     times = [s.hold.expires for s in standings if s.hold and not s.hold.gathering]
     times += [t for s in standings if s.admission and (t := s.admission.bind_deadline) is not None]
     return min(times, default=None)
 
 
-def _review_gang(txn: Transaction, name: str, before: Gang | None) -> None:
+def _reconcile_gang(txn: Transaction, name: str, before: Gang | None) -> None:
     gang, standing = txn.snapshot.gangs.get(name), txn.snapshot.standings.get(name)
     if standing and (gang is None or gang.spec.uid != standing.uid):
         forget(txn, standing)
-    elif gang and is_spent(gang):
+    elif gang and gang.spec.source == COMMITTED and not gang.standing.has_records():
         txn.apply([Delete(Kind.WORKLOAD, name)])
     elif gang and standing:
-        spec = gang.spec
-        changed = before and (before.spec.scheduling_key(), before.spec.mode) != (
-            spec.scheduling_key(),
-            spec.mode,
-        )
+        spec, was = gang.spec, (before or gang).spec
+        changed = (was.scheduling_key(), was.mode) != (spec.scheduling_key(), spec.mode)
         if standing.hold and (changed or not gang.waiting):
-            end_hold(txn, name, Reason(Code.SPEC_CHANGED, "the workload changed"))
-        if standing.eviction and _has_left(gang):
-            finish_eviction(txn, name)
-        elif standing.admission and gang.unseated:
-            seat_replacements(txn, gang)
+            end_hold(txn, gang, Reason(Code.SPEC_CHANGED, "the workload changed"))
+        if standing.eviction and _has_left(gang, standing.eviction):
+            finish_eviction(txn, gang, standing.eviction)
+        elif standing.admission and gang.unplaced:
+            place_replacements(txn, gang, standing.admission)
         if standing.void_report is not None and (not spec.running or gang.report):
-            txn.amend(name, void_report=None)
+            txn.amend(gang, void_report=None)
         if standing.finished and spec.mode is not Mode.QUEUED:
-            txn.amend(name, finished=False)
+            txn.amend(gang, finished=False)
         if standing.preemption_attempts and before and _has_fresh_start(before, gang):
-            txn.amend(name, preemption_attempts=0)
+            txn.amend(gang, preemption_attempts=0)
 
 
 def _has_fresh_start(before: Gang, gang: Gang) -> bool:
     """Whether its past attempts at preemption no longer count: it runs, or has other rights."""
-    bound = sum(1 for seat in gang.seats if seat.pod and not seat.leaving)
     changed = (before.priority, before.queue) != (gang.priority, gang.queue)
-    return changed or bound >= max(1, gang.minimum())
+    return changed or sum(1 for a in gang.staying() if a.pod) >= max(1, gang.minimum())
 
 
-def _has_left(gang: Gang) -> bool:
-    """With no Pods to watch, only a release, or the end of its report, can tell."""
-    eviction = gang.standing.eviction
-    assert eviction
+def _has_left(gang: Gang, eviction: Eviction) -> bool:
+    """Whether the evicted pods are gone. With no Pods, only a release or its report can tell."""
     if not eviction.pods:
-        return not gang.is_leaving
-    pods = [seat.pod for seat in gang.seats if seat.pod and seat.leaving]
+        return not gang.leaving_charges
+    pods = [a.pod for a in gang.allocations if a.pod and a.leaving]
     return not any(eviction.whole or pod.name in eviction.pods for pod in pods)
 
 
-def _review_deadline(txn: Transaction, name: str) -> None:
-    gang = txn.snapshot.gangs[name]
+def _check_bind_deadline(txn: Transaction, gang: Gang) -> None:
     admission = gang.standing.admission
     assert admission and admission.bind_deadline is not None
-    if txn.now < admission.bind_deadline and name not in txn.unreviewed:
+    in_time = txn.now < admission.bind_deadline
+    if in_time and gang.name not in txn.unreconciled:
         return
-    bound = sum(1 for seat in gang.seats if seat.pod) + sum(map(len, admission.finished.values()))
-    enough = bound >= max(1, gang.minimum())
-    if not enough and txn.now < admission.bind_deadline:
+    bound = sum(1 for a in gang.allocations if a.pod) + sum(map(len, admission.finished.values()))
+    if not (enough := bound >= max(1, gang.minimum())) and in_time:
         return
-    txn.amend(name, admission=replace(admission, bind_deadline=None))
+    txn.amend(gang, admission=(admission := replace(admission, bind_deadline=None)))
     if not enough and not gang.standing.eviction:
         reason = Reason(Code.NOT_BOUND, f"only {bound} of its pods were bound in time")
         if bound:
-            evict(txn, name, None, reason)
+            evict(txn, gang, None, reason)
         else:
-            end_admission(txn, name, reason, done=False)
+            end_admission(txn, gang, admission, reason, done=False)

@@ -1,67 +1,64 @@
-"""Gives each new pod of an admitted gang the seat that a like pod has left, if there is one."""
-
-from __future__ import annotations
+"""Gives each new pod of an admitted gang the allocation that a like pod has left, if any."""
 
 from collections import defaultdict
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from ..constraints.node_filters import eligible
-from ..model.decisions import DecisionKind
+from ..model.decisions import Admission
 from ..model.objects import NO_FILTERS, Pod
 from ..model.reasons import Code, Reason
-from ..model.values import PODS
-from ..state.gang import Allocation, Gang, without_ranks
+from ..state.allocation import Allocation, ranks_of, without_ranks
+from ..state.capacity import needs_of
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from .commit import ranks_of
 from .transaction import Transaction
+from .transitions import REASSIGN
 
 
-def seat_replacements(txn: Transaction, gang: Gang) -> None:
-    """A seat that no longer suits is given up, so that its heir is placed like any other pod."""
-    admission = gang.standing.admission
-    assert admission
-    if not (heirs := _heirs(gang)):
+def place_replacements(txn: Transaction, gang: Gang, admission: Admission) -> None:
+    """Reassigns vacant allocations. One that no longer suits its new pod is given up instead."""
+    if not (pairs := _replacements(gang)):
         return
-    names = {(seat.pod_set, seat.ranks[0]): pod.name for seat, pod in heirs}
+    names = {(vacant.pod_set, vacant.ranks[0]): pod.name for vacant, pod in pairs}
     renamed = [
         replace(a, pods=tuple(names.get((a.pod_set, r), pod) for r, pod in zip(a.ranks, a.pods)))
         for a in admission.assignments
     ]
-    unfit = ranks_of(seat for seat, pod in heirs if not _suits(txn.snapshot, seat, pod))
+    unfit = ranks_of(vacant for vacant, pod in pairs if not _suits(txn.snapshot, vacant, pod))
+    message = f"new pods {'cannot have' if unfit else 'take'} the places that others left"
     admission = replace(admission, assignments=without_ranks(renamed, unfit))
-    what = "cannot have" if unfit else "apply_plan"
-    reason = Reason(Code.POD_REPLACED, f"new pods {what} the seats that others left")
-    gang = txn.amend(gang.name, admission=admission)
-    txn.announce(DecisionKind.ADMITTED, gang, reason, admission)
+    txn.decide(REASSIGN, gang, Reason(Code.POD_REPLACED, message), admission)
 
 
-def _heirs(gang: Gang) -> list[tuple[Allocation, Pod]]:
+def _replacements(gang: Gang) -> list[tuple[Allocation, Pod]]:
+    """Pairs each new pod with a vacant allocation of its shape, if it can that of its own rank."""
     present = {pod.name for pod in gang.pods}
     vacant: dict[object, dict[int | None, Allocation]] = defaultdict(dict)
-    for seat in gang.seats:
-        if seat.ranks and not seat.leaving and not seat.pod and seat.meant_for not in present:
-            vacant[seat.pod_set, seat.requests][seat.ranks[0]] = seat
-    heirs, others = [], []
-    for pod in gang.unseated:
+    for a in gang.staying():
+        if a.ranks and not a.pod and a.meant_for not in present:
+            vacant[a.pod_set, a.requests][a.ranks[0]] = a
+    pairs, others = [], []
+    for pod in gang.unplaced:
         if pod.template and pod.template.unsupported:
             continue
         if own := vacant[gang.set_of(pod), pod.requests].pop(pod.rank, None):
-            heirs.append((own, pod))
+            pairs.append((own, pod))
         else:
             others.append(pod)
-    # A pod of a sub-group may sit only where its own rank sat.
+    # A pod of a sub-group may go only where its own rank was.
     for pod in () if gang.spec.sub_groups else others:
-        if seats := vacant[gang.set_of(pod), pod.requests]:
-            heirs.append((seats.pop(next(iter(seats))), pod))
-    return heirs
+        if left := vacant[gang.set_of(pod), pod.requests]:
+            pairs.append((left.pop(next(iter(left))), pod))
+    return pairs
 
 
-def _suits(snapshot: Snapshot, seat: Allocation, pod: Pod) -> bool:
-    if not ((node := snapshot.node(seat.node)) and node.ready):
+def _suits(snapshot: Snapshot, vacant: Allocation, pod: Pod) -> bool:
+    if not ((node := snapshot.node(vacant.node)) and node.ready):
         return True  # A repair moves it.
-    slot, now = snapshot.slots[seat.node], snapshot.room.now
-    flavors = tuple(filter(None, map(snapshot.flavor, sorted(set(seat.flavors.values())))))
+    node_id = snapshot.node_ids[vacant.node]
+    flavors = tuple(filter(None, map(snapshot.flavor, sorted(set(vacant.flavors.values())))))
     filters = pod.template.filters if pod.template else NO_FILTERS
     # While its last pod was bound elsewhere, its room may have gone to others.
-    has_room = all(r not in now or now[r][slot] >= 0 for r in (*seat.requests, PODS))
-    return has_room and bool(eligible(snapshot.fleet, filters, flavors)[slot])
+    has_room = all(snapshot.current.row(r)[node_id] >= 0 for r in needs_of(vacant.requests))
+    return has_room and bool(eligible(snapshot.fleet, filters, flavors)[node_id])

@@ -1,20 +1,19 @@
 """The facts that make one snapshot from another. They are also what the journal stores."""
 
+from msgspec import Struct
+
 from .decisions import Standing
 from .objects import Kind, Object
-from .values import immutable
 
 
-@immutable
-class Delete:
+class Delete(Struct, frozen=True):
     kind: Kind
     name: str
     uid: str = ""
     """If set, only the object with this uid is deleted."""
 
 
-@immutable
-class Cursor:
+class Cursor(Struct, frozen=True):
     """Where `spread` and sampling start in the zone-interleaved node order."""
 
     position: int

@@ -1,29 +1,26 @@
-"""Plans, and the records that the service owns. See proto/rackwise/v1/decisions.proto.
-
-pending ◄─► holding ─► admitted ◄─► evicting ─► pending or gone      pending ─► admitted
-"""
+"""Plans, and the records that the service owns. See proto/rackwise/v1/decisions.proto."""
 
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from itertools import chain, repeat
 
+from msgspec import Struct
+
 from .objects import Kind, Workload
 from .reasons import Reason
-from .values import EMPTY, FrozenMap, Labels, Resources, immutable
+from .values import EMPTY, FrozenMap, Labels, Resources
 
 Ranks = FrozenMap[str, frozenset[int]]
 """Pod set to some of its ranks."""
 
 
-@immutable
-class DomainRef:
+class DomainRef(Struct, frozen=True):
     tree: str
     path: tuple[str, ...] = ()
 
 
-@immutable
-class Assignment:
-    """Seats for pods of one shape: in order, `counts[i]` of them on `nodes[i]`."""
+class Assignment(Struct, frozen=True):
+    """Nodes for pods of one shape: in order, `counts[i]` of them on `nodes[i]`."""
 
     pod_set: str
     requests: Resources
@@ -37,8 +34,7 @@ class Assignment:
         return chain.from_iterable(map(repeat, self.nodes, self.counts))
 
 
-@immutable
-class Victim:
+class Victim(Struct, frozen=True):
     workload: str
     uid: str
     reason: Reason
@@ -54,8 +50,7 @@ class Outcome(IntEnum):
     PENDING = 3
 
 
-@immutable
-class Plan:
+class Plan(Struct, frozen=True):
     workload: str
     uid: str
     outcome: Outcome
@@ -68,8 +63,7 @@ class Plan:
     next_cursor: int | None = None
 
 
-@immutable
-class Proposal:
+class Proposal(Struct, frozen=True):
     """A plan as it comes back to be committed."""
 
     plan: Plan
@@ -77,8 +71,7 @@ class Proposal:
     spec_digest: str = ""
 
 
-@immutable
-class Admission:
+class Admission(Struct, frozen=True):
     id: str
     queue: str
     assignments: tuple[Assignment, ...]
@@ -87,8 +80,7 @@ class Admission:
     finished: Ranks = EMPTY
 
 
-@immutable
-class Hold:
+class Hold(Struct, frozen=True):
     id: str
     queue: str
     assignments: tuple[Assignment, ...]
@@ -98,8 +90,7 @@ class Hold:
     bind_within: float | None = None
 
 
-@immutable
-class Eviction:
+class Eviction(Struct, frozen=True):
     id: str
     whole: bool
     pods: Labels
@@ -110,9 +101,8 @@ class Eviction:
     issued: float
 
 
-@immutable
-class PreemptionRecord:
-    """That a workload made way for `preemptor`. See preemption_history.py."""
+class PreemptionRecord(Struct, frozen=True):
+    """That a workload made way for `preemptor`. See lifecycle/preemption_history.py."""
 
     preemptor: str
     grounds: str
@@ -120,8 +110,7 @@ class PreemptionRecord:
     expires: float | None = None
 
 
-@immutable
-class Standing:
+class Standing(Struct, frozen=True):
     workload: str
     uid: str = ""
     revision: int = 0
@@ -138,10 +127,13 @@ class Standing:
     preempted_by: tuple[PreemptionRecord, ...] = ()
     preemption_attempts: int = 0
 
+    def has_records(self) -> bool:
+        return bool(self.admission or self.hold or self.eviction)
+
     def is_in_force(self) -> bool:
         """Whether it holds more than history."""
         marks = self.spared_until or self.finished or self.void_report is not None
-        return bool(self.admission or self.hold or self.eviction or marks)
+        return self.has_records() or bool(marks)
 
     def is_blank(self) -> bool:
         return self == Standing(self.workload, self.uid, self.revision)
@@ -160,8 +152,7 @@ class DecisionKind(IntEnum):
     EVICTION_REFUSED = 7
 
 
-@immutable
-class Decision:
+class Decision(Struct, frozen=True):
     revision: int
     index: int
     time: float
@@ -180,8 +171,7 @@ class State(IntEnum):
     FINISHED = 5
 
 
-@immutable
-class Problem:
+class Problem(Struct, frozen=True):
     kind: Kind | None
     """None for the store."""
     name: str

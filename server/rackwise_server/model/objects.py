@@ -3,12 +3,13 @@
 Times are seconds since the epoch, and durations are seconds.
 """
 
-from dataclasses import field
 from enum import IntEnum
 from typing import ClassVar
 
+from msgspec import Struct
+
 from .selectors import NodeTerm, Selector, Taint, Toleration
-from .values import EMPTY, FlavorResource, FrozenMap, Labels, Resources, immutable
+from .values import EMPTY, FlavorResource, FrozenMap, Labels, Resources
 
 HYPERNODES = "hypernodes"
 """The name of the tree that the HyperNodes form."""
@@ -49,24 +50,25 @@ class VictimRule(IntEnum):
     ANY = 4
 
 
-@immutable
-class Object:
+class _Metadata(Struct, frozen=True, kw_only=True):
+    uid: str = ""
+    generation: int = 0
+    source: str = ""
+    """Who sent it last. A replace deletes only its own source's objects."""
+
+
+class Object(_Metadata, frozen=True):
     kind: ClassVar[Kind]
 
     name: str
     """"namespace/name" for a namespaced kind."""
-    uid: str = field(default="", kw_only=True)
-    generation: int = field(default=0, kw_only=True)
-    source: str = field(default="", kw_only=True)
-    """Who sent it last. A replace deletes only its own source's objects."""
 
 
 def namespace_of(name: str) -> str:
     return name.partition("/")[0]
 
 
-@immutable
-class Node(Object):
+class Node(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.NODE
 
     labels: Labels = EMPTY
@@ -76,15 +78,13 @@ class Node(Object):
     cordoned: bool = False
 
 
-@immutable
-class Topology(Object):
+class Topology(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.TOPOLOGY
 
     levels: tuple[str, ...] = ()
 
 
-@immutable
-class HyperNode(Object):
+class HyperNode(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.HYPER_NODE
 
     tier: int = 1
@@ -95,8 +95,7 @@ class HyperNode(Object):
     children: tuple[str, ...] = ()
 
 
-@immutable
-class Flavor(Object):
+class Flavor(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.FLAVOR
 
     node_labels: Labels = EMPTY
@@ -105,8 +104,7 @@ class Flavor(Object):
     topology: str = ""
 
 
-@immutable
-class Quota:
+class Quota(Struct, frozen=True):
     share: int | None = None
     guarantee: int | None = None
     ceiling: int | None = None
@@ -114,14 +112,12 @@ class Quota:
     borrowing_limit: int | None = None
 
 
-@immutable
-class ResourceGroup:
+class ResourceGroup(Struct, frozen=True):
     resources: tuple[str, ...]
     flavors: tuple[str, ...]
 
 
-@immutable
-class Queue(Object):
+class Queue(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.QUEUE
 
     parent: str = ""
@@ -144,23 +140,20 @@ class Queue(Object):
     unreclaimable: bool = False
 
 
-@immutable
-class LocalQueue(Object):
+class LocalQueue(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.LOCAL_QUEUE
 
     queue: str = ""
     closed: bool = False
 
 
-@immutable
-class Namespace(Object):
+class Namespace(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.NAMESPACE
 
     labels: Labels = EMPTY
 
 
-@immutable
-class PriorityClass(Object):
+class PriorityClass(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.PRIORITY_CLASS
 
     value: int = 0
@@ -170,8 +163,7 @@ class PriorityClass(Object):
 POLICY_NAME = "policy"
 
 
-@immutable
-class Policy(Object):
+class Policy(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.POLICY
 
     name: str = POLICY_NAME
@@ -186,8 +178,7 @@ class Policy(Object):
     search_steps: int = 200_000
 
 
-@immutable
-class Level:
+class Level(Struct, frozen=True):
     """Exactly one field is set."""
 
     label: str = ""
@@ -198,8 +189,7 @@ class Level:
         return self.label or self.tier_name or f"tier {self.tier}"
 
 
-@immutable
-class TopologyRequest:
+class TopologyRequest(Struct, frozen=True):
     required: Level | None = None
     preferred: Level | None = None
     unconstrained: bool = False
@@ -208,14 +198,12 @@ class TopologyRequest:
 ANYWHERE = TopologyRequest()
 
 
-@immutable
-class Slice:
+class Slice(Struct, frozen=True):
     size: int
     topology: TopologyRequest
 
 
-@immutable
-class Filters:
+class Filters(Struct, frozen=True):
     """Which nodes a pod will take."""
 
     node_selector: Labels = EMPTY
@@ -228,8 +216,7 @@ NO_FILTERS = Filters()
 MAIN = "main"
 
 
-@immutable
-class PodSet:
+class PodSet(Struct, frozen=True):
     name: str = MAIN
     count: int = 1
     requests: Resources = EMPTY
@@ -242,8 +229,7 @@ class PodSet:
     unsupported: tuple[str, ...] = ()
 
 
-@immutable
-class SubGroupPolicy:
+class SubGroupPolicy(Struct, frozen=True):
     name: str
     selector: Selector = ()
     label_keys: tuple[str, ...] = ()
@@ -252,16 +238,14 @@ class SubGroupPolicy:
     topology: TopologyRequest = ANYWHERE
 
 
-@immutable
-class ReportedSeats:
+class ReportedSeats(Struct, frozen=True):
     pod_set: str
     count: int
     node: str = ""
     labels: Labels = EMPTY
 
 
-@immutable
-class Running:
+class Running(Struct, frozen=True):
     queue: str = ""
     charges: FrozenMap[FlavorResource, int] = EMPTY
     seats: tuple[ReportedSeats, ...] = ()
@@ -269,8 +253,7 @@ class Running:
     leaving: bool = False
 
 
-@immutable
-class Workload(Object):
+class Workload(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.WORKLOAD
 
     pod_sets: tuple[PodSet, ...] = ()
@@ -315,8 +298,7 @@ class Workload(Object):
         )
 
 
-@immutable
-class Pod(Object):
+class Pod(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.POD
 
     requests: Resources = EMPTY

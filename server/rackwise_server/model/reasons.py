@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from .values import immutable
+from msgspec import Struct
 
 
 class Code(StrEnum):
@@ -85,8 +85,11 @@ class Code(StrEnum):
     COMPACTION_REFUSED = "COMPACTION_REFUSED"
 
 
-@immutable
-class Reason:
+TRANSIENT = (Code.FRAGMENTED, Code.NO_ROOM, Code.QUOTA_SHORT)
+"""The reasons to wait that end when running work does, the nearest to starting first."""
+
+
+class Reason(Struct, frozen=True):
     code: Code
     message: str
 

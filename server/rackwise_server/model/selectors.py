@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from .values import immutable
+from msgspec import Struct
 
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt")
 TOLERATION_OPERATORS = ("Equal", "Exists", "Gt", "Lt")
@@ -17,8 +17,7 @@ def _compares(operator: str, left: str | None, right: str) -> bool:
         return False
 
 
-@immutable
-class Requirement:
+class Requirement(Struct, frozen=True):
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -43,23 +42,20 @@ def selects(selector: Selector, labels: Mapping[str, str]) -> bool:
     return all(requirement.accepts(labels.get(requirement.key)) for requirement in selector)
 
 
-@immutable
-class NodeTerm:
+class NodeTerm(Struct, frozen=True):
     """One alternative of a node affinity. With no requirement it matches no node."""
 
     labels: Selector = ()
     names: Selector = ()
 
 
-@immutable
-class Taint:
+class Taint(Struct, frozen=True):
     key: str
     value: str = ""
     effect: str = "NoSchedule"
 
 
-@immutable
-class Toleration:
+class Toleration(Struct, frozen=True):
     key: str = ""
     operator: str = "Equal"
     value: str = ""

@@ -1,9 +1,8 @@
 """The small values that every layer shares."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,14 +19,19 @@ Mask = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 
 
-@dataclass_transform(frozen_default=True, field_specifiers=(field,))
-def immutable(cls: type[V]) -> type[V]:
-    """A frozen dataclass, as mypy enforces it. One frozen at run time is slow to make."""
-    return dataclass(slots=True, unsafe_hash=True)(cls)
+class memoized(Generic[V]):
+    """A `cached_property` with no lock: threads that race both work out the same value."""
+
+    def __init__(self, work_out: Callable[[Any], V]) -> None:
+        self._work_out = work_out
+
+    def __get__(self, instance: object, owner: object = None) -> V:
+        value = vars(instance)[self._work_out.__name__] = self._work_out(instance)
+        return value
 
 
 class FrozenMap(dict[K, V]):
-    """A dict that can be a key. Reads run at the speed of a dict's, which a wrapper's would not."""
+    """An immutable, hashable dict. Reads run at a dict's speed, which a wrapper's would not."""
 
     __slots__ = ("_hash",)
     _hash: int
@@ -39,8 +43,11 @@ class FrozenMap(dict[K, V]):
             self._hash = hash(frozenset(self.items()))
             return self._hash
 
-    def __setitem__(self, key: K, value: V) -> NoReturn:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a FrozenMap cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[Any, ...]:
         return FrozenMap, (dict(self),)
@@ -55,6 +62,7 @@ FlavorResource = tuple[str, str]
 """A flavor and a resource: the unit that quota is kept in. The flavor "" is any node."""
 
 Charges = Mapping[FlavorResource, int]
+"""What some pods count against their queue's quota."""
 
 EMPTY: FrozenMap[Any, Any] = FrozenMap()
 
@@ -64,18 +72,18 @@ def add_into(total: dict[K, int], amounts: Mapping[K, int], times: int = 1) -> N
         total[key] = total.get(key, 0) + amount * times
 
 
-def charges_of(seats: Iterable[tuple[Resources, Labels, int]]) -> dict[FlavorResource, int]:
+def charges_of(pods: Iterable[tuple[Resources, Labels, int]]) -> FrozenMap[FlavorResource, int]:
     """What so many pods, of these requests and in these flavors, are charged."""
     counts: dict[tuple[Resources, Labels], int] = {}
-    for requests, flavors, count in seats:
+    for requests, flavors, count in pods:
         counts[requests, flavors] = counts.get((requests, flavors), 0) + count
     charges: dict[FlavorResource, int] = {}
     for (requests, flavors), count in counts.items():
         if count:
             for resource, amount in (*requests.items(), (PODS, 1)):
-                pool = (flavors.get(resource, ""), resource)
-                charges[pool] = charges.get(pool, 0) + amount * count
-    return charges
+                key = (flavors.get(resource, ""), resource)
+                charges[key] = charges.get(key, 0) + amount * count
+    return FrozenMap(charges)
 
 
 def show_amount(resource: str, amount: int) -> str:
@@ -89,9 +97,18 @@ def show_amount(resource: str, amount: int) -> str:
     return f"{amount} {resource}"
 
 
+def device_count(requests: Resources) -> int:
+    """How many devices a pod takes. Their resources have a vendor's prefix."""
+    return sum(amount for resource, amount in requests.items() if "/" in resource)
+
+
 def digest_of(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=12).hexdigest()
 
 
 def counted(count: int, noun: str) -> str:
     return f"one {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,7 +1,7 @@
 """Balanced placement, within one cell a layer above the preferred one.
 
 The smallest share one layer below the preferred is as large as it can be. Then the preferred
-layer's cells are as few as they can be. So 12 pods on hosts that seat 10 and 10 go 6 and 6.
+layer's cells are as few as they can be. So 12 pods on two hosts with room for 10 each go 6 and 6.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,8 @@ def share_layer(slices: Slicing, preferred: int) -> int:
 
 
 def balance(
-    floor: TreeView,
-    capacities: Sequence[Ints],
+    view: TreeView,
+    rooms: Sequence[Ints],
     slices: Slicing,
     count: int,
     preferred: int,
@@ -34,8 +34,8 @@ def balance(
     units = count // step
 
     def room_in(cell: int) -> Ints:
-        first, last = floor.below(layer, cell, lower)
-        return capacities[lower][first:last] // step
+        first, last = view.below(layer, cell, lower)
+        return rooms[lower][first:last] // step
 
     smallest = {cell: _largest_smallest_share(room_in(cell), units) for cell in cells}
     share = max(smallest.values())
@@ -43,9 +43,9 @@ def balance(
     for cell in (cell for cell in cells if smallest[cell] == share):
         room = room_in(cell)
         room[room < share] = 0
-        first, last = floor.below(layer, cell, lower)
-        starts = floor.layers[lower].edges[first:last]
-        parents = floor.layers[max(lower, preferred)].cells_at(starts)
+        first, last = view.below(layer, cell, lower)
+        starts = view.layers[lower].edges[first:last]
+        parents = view.layers[max(lower, preferred)].cells_at(starts)
         used, chosen = _fewest_parents(room, parents - parents[0], units, units // share)
         if best is None or used < best[0]:
             best = used, cell, chosen, room[chosen]
@@ -54,7 +54,7 @@ def balance(
     assert best
     _, cell, chosen, room = best
     pods = level_out(room, units, np.argsort(-room, kind="stable")) * step
-    first, _ = floor.below(layer, cell, lower)
+    first, _ = view.below(layer, cell, lower)
     return cell, list(zip((chosen + first).tolist(), pods.tolist()))
 
 
@@ -93,8 +93,8 @@ def _parents_by_table(room: Ints, parents: Ints, units: int, most: int) -> Mask:
     tables = [np.zeros((rows, most + 1), np.int64)]
     for offer in offers:
         before, table = tables[-1], tables[-1].copy()
-        for cells, seats in enumerate(offer.tolist(), 1):
-            np.maximum(table[1:, cells:], before[:-1, :-cells] + seats, out=table[1:, cells:])
+        for cells, slots in enumerate(offer.tolist(), 1):
+            np.maximum(table[1:, cells:], before[:-1, :-cells] + slots, out=table[1:, cells:])
         tables.append(table)
     k, m = int(np.argmax(tables[-1][:, most] >= units)), most
     wanted = np.zeros(count, np.bool_)
@@ -102,6 +102,6 @@ def _parents_by_table(room: Ints, parents: Ints, units: int, most: int) -> Mask:
         goal, before = tables[parent + 1][k, m], tables[parent]
         if goal != before[k, m]:
             sizes = enumerate(offers[parent][:m].tolist(), 1)
-            m -= next(cells for cells, seats in sizes if before[k - 1, m - cells] + seats == goal)
+            m -= next(cells for cells, slots in sizes if before[k - 1, m - cells] + slots == goal)
             k, wanted[parent] = k - 1, True
     return wanted

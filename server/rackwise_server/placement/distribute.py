@@ -7,8 +7,8 @@ import numpy as np
 
 from ..model.objects import Strategy
 from ..model.values import Ints
-from .layout import Slicing
-from .tree_view import Budget, TreeView
+from .layout import PlacementOptions, Slicing
+from .tree_view import TreeView
 
 Shares = list[tuple[int, int]]
 """Cells, ascending, each with its number of pods."""
@@ -16,30 +16,30 @@ Shares = list[tuple[int, int]]
 PACKING = (Strategy.BEST_FIT, Strategy.BALANCED)
 
 
-def descend(
-    floor: TreeView,
-    capacities: Sequence[Ints],
+def distribute(
+    view: TreeView,
+    rooms: Sequence[Ints],
     slices: Slicing,
     layer: int,
     shares: Shares,
-    effort: Budget,
+    options: PlacementOptions,
 ) -> Shares:
-    """From shares of the layer's cells to shares of the nodes."""
-    by_layer = effort.strategy in PACKING
+    """Turns shares of the layer's cells into shares of the nodes."""
+    by_layer = options.strategy in PACKING
     while layer:
         # The other strategies care for no domain but those that hold slices.
         lower = layer - 1 if by_layer else max([0, *(at for at, _ in slices if at < layer)])
         handed: Shares = []
         for cell, count in shares:
-            first, last = floor.below(layer, cell, lower)
-            room = capacities[lower][first:last]
+            first, last = view.below(layer, cell, lower)
+            room = rooms[lower][first:last]
             if by_layer:
                 split = fewest(room.tolist(), count)
-            elif effort.strategy is Strategy.LEAST_FREE:
+            elif options.strategy is Strategy.LEAST_FREE:
                 split = _fullest_first(room, count)
             else:
-                assert effort.turns is not None
-                turns = effort.turns[floor.slots[floor.layers[lower].edges[first:last]]]
+                assert options.turns is not None
+                turns = options.turns[view.node_ids[view.layers[lower].edges[first:last]]]
                 split = _in_turn(room, count, step_at(slices, lower), turns)
             for child, pods in split:
                 handed.append((first + child, pods))
@@ -53,7 +53,7 @@ def step_at(slices: Slicing, layer: int) -> int:
 
 
 def fewest(room: list[int], count: int) -> Shares:
-    """The roomiest first; but the rest goes to the tightest that holds it, to keep gaps large."""
+    """Fills the roomiest cells first, and the tightest that holds the rest, to keep gaps large."""
     shares, rest = [], iter(sorted(range(len(room)), key=room.__getitem__, reverse=True))
     for child in rest:
         if room[child] >= count:
@@ -75,7 +75,7 @@ def _fullest_first(room: Ints, count: int) -> Shares:
 
 
 def _in_turn(room: Ints, count: int, step: int, turns: Ints) -> Shares:
-    """As evenly as it goes. What is over goes to the emptiest, then to those whose turn is next."""
+    """Shares evenly. What is over goes to the emptiest, then to those whose turn is next."""
     if count == step:
         emptiest = np.flatnonzero(room == room.max())
         return [(int(emptiest[turns[emptiest].argmin()]), count)]

@@ -1,4 +1,4 @@
-"""An Ask laid over a tree: levels become layers, and filters become masks.
+"""A Demand laid over a tree: levels become layers, and filters become masks.
 
 Whatever can be said of single nodes is folded into the masks: that a node is in a real domain of
 each required level, and in the one where the running pods are. The searches need not know of it.
@@ -7,17 +7,17 @@ each required level, and in the one where the running pods are. The searches nee
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
+from msgspec import Struct
 
 from ..constraints.node_filters import eligible
-from ..model.objects import HYPERNODES, Flavor, Level, PodSet, Slice
+from ..model.objects import HYPERNODES, Flavor, Level, PodSet, Slice, Strategy
 from ..model.reasons import Code, Reason
-from ..model.values import EMPTY, PODS, Labels, Mask, Resources
+from ..model.values import EMPTY, Ints, Labels, Mask
+from ..state.capacity import needs_of
 from ..state.snapshot import Snapshot
-from ..state.table import BOUND
 from ..topology.tree import Tree
 from .demand import Counts, Demand, PodBatch, TopologyGroup
 
@@ -25,9 +25,8 @@ Slicing = tuple[tuple[int, int], ...]
 """The layer and size of each layer of slices."""
 
 
-@dataclass(frozen=True, slots=True)
-class FlavorAssignment:
-    """Where one part draws from."""
+class FlavorAssignment(Struct, frozen=True):
+    """The flavors that one batch is charged to, and whose nodes it must use."""
 
     charged: Labels = EMPTY
     """Resource to flavor."""
@@ -37,38 +36,42 @@ class FlavorAssignment:
 ANY_NODE = FlavorAssignment()
 
 
-@dataclass(slots=True, eq=False)
-class Shape:
+class PlacementOptions(Struct, frozen=True, eq=False):
+    """How to choose among the placements that fit."""
+
+    strategy: Strategy = Strategy.BEST_FIT
+    turns: Ints | None = None
+    """For `spread`: by node id, how soon each node's turn comes."""
+
+
+BEST_FIT = PlacementOptions()
+
+
+class Shape(Struct, eq=False):
     """Pods that are interchangeable."""
 
-    requests: Resources
+    needs: dict[str, int]
+    """What each takes of a node."""
     mask: Mask
-    """By slot."""
+    """The nodes that they may use, by id."""
     count: int
-    parts: list[tuple[int, int]]
-    """The parts that they belong to, each with its count."""
+    batches: list[tuple[int, int]]
+    """The batches that they belong to, each with its count."""
     slices: Slicing = ()
     closer: Sequence[Slicing] = ()
     """Tighter slicings that it would rather have, the best first."""
 
-    def needs(self) -> list[tuple[str, int]]:
-        needs = [*self.requests.items(), (PODS, 1)]
-        for index, (resource, amount) in enumerate(needs):
-            if amount > BOUND:  # It fits nowhere either way.
-                needs[index] = resource, BOUND + 1
-        return needs
 
-
-@dataclass(slots=True, eq=False)
-class Group:
-    """Either one shape, or several members."""
+class Group(Struct, eq=False):
+    """A TopologyGroup with its levels as layers. It has either one shape, or several members."""
 
     shapes: list[Shape]
     members: Sequence[Group] = ()
     required: int | None = None
     preferred: int | None = None
     anchors: Sequence[int] = ()
-    """Positions."""
+    """The positions of the running pods that it also binds."""
+    options: PlacementOptions = BEST_FIT
 
     def walk(self) -> Iterator[Group]:
         yield self
@@ -81,12 +84,12 @@ Layout = list[tuple[Tree, Group]]
 
 
 def trees_for(
-    snapshot: Snapshot, ask: Demand, sources: Sequence[FlavorAssignment]
+    snapshot: Snapshot, demand: Demand, assigned: Sequence[FlavorAssignment]
 ) -> list[list[Tree]] | Reason:
-    """Each way to give every part a tree."""
-    ways = _trees_for(snapshot, ask, sources)
-    for part, tree in () if isinstance(ways, Reason) else zip(ask.parts, ways[0]):
-        if part.slices and (reason := _inverted(part.pod_set, tree)):
+    """Each way to give every batch a tree that has its levels, or why there is none."""
+    ways = _trees_for(snapshot, demand, assigned)
+    for batch, tree in () if isinstance(ways, Reason) else zip(demand.batches, ways[0]):
+        if batch.slices and (reason := _inverted(batch.pod_set, tree)):
             return reason
     return ways
 
@@ -103,22 +106,22 @@ def _inverted(pod_set: PodSet, tree: Tree) -> Reason | None:
 
 
 def _trees_for(
-    snapshot: Snapshot, ask: Demand, sources: Sequence[FlavorAssignment]
+    snapshot: Snapshot, demand: Demand, assigned: Sequence[FlavorAssignment]
 ) -> list[list[Tree]] | Reason:
     trees = snapshot.forest.trees
     own: list[Tree | None] = []
     levels: list[Level] = []
-    for part, source in zip(ask.parts, sources):
-        own.append(_flavor_tree(snapshot, part, source) if source.flavors else None)
-        levels += part.levels
+    for batch, flavors in zip(demand.batches, assigned):
+        own.append(_flavor_tree(snapshot, batch, flavors) if flavors.flavors else None)
+        levels += batch.levels
     if any(own):
         first = next(filter(None, own))
-        # Pods that one rule binds must lie in one tree.
-        shared = ask.root.topology.required or ask.root.topology.preferred
-        for rule in [ask.root] if shared else ask.root.members:
-            parts = list(rule.parts()) if isinstance(rule, TopologyGroup) else ()
-            common = next((own[part] for part in parts if own[part]), None)
-            for index in parts:
+        # Pods that one group binds must lie in one tree.
+        shared = demand.root.topology.required or demand.root.topology.preferred
+        for bound in [demand.root] if shared else demand.root.members:
+            batches = list(bound.batches()) if isinstance(bound, TopologyGroup) else ()
+            common = next((own[batch] for batch in batches if own[batch]), None)
+            for index in batches:
                 own[index] = common
         return [[tree or first for tree in own]]
     if not levels:
@@ -128,19 +131,19 @@ def _trees_for(
     candidates = [network] if by_tier else snapshot.forest.shown()
     ways: list[list[Tree]] = []
     for tree in candidates:
-        if (tree.labels or not ways) and unknown_level(tree, ask.root, ask) is None:
+        if (tree.labels or not ways) and unknown_level(tree, demand.root, demand) is None:
             ways.append([tree] * len(own))
     if ways:
         return ways
     known = dict.fromkeys(name for tree in trees.values() for name in tree.level_names())
     mend = f"use one of {', '.join(known)}, or add it" if known else "add a Topology or HyperNodes"
-    level = unknown_level(candidates[0], ask.root, ask)
+    level = unknown_level(candidates[0], demand.root, demand)
     return Reason(Code.UNKNOWN_LEVEL, f"no tree has the level {level} that it asks for; {mend}")
 
 
-def _flavor_tree(snapshot: Snapshot, part: PodBatch, source: FlavorAssignment) -> Tree | None:
-    for flavor in source.flavors:
-        if (tree := snapshot.forest.trees.get(flavor.topology)) and has_levels(tree, part.levels):
+def _flavor_tree(snapshot: Snapshot, batch: PodBatch, flavors: FlavorAssignment) -> Tree | None:
+    for flavor in flavors.flavors:
+        if (tree := snapshot.forest.trees.get(flavor.topology)) and has_levels(tree, batch.levels):
             return tree
     return None
 
@@ -149,13 +152,13 @@ def has_levels(tree: Tree, levels: Sequence[Level]) -> bool:
     return all(tree.layer_of(level, preferred=True) is not None for level in levels)
 
 
-def unknown_level(tree: Tree, rule: TopologyGroup, ask: Demand) -> Level | None:
-    requests = [rule.topology]
-    for member in rule.members:
+def unknown_level(tree: Tree, bound: TopologyGroup, demand: Demand) -> Level | None:
+    requests = [bound.topology]
+    for member in bound.members:
         if not isinstance(member, TopologyGroup):
-            for layer in ask.parts[member].slices:
+            for layer in demand.batches[member].slices:
                 requests.append(layer.topology)
-        elif level := unknown_level(tree, member, ask):
+        elif level := unknown_level(tree, member, demand):
             return level
     for request in requests:
         if request.required and tree.layer_of(request.required) is None:
@@ -167,37 +170,40 @@ def unknown_level(tree: Tree, rule: TopologyGroup, ask: Demand) -> Level | None:
 
 def lay_out(
     snapshot: Snapshot,
-    ask: Demand,
+    demand: Demand,
     counts: Counts,
-    sources: Sequence[FlavorAssignment],
+    assigned: Sequence[FlavorAssignment],
     trees: Sequence[Tree],
-    *,
+    options: PlacementOptions = BEST_FIT,
     any_health: bool = False,
 ) -> Layout:
+    """Lays so many pods of each batch over its tree. `any_health` opens unhealthy nodes."""
     layout = []
     for tree in dict.fromkeys(trees):
-        resolver = _Resolver(snapshot, ask, counts, sources, trees, tree, any_health)
-        if group := resolver.group(ask.root, None):
+        resolver = _Resolver(snapshot, demand, counts, assigned, trees, tree, options, any_health)
+        if group := resolver.group(demand.root, None):
             layout.append((tree, group))
     return layout
 
 
-@dataclass(slots=True)
-class _Resolver:
+class _Resolver(Struct):
+    """Turns topology groups into Groups, for one tree."""
+
     snapshot: Snapshot
-    ask: Demand
+    demand: Demand
     counts: Counts
-    sources: Sequence[FlavorAssignment]
+    assigned: Sequence[FlavorAssignment]
     trees: Sequence[Tree]
     tree: Tree
-    """Only the parts that lie in this one are taken."""
+    """Only the batches that lie in this one are taken."""
+    options: PlacementOptions
     any_health: bool
 
-    def group(self, rule: TopologyGroup, within: Mask | None) -> Group | None:
-        tree, request, slots = self.tree, rule.topology, self.snapshot.slots
+    def group(self, bound: TopologyGroup, within: Mask | None) -> Group | None:
+        tree, request, node_ids = self.tree, bound.topology, self.snapshot.node_ids
         anchors: list[int] = []
-        if rule.anchors:
-            known = tree.positions([slots[node] for node in set(rule.anchors)])
+        if bound.anchors:
+            known = tree.positions([node_ids[node] for node in set(bound.anchors)])
             anchors = sorted(known[known >= 0].tolist())
         required = preferred = None
         if request.required:
@@ -207,14 +213,14 @@ class _Resolver:
             preferred = tree.layer_of(request.preferred, preferred=True)
         members: list[Group] = []
         plain: list[Shape] = []
-        for member in rule.members:
+        for member in bound.members:
             if isinstance(member, TopologyGroup):
                 members += filter(None, [self.group(member, within)])
             elif not self.counts[member] or self.trees[member] is not tree:
                 continue
             elif not _merged(shape := self._shape(member, within), plain):
                 plain.append(shape)
-                members.append(Group([shape]))
+                members.append(Group([shape], options=self.options))
         if not members:
             return None
         if len(members) == 1:
@@ -223,22 +229,22 @@ class _Resolver:
                 only.anchors = only.anchors or (anchors if only.required is None else ())
                 return only
             if only.required is None and only.preferred is None:
-                return Group(only.shapes, only.members, required, preferred, anchors)
+                return Group(only.shapes, only.members, required, preferred, anchors, self.options)
         shapes = [shape for member in members for shape in member.shapes]
-        return Group(shapes, members, required, preferred, anchors)
+        return Group(shapes, members, required, preferred, anchors, self.options)
 
     def _shape(self, index: int, within: Mask | None) -> Shape:
-        part, source, tree = self.ask.parts[index], self.sources[index], self.tree
-        pod_set, fleet = part.pod_set, self.snapshot.fleet
-        mask = eligible(fleet, pod_set.filters, source.flavors, any_health=self.any_health)
-        for flavor in source.flavors:
+        batch, flavors, tree = self.demand.batches[index], self.assigned[index], self.tree
+        pod_set, fleet = batch.pod_set, self.snapshot.fleet
+        mask = eligible(fleet, pod_set.filters, flavors.flavors, any_health=self.any_health)
+        for flavor in flavors.flavors:
             if (own := self.snapshot.forest.trees.get(flavor.topology)) and own.inside is not None:
-                within = _both(within, self._by_slot(own, own.inside))
+                within = _both(within, self._by_id(own, own.inside))
         count = self.counts[index]
-        shape = Shape(pod_set.requests, mask, count, [(index, count)])
-        if part.slices:
-            shape.slices, shape.closer = _slicings(tree, part.slices)
-            for layer in part.slices:
+        shape = Shape(needs_of(pod_set.requests), mask, count, [(index, count)])
+        if batch.slices:
+            shape.slices, shape.closer = _slicings(tree, batch.slices)
+            for layer in batch.slices:
                 if level := layer.topology.required:
                     within = _both(within, self._domain_mask(tree.layer_of(level), []))
         if within is not None:
@@ -257,11 +263,9 @@ class _Resolver:
             cell = cells.cell_at(anchors[0])
             pinned[cell] = cell == cells.cell_at(anchors[-1])
             allowed = _both(allowed, pinned)
-        return (
-            None if allowed is None else self._by_slot(tree, allowed.repeat(np.diff(cells.edges)))
-        )
+        return None if allowed is None else self._by_id(tree, allowed.repeat(np.diff(cells.edges)))
 
-    def _by_slot(self, tree: Tree, by_position: Mask) -> Mask:
+    def _by_id(self, tree: Tree, by_position: Mask) -> Mask:
         mask = np.zeros(len(self.snapshot.fleet.nodes), np.bool_)
         mask[tree.order] = by_position
         return mask
@@ -275,17 +279,18 @@ def _merged(shape: Shape, others: Sequence[Shape]) -> bool:
     """Joins the shape to a twin. A leader that is like its workers is then no special case."""
     for other in others:
         if (
-            other.requests == shape.requests
+            other.needs == shape.needs
             and (other.slices, other.closer) == (shape.slices, shape.closer)
             and (other.mask is shape.mask or np.array_equal(other.mask, shape.mask))
         ):
             other.count += shape.count
-            other.parts += shape.parts
+            other.batches += shape.batches
             return True
     return False
 
 
 def _slicings(tree: Tree, slices: Sequence[Slice]) -> tuple[Slicing, list[Slicing]]:
+    """The slicing that is required, and the tighter ones that are preferred."""
     top = len(tree.layers) - 1
     limits: list[int] = []
     wishes = []

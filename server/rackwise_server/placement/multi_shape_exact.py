@@ -1,67 +1,67 @@
 """Decides exactly whether pods of several shapes fit together.
 
-For each cell it finds every vector of pod counts, one count a shape, that the cell can seat. A set
+For each cell it finds every vector of pod counts, one count a shape, that the cell can hold. A set
 of vectors is one big integer with a bit for each, spaced so that adding vectors is a shift. Every
 rule then has the same form: at its layer, only some vectors are allowed. A slice allows multiples
 of its size, and a required level all of a group or none of it.
 
-The integers grow with the product of the counts. Where they are large, blending is tried first.
-Past a size the search is not made, and the plan says that it is incomplete.
+The integers grow with the product of the counts. Past a size the search is not made, and the plan
+says that it is incomplete.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
 
-from ..model.values import Mask
+from ..model.values import Ints, Mask
+from ..state.capacity import pods_that_fit
+from .budget import Budget
 from .layout import Group
-from .multi_shape_greedy import seat_blended
-from .tree_view import Budget, Seated, Seating, TreeView
+from .multi_shape_greedy import as_matrices
+from .tree_view import GroupPlacement, ShapePlacement, TreeView
 
-_FEW_BITS = 1 << 14
-_MOST_BITS = 1 << 21
 _BITS_PER_STEP = 1 << 14
 
 
 class _OutOfStepsError(Exception):
-    pass
+    """Unwinds the search."""
 
 
-def seat_exactly(group: Group, floor: TreeView, effort: Budget) -> Seating | None:
-    bits = prod(2 * shape.count + 1 for shape in group.shapes)
-    if bits > _FEW_BITS and (seating := seat_blended(group, floor, effort)):
-        return seating
-    if bits > _MOST_BITS:
-        effort.incomplete = True
+def bits_needed(group: Group) -> int:
+    return prod(2 * shape.count + 1 for shape in group.shapes)
+
+
+def place_exactly(group: Group, view: TreeView, budget: Budget) -> GroupPlacement | None:
+    if bits_needed(group) > budget.EXACT_BITS:
+        budget.incomplete = True
         return None
     try:
-        return _Search(group, floor, effort).run()
+        return _Search(group, view, budget).run()
     except _OutOfStepsError:
         return None
 
 
 class _Search:
-    def __init__(self, group: Group, floor: TreeView, effort: Budget) -> None:
-        self.shapes, self.floor, self.effort = group.shapes, floor, effort
+    """Sums the vectors upward, keeping a trail by which the goal is then split downward."""
+
+    def __init__(self, group: Group, view: TreeView, budget: Budget) -> None:
+        self.shapes, self.view, self.budget = group.shapes, view, budget
         # With room for twice each count, a sum of two vectors never carries into the next shape.
         self.sizes = [2 * shape.count + 1 for shape in self.shapes]
         self.strides = [prod(self.sizes[:index]) for index in range(len(self.sizes))]
         self.goal = sum(shape.count * stride for shape, stride in zip(self.shapes, self.strides))
         self.cost = 1 + self.goal // _BITS_PER_STEP
-        self._spend(20 + 8 * self.cost + len(floor.slots) // 4)
+        self._spend(20 + 8 * self.cost + len(view.node_ids) // 4)
         self.box, self.allowed = self._rules(group)
 
-        resources = sorted({resource for shape in self.shapes for resource, _ in shape.needs()})
-        self.needs = [[dict(shape.needs()).get(r, 0) for r in resources] for shape in self.shapes]
-        most = [np.minimum(floor.seats(shape), shape.count) for shape in self.shapes]
-        self.most = list(zip(*(column.tolist() for column in most)))
-        self.free = list(zip(*(floor.free(resource).tolist() for resource in resources)))
+        self.needs, self.free, self.most = as_matrices(self.shapes, view)
+        self.usable = set(np.flatnonzero(self.most.any(axis=1)).tolist())
         self.of_node: dict[object, int] = {}
         self.trails: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
 
     def _spend(self, steps: int) -> None:
-        if not self.effort.spend(steps):
+        if not self.budget.spend(steps):
             raise _OutOfStepsError
 
     def _rules(self, group: Group) -> tuple[int, dict[int, int]]:
@@ -69,7 +69,7 @@ class _Search:
         index = np.arange(self.goal + 1)
         counts = {s: index // d % n for s, d, n in zip(self.shapes, self.strides, self.sizes)}
         box: Mask = np.logical_and.reduce([counts[shape] <= shape.count for shape in self.shapes])
-        layers = {0: box, self.floor.top: box}
+        layers = {0: box, self.view.top: box}
         for shape in self.shapes:
             for layer, size in shape.slices:
                 layers[layer] = layers.get(layer, box) & (counts[shape] % size == 0)
@@ -82,29 +82,30 @@ class _Search:
         def packed(mask: Mask) -> int:
             return int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
 
-        return packed(box), {at: packed(m) for at, m in layers.items() if at <= self.floor.top}
+        return packed(box), {at: packed(m) for at, m in layers.items() if at <= self.view.top}
 
-    def run(self) -> Seating | None:
-        if not self._vectors(self.floor.top, 0) >> self.goal & 1:
+    def run(self) -> GroupPlacement | None:
+        if not self._vectors(self.view.top, 0) >> self.goal & 1:
             return None
-        seating = [Seated(shape, [], []) for shape in self.shapes]
-        for node, vector in sorted(self._hand_down(self.floor.top, 0, self.goal)):
-            for seated, stride, size in zip(seating, self.strides, self.sizes):
+        placed = [ShapePlacement(shape, [], []) for shape in self.shapes]
+        for node, vector in sorted(self._hand_down(self.view.top, 0, self.goal)):
+            for each, stride, size in zip(placed, self.strides, self.sizes):
                 if count := vector // stride % size:
-                    seated.positions.append(self.floor.start + node)
-                    seated.counts.append(count)
-        return seating
+                    each.positions.append(self.view.start + node)
+                    each.counts.append(count)
+        return placed
 
     def _lower(self, layer: int) -> int:
         return max(at for at in self.allowed if at < layer)
 
     def _vectors(self, layer: int, cell: int) -> int:
+        """The vectors that a cell can hold: the allowed sums of one from each child."""
         if not layer:
             return self._node_vectors(cell)
         lower = self._lower(layer)
         trail = self.trails[layer, cell] = []
         reached, adds_nothing = 1, {1}
-        for child in range(*self.floor.below(layer, cell, lower)):
+        for child in range(*self.view.below(layer, cell, lower)):
             if (theirs := self._vectors(lower, child)) in adds_nothing:
                 continue
             small, large = sorted((reached, theirs), key=int.bit_count)
@@ -123,22 +124,25 @@ class _Search:
         return reached & self.allowed[layer]
 
     def _node_vectors(self, node: int) -> int:
-        if not any(most := self.most[node]):
+        if node not in self.usable:
             return 1
-        if (key := (most, self.free[node])) not in self.of_node:
-            self.of_node[key] = self._enumerate(len(most) - 1, most, key[1]) & self.allowed[0]
+        most, free = self.most[node], self.free[node]
+        if (key := most.tobytes() + free.tobytes()) not in self.of_node:
+            vectors = self._enumerate(len(most) - 1, most, free, int(most[-1]))
+            self.of_node[key] = vectors & self.allowed[0]
         return self.of_node[key]
 
-    def _enumerate(self, index: int, most: Sequence[int], free: Sequence[int]) -> int:
-        needs = self.needs[index]
-        fits = min(most[index], *(max(0, left) // n for left, n in zip(free, needs) if n))
+    def _enumerate(self, index: int, most: Ints, free: Ints, fit: int) -> int:
+        """The vectors of the shapes up to `index` that fit in `free`. Of that one, `fit` do."""
         if not index:
-            return (2 << fits) - 1
-        self._spend((fits + 1) * self.cost)
+            return (2 << fit) - 1
+        self._spend((fit + 1) * self.cost)
+        left = free - np.arange(fit + 1)[:, None] * self.needs[index]
+        fits = np.minimum(pods_that_fit(left.T, self.needs[index - 1]), most[index - 1]).tolist()
         vectors = 0
-        for count in range(fits + 1):
-            left = [amount - count * n for amount, n in zip(free, needs)]
-            vectors |= self._enumerate(index - 1, most, left) << count * self.strides[index]
+        for count, rest in enumerate(left):
+            below = self._enumerate(index - 1, most, rest, fits[count])
+            vectors |= below << count * self.strides[index]
         return vectors
 
     def _hand_down(self, layer: int, cell: int, vector: int) -> Iterator[tuple[int, int]]:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..model.values import Floats, Ints
+from ..state.capacity import pods_that_fit
+from .budget import Budget
 from .distribute import step_at
-from .layout import Group
-from .tree_view import Budget, Seated, Seating, TreeView
+from .layout import Group, Shape
+from .tree_view import GroupPlacement, ShapePlacement, TreeView
 
-_ROUNDS = 24
-_MOST_MIXES = 4096
 _BATCHES = 128
 """Like nodes are filled in batches, so that a round takes about this many choices."""
 
@@ -23,16 +23,21 @@ _Kind = tuple[Ints, Ints]
 """Like nodes, and the mixes that each could take."""
 
 
-def seat_blended(group: Group, floor: TreeView, effort: Budget) -> Seating | None:
+def as_matrices(shapes: Sequence[Shape], view: TreeView) -> tuple[Ints, Ints, Ints]:
+    """Needs by shape and resource, free room by node and resource, and slots by node and shape."""
+    resources = sorted({resource for shape in shapes for resource in shape.needs})
+    needs = np.array([[shape.needs.get(r, 0) for r in resources] for shape in shapes])
+    free = np.maximum([view.free(resource) for resource in resources], 0).T
+    return needs, free, np.array([np.minimum(view.slots(s), s.count) for s in shapes]).T
+
+
+def place_greedily(group: Group, view: TreeView, budget: Budget) -> GroupPlacement | None:
     shapes = group.shapes
     layers = [inner.required for inner in group.walk()]
     layers += [at for shape in shapes for at, _ in shape.slices if at]
-    if any(layer is not None and layer < floor.top for layer in layers):
+    if any(layer is not None and layer < view.top for layer in layers):
         return None
-    resources = sorted({resource for shape in shapes for resource, _ in shape.needs()})
-    needs = np.array([[dict(shape.needs()).get(r, 0) for r in resources] for shape in shapes])
-    free = np.maximum([floor.free(resource) for resource in resources], 0).T
-    most = np.array([np.minimum(floor.seats(shape), shape.count) for shape in shapes]).T
+    needs, free, most = as_matrices(shapes, view)
     steps = [step_at(shape.slices, 0) for shape in shapes]
     alike: dict[bytes, list[int]] = {}
     for node in np.flatnonzero(most.any(axis=1)).tolist():
@@ -40,7 +45,7 @@ def seat_blended(group: Group, floor: TreeView, effort: Budget) -> Seating | Non
     kinds: list[_Kind] = []
     for nodes in alike.values():
         mixes = _mixes(needs, free[nodes[0]], most[nodes[0]], steps)
-        if mixes is None or not effort.spend(10 + len(mixes) // 50):
+        if mixes is None or not budget.spend(10 + len(mixes) // 50):
             return None
         kinds.append((np.array(nodes), mixes))
     kinds.sort(key=lambda kind: len(kind[1]))  # Those with the least choice choose first.
@@ -48,14 +53,14 @@ def seat_blended(group: Group, floor: TreeView, effort: Budget) -> Seating | Non
     counts = np.array([shape.count for shape in shapes])
     scarcity = (counts @ needs.astype(float)) / np.maximum(free.sum(axis=0, dtype=float), 1) ** 2
     prices = needs @ scarcity
-    for done in range(_ROUNDS):
-        if not effort.spend(2 * (_BATCHES + len(kinds))):
+    for done in range(budget.GREEDY_ROUNDS):
+        if not budget.spend(2 * (_BATCHES + len(kinds))):
             break
         pods = _fill(kinds, counts, prices, len(free), urgency=done % 3 + 1)
         if not (left := counts - pods.sum(axis=0)).any():
             used = [np.flatnonzero(column) for column in pods.T]
             return [
-                Seated(shape, (nodes + floor.start).tolist(), column[nodes].tolist())
+                ShapePlacement(shape, (nodes + view.start).tolist(), column[nodes].tolist())
                 for shape, nodes, column in zip(shapes, used, pods.T)
             ]
         prices = prices * (1 + 0.1 * (left > 0) + left / counts)
@@ -66,10 +71,10 @@ def _mixes(needs: Ints, free: Ints, most: Ints, steps: Sequence[int]) -> Ints | 
     """Each vector of counts that fits the node and has no room for more of the last shape."""
     mixes, left = np.zeros((1, 0), np.int64), free[None, :]
     for index, (need, step) in enumerate(zip(needs, steps)):
-        fits = np.minimum((left[:, need > 0] // need[need > 0]).min(axis=1), most[index]) // step
+        fits = np.minimum(pods_that_fit(left.T, need), most[index]) // step
         rows = np.arange(len(fits))
         if index < len(steps) - 1:
-            if (fits + 1).sum() > _MOST_MIXES:
+            if (fits + 1).sum() > Budget.MIXES:
                 return None
             rows = rows.repeat(fits + 1)
             fits = np.arange(len(rows)) - rows.searchsorted(rows)

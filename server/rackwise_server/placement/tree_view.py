@@ -2,131 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
-from ..model.objects import Strategy
 from ..model.values import Ints, Mask
-from ..state.table import Rows
+from ..state.capacity import Capacity, pods_that_fit
 from ..topology.tree import Layer, Tree
 from .layout import Shape, Slicing
 
-T = TypeVar("T")
 
+class ShapePlacement(Struct, frozen=True):
+    """Where the pods of one shape go: `counts[i]` of them at `positions[i]`."""
 
-@dataclass(slots=True)
-class Seated:
     shape: Shape
     positions: list[int]
     """In the whole tree, ascending."""
     counts: list[int]
 
 
-Seating = list[Seated]
+GroupPlacement = list[ShapePlacement]
 
 
-@dataclass(slots=True)
-class Budget:
-    """How to place, and how hard to try. Searches count steps: a clock would make plans vary."""
+class TreeView(Struct, frozen=True, eq=False):
+    """One cell of a tree and all below it. Its arrays are by position, from its first node."""
 
-    steps: int
-    strategy: Strategy = Strategy.BEST_FIT
-    turns: Ints | None = None
-    """For `spread`: by slot, how soon each node's turn comes."""
-    incomplete: bool = False
-
-    def spend(self, steps: int) -> bool:
-        """Whether there were steps left. If not, the answer may not be the best."""
-        if self.steps <= 0:
-            self.incomplete = True
-            return False
-        self.steps -= steps
-        return True
-
-    def ration(self, items: Iterable[T], free: int, steps: int) -> Iterator[T]:
-        """The first `free` items, and then more at so many steps each while the steps last."""
-        for tries, item in enumerate(items):
-            if tries >= free and not self.spend(steps):
-                return
-            yield item
-
-    def capped(self, items: Iterable[T], cap: int) -> Iterator[T]:
-        """The first `cap` items. If another is asked for and there is one, the search was cut."""
-        for tries, item in enumerate(items):
-            if tries == cap:
-                self.incomplete = True
-                return
-            yield item
-
-
-class TreeView:
-    __slots__ = ("_allowed", "_local", "_rows", "layers", "slots", "start")
-
-    def __init__(
-        self,
-        layers: Sequence[Layer],
-        slots: Ints,
-        start: int,
-        rows: Rows,
-        local: dict[str, Ints],
-        allowed: Mask | None,
-    ) -> None:
-        self.layers = layers
-        """Counted from the view's first node. The last has one cell."""
-        self.slots = slots
-        self.start = start
-        self._rows = rows
-        self._local = local
-        self._allowed = allowed
+    layers: Sequence[Layer]
+    """The last has one cell."""
+    node_ids: Ints
+    start: int
+    """The position of its first node in the whole tree."""
+    capacity: Capacity
+    rows: dict[str, Ints]
+    """What is free in the view, for the resources that have been read or taken so far."""
+    opened: Mask | None = None
+    """If set, the only nodes that may be used."""
 
     @classmethod
-    def of(cls, tree: Tree, free: Rows) -> TreeView:
-        return cls(tree.layers, tree.order, 0, free, {}, None)
+    def of(cls, tree: Tree, capacity: Capacity) -> TreeView:
+        return cls(tree.layers, tree.order, 0, capacity, {})
 
     @property
     def top(self) -> int:
         return len(self.layers) - 1
 
     def free(self, resource: str) -> Ints:
-        if (row := self._local.get(resource)) is None:
-            row = self._local[resource] = self.free_at(resource, self.slots)
+        if (row := self.rows.get(resource)) is None:
+            row = self.rows[resource] = self.capacity.row(resource)[self.node_ids]
         return row
 
-    def free_at(self, resource: str, slots: Ints) -> Ints:
-        """As it was when the view was made."""
-        row = self._rows.get(resource)
-        return np.zeros(len(slots), np.int64) if row is None else row[slots]
-
     def allows(self, shape: Shape) -> Mask:
-        mask = shape.mask[self.slots]
-        return mask if self._allowed is None else mask & self._allowed
+        mask = shape.mask[self.node_ids]
+        return mask if self.opened is None else mask & self.opened
 
-    def seats(self, shape: Shape) -> Ints:
+    def slots(self, shape: Shape) -> Ints:
         """How many pods of the shape each node could take."""
-        needs = shape.needs()
-        if self._local or self._allowed is not None or 2 * len(self.slots) < len(shape.mask):
-            return seats_in([(self.free(r), n) for r, n in needs], self.allows(shape))
-        try:
-            rows = [(self._rows[resource], amount) for resource, amount in needs]
-        except KeyError:
-            return np.zeros(len(self.slots), np.int64)
+        if self.rows or self.opened is not None or 2 * len(self.node_ids) < len(shape.mask):
+            free = map(self.free, shape.needs)
+            return pods_that_fit(free, shape.needs.values(), self.allows(shape))
         # Over most of the fleet it is quicker to divide first, and put one row in order.
-        return seats_in(rows, shape.mask).take(self.slots)
+        return self.capacity.slots(shape.needs, shape.mask).take(self.node_ids)
 
-    def capacities(self, seats: Ints, slices: Slicing, top: int | None = None) -> list[Ints]:
+    def room_by_layer(self, slots: Ints, slices: Slicing, top: int | None = None) -> list[Ints]:
         """For each layer up to `top`, how many pods each cell could take in whole slices."""
-        capacities = []
+        room = []
         for index, layer in enumerate(self.layers[: None if top is None else top + 1]):
             if index:
-                seats = np.add.reduceat(seats, layer.children[:-1])
+                slots = np.add.reduceat(slots, layer.children[:-1])
             for at, size in slices:
                 if at == index:
-                    seats = seats - seats % size
-            capacities.append(seats)
-        return capacities
+                    slots = slots - slots % size
+            room.append(slots)
+        return room
 
     def below(self, layer: int, cell: int, lower: int) -> tuple[int, int]:
         """The range of the lower layer's cells that lie in this one."""
@@ -137,6 +86,7 @@ class TreeView:
         return first, last
 
     def inside(self, layer: int, cell: int) -> TreeView:
+        """The view of one of its cells."""
         if layer == self.top:
             return self
         low, high = self.below(layer, cell, 0)
@@ -146,49 +96,32 @@ class TreeView:
             children = whole.children[first : last + 1]
             real = None if whole.real is None else whole.real[first:last]
             layers.append(Layer(whole.edges[first : last + 1] - low, children - children[0], real))
-        local = {resource: row[low:high] for resource, row in self._local.items()}
-        allowed = None if self._allowed is None else self._allowed[low:high]
-        return TreeView(layers, self.slots[low:high], self.start + low, self._rows, local, allowed)
+        rows = {resource: row[low:high] for resource, row in self.rows.items()}
+        opened = None if self.opened is None else self.opened[low:high]
+        nodes = self.node_ids[low:high]
+        return TreeView(layers, nodes, self.start + low, self.capacity, rows, opened)
 
     def only(self, layer: int, cells: Sequence[int]) -> TreeView:
-        """With the nodes outside these cells closed."""
+        """The view with the nodes outside these cells closed."""
         chosen = np.zeros(len(self.layers[layer]), np.bool_)
         chosen[list(cells)] = True
-        allowed = chosen.repeat(np.diff(self.layers[layer].edges))
-        if self._allowed is not None:
-            allowed &= self._allowed
-        return TreeView(self.layers, self.slots, self.start, self._rows, dict(self._local), allowed)
+        opened = chosen.repeat(np.diff(self.layers[layer].edges))
+        if self.opened is not None:
+            opened &= self.opened
+        return replace(self, rows=dict(self.rows), opened=opened)
 
-    def minus(self, seating: Seating) -> TreeView:
-        after = TreeView(
-            self.layers, self.slots, self.start, self._rows, dict(self._local), self._allowed
-        )
-        for seated in seating:
-            where, counts = np.array(seated.positions) - self.start, np.array(seated.counts)
-            for resource, amount in seated.shape.needs():
-                row = after._local[resource] = after.free(resource).copy()
+    def reserving(self, placed: GroupPlacement) -> TreeView:
+        """The view with these pods in it."""
+        after = replace(self, rows=dict(self.rows))
+        for each in placed:
+            where, counts = np.array(each.positions) - self.start, np.array(each.counts)
+            for resource, amount in each.shape.needs.items():
+                row = after.rows[resource] = after.free(resource).copy()
                 row[where] -= counts * amount
         return after
 
     def cells_of(self, layer: int, positions: Sequence[int]) -> set[int]:
         """The cells that hold those of the tree's positions that are in the view."""
         local = np.array(positions, np.int64) - self.start
-        local = local[(local >= 0) & (local < len(self.slots))]
+        local = local[(local >= 0) & (local < len(self.node_ids))]
         return set(self.layers[layer].cells_at(local).tolist())
-
-
-def seats_in(rows: Sequence[tuple[Ints, int]], mask: Mask) -> Ints:
-    """`rows` pairs what is free of each resource with what a pod needs. Pod slots come last."""
-    seats, quotients = rows[-1][0], None
-    for index, (row, amount) in enumerate(rows[:-1]):
-        if amount > 1:  # Exact division: multiplying by a reciprocal miscounts.
-            row = quotients = np.floor_divide(row, amount, quotients)
-        seats = np.minimum(seats, row, out=seats) if index else np.minimum(seats, row)
-    if len(rows) == 1:
-        seats = seats.copy()
-    if len(mask) and not mask[mask.argmin()]:
-        seats *= mask
-    # An overfull node is rare, and looking for one is quicker than mending none.
-    if len(seats) and seats[seats.argmin()] < 0:
-        np.maximum(seats, 0, out=seats)
-    return seats

@@ -1,153 +1,112 @@
-"""The one reason that binds a gang that found no place."""
+"""Finds the one cause that keeps a gang waiting, over all its choices of flavors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from ..model.objects import Strategy
-from ..model.reasons import Code, Reason
-from ..model.values import Charges, FlavorResource, show_amount
-from ..placement.demand import Counts
-from ..placement.place import Request, seat
-from ..placement.tree_view import Budget
-from ..quota.tree import QueueNode
+from msgspec.structs import replace
+
+from ..model.reasons import TRANSIENT, Code, Reason
+from ..model.values import FlavorResource, show_amount
+from ..placement.budget import Budget
+from ..placement.demand import Counts, Demand
+from ..placement.partial_admission import fewest_pods
+from ..placement.place import Request
 from ..quota.usage import Shortage
-from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from .diagnose_room import might_ever_fit, why_not
+from .diagnose_room import diagnose_room, might_fit
 from .flavors import FlavorAssigner
+from .unschedulable import Unschedulable
 
-_MOST_TRIED = 16
+_CLOSEST_FIRST = (*TRANSIENT, Code.NEVER_FITS)
+_NO_TREE = Reason(Code.UNKNOWN_LEVEL, "none of its flavors has a Topology with its levels")
+_CUT_SHORT = Reason(
+    Code.NO_ROOM,
+    "no place was found, but not every choice of flavors and pods was tried; select a flavor by "
+    "its node labels, or raise the Policy's search_steps",
+)
 
-TRANSIENT = (Code.FRAGMENTED, Code.NO_ROOM, Code.QUOTA_SHORT)
-"""The reasons that end when running work does, the most hopeful first."""
 
+def diagnose(snapshot: Snapshot, demand: Demand) -> Unschedulable:
+    """What stops the fewest pods that it could start with, in the flavors that come closest.
 
-def why_waiting(
-    requests: Iterable[tuple[Request | Reason, Charges]],
-    menu: FlavorAssigner,
-    counts: Counts,
-    victims: bool,
-    effort: Budget,
-) -> Reason:
-    reason, _, _ = most_hopeful(requests, menu, counts, effort)
-    if effort.incomplete and reason.code not in TRANSIENT:
-        message = (
-            "no place was found, but not every choice of flavors and pods was tried; select a "
-            "flavor by its node labels, or raise the Policy's search_steps"
+    It gives a lasting cause only if it has seen every choice, since nothing would wake the gang.
+    """
+    flavors, budget = FlavorAssigner(snapshot, demand), Budget(snapshot.policy.search_steps)
+
+    def choices(counts: Counts) -> Iterator[Request | Reason]:
+        return budget.ration(flavors.requests(counts, budget), budget.FREE_FLAVOR_SEARCHES, 400)
+
+    def could_ever_start(counts: Counts) -> bool:
+        return any(
+            not snapshot.idle.shortages(flavors.queue, request.charges)
+            and might_fit(request, idle=True)
+            for request in choices(counts)
+            if isinstance(request, Request)
         )
-        return Reason(Code.NO_ROOM, message)
-    if victims and reason.code in TRANSIENT:
-        return Reason(reason.code, f"{reason.message}; no work that it may evict would make room")
-    return reason
 
-
-def refusal_of(victim: Gang) -> str:
-    cause = victim.standing.refusal
-    return f"the eviction of {victim.name} was refused" + (f": {cause}" if cause else "")
-
-
-def with_refusals(reason: Reason, snapshot: Snapshot, gang: Gang, now: float) -> Reason:
-    """Adds the refused evictions that may be what keeps the gang waiting."""
-    refusals = [
-        refusal_of(other)
-        for other in snapshot.among(snapshot.refused)
-        if other.standing.spared_until > now
-        and (other.priority < gang.priority or other.queue != gang.queue)
-    ]
-    return Reason(reason.code, "; ".join([reason.message, *refusals[:3]]))
-
-
-def could_ever(
-    requests: Iterable[tuple[Request | Reason, Charges]], menu: FlavorAssigner, effort: Budget
-) -> bool:
-    """Whether some choice of flavors would do, were the cluster and the queues idle."""
-    return any(
-        not (menu.account and request.snapshot.ledger().emptied().shortages(menu.account, charges))
-        and might_ever_fit(request)
-        for request, charges in effort.ration(requests, _MOST_TRIED, 400)
-        if isinstance(request, Request)
-    )
-
-
-def most_hopeful(
-    requests: Iterable[tuple[Request | Reason, Charges]],
-    menu: FlavorAssigner,
-    counts: Counts,
-    effort: Budget,
-) -> tuple[Reason, Request | None, Charges]:
-    """Of the choices of flavors, the one that is nearest to starting, and what stops it."""
-    found: list[tuple[Reason, Request | None, Charges]] = []
-    for request, charges in effort.ration(requests, _MOST_TRIED, 400):
-        if isinstance(request, Reason):
-            found.append((request, None, charges))
-        else:
-            found.append((_obstacle(request, charges, menu.account), request, charges))
-        if len(found) >= _MOST_TRIED and any(reason.code in TRANSIENT for reason, _, _ in found):
+    counts, found = fewest_pods(demand, could_ever_start, budget), []
+    for choice in choices(counts):
+        found.append(Unschedulable.of(choice) if isinstance(choice, Reason) else _obstacle(choice))
+        if len(found) >= budget.FREE_FLAVOR_SEARCHES and any(each.transient for each in found):
             break
-    if not found:
-        no_tree = Reason(Code.UNKNOWN_LEVEL, "none of its flavors has a Topology with its levels")
-        return menu.refusal(counts) or no_tree, None, {}
-    order = (*TRANSIENT, Code.NEVER_FITS)
-    return min(found, key=lambda f: order.index(f[0].code) if f[0].code in order else len(order))
+    closest = next((each for code in _CLOSEST_FIRST for each in found if each.code is code), None)
+    closest = closest or [*found, Unschedulable.of(flavors.refusal(counts) or _NO_TREE)][0]
+    if budget.incomplete and not closest.transient:
+        closest = Unschedulable.of(_CUT_SHORT)
+    return replace(closest, incomplete=budget.incomplete)
 
 
-def _obstacle(request: Request, charges: Charges, account: QueueNode | None) -> Reason:
-    snapshot = request.snapshot
-    effort = Budget(snapshot.policy.search_steps // 4, Strategy.BEST_FIT)
-    short = shortages(snapshot, account, charges)
-    miss = (
-        None if short and seat(request.layout(), snapshot.room.free, effort) else why_not(request)
-    )
+def _obstacle(request: Request) -> Unschedulable:
+    """Whether room or quota is to blame for one choice of flavors."""
+    snapshot, charges = request.snapshot, request.charges
+    queue, worst = snapshot.queue_of(request.demand.gang), dict[FlavorResource, Shortage]()
+    for found in snapshot.available.shortages(queue, charges):
+        if found.key not in worst or found.missing > worst[found.key].missing:
+            worst[found.key] = found
+    short = sorted(worst.values(), key=lambda s: (-s.missing / charges[s.key], "/" not in s.key[1]))
+    room = None if short and might_fit(request) else diagnose_room(request)
     # What can never be had must not hide behind what is only taken, or the gang would gather room.
-    never = snapshot.ledger().emptied().shortages(account, charges) if account and short else []
+    never = snapshot.idle.shortages(queue, charges) if short else []
     # A divided tree's root is bounded by the hardware. That is a lack of room, not of quota.
-    if miss and account and account.queue.divided:
-        short = [s for s in short if s.pool in s.account.ceiling]
-    if miss and (not (short or never) or miss.code is Code.NEVER_FITS):
-        return miss
-    assert account
+    divided = room and queue and queue.spec.divided
+    binding = [s for s in short if s.key in s.queue.ceiling] if divided else short
+    if room and (not (binding or never) or room.code is Code.NEVER_FITS):
+        return replace(room, shortages=short)
     if never:
-        pool, asked = never[0].pool, charges[never[0].pool]
-        message = (
-            f"it asks for {_amount(pool, asked)}, but queue {account.name} can never have more "
-            f"than {show_amount(pool[1], max(0, asked - never[0].missing))}; raise the quota, "
-            "or ask for less"
+        return Unschedulable(
+            Code.EXCEEDS_QUOTA, lambda: _exceeds(request, never[0]), request, short
         )
-        return Reason(Code.EXCEEDS_QUOTA, message)
-    worst, asked = short[0], charges[short[0].pool]
-    left = show_amount(worst.pool[1], max(0, asked - worst.missing))
-    limit = "" if worst.account is account else f" under {worst.account.name}"
-    message = (
-        f"it needs {_amount(worst.pool, asked)}, but queue {account.name} has {left} left{limit}"
-    )
-    others = sorted(borrowers(snapshot, account, worst).items(), key=lambda entry: -entry[1])
-    for name, amount in others[:3]:
-        message += f"; {name} borrows {show_amount(worst.pool[1], amount)}"
-    if held := snapshot.charged_held.get(worst.account.name, {}).get(worst.pool):
-        message += f"; {show_amount(worst.pool[1], held)} is held for other gangs"
-    return Reason(Code.QUOTA_SHORT, message)
+    return Unschedulable(Code.QUOTA_SHORT, lambda: _lacks(request, binding[0]), request, short)
 
 
-def shortages(snapshot: Snapshot, account: QueueNode | None, charges: Charges) -> list[Shortage]:
-    """The worst for each pool, and the worst of those first."""
-    worst: dict[FlavorResource, Shortage] = {}
-    for ledger in snapshot.ledgers():
-        for found in ledger.shortages(account, charges) if account else ():
-            if found.pool not in worst or found.missing > worst[found.pool].missing:
-                worst[found.pool] = found
-    return sorted(
-        worst.values(), key=lambda s: (-s.missing / charges[s.pool], "/" not in s.pool[1])
+def _exceeds(request: Request, short: Shortage) -> str:
+    asked = request.charges[short.key]
+    return (
+        f"it asks for {_amount(short.key, asked)}, but queue {request.demand.gang.queue} can never "
+        f"have more than {show_amount(short.key[1], max(0, asked - short.missing))}; raise the "
+        "quota, or ask for less"
     )
 
 
-def borrowers(snapshot: Snapshot, account: QueueNode, shortage: Shortage) -> dict[str, int]:
+def _lacks(request: Request, short: Shortage) -> str:
+    queue, (_, resource), asked = request.demand.gang.queue, short.key, request.charges[short.key]
+    left = show_amount(resource, max(0, asked - short.missing))
+    limit = "" if short.queue.name == queue else f" under {short.queue.name}"
+    message = f"it needs {_amount(short.key, asked)}, but queue {queue} has {left} left{limit}"
+    for name, amount in sorted(borrowers(request, short).items(), key=lambda item: -item[1])[:3]:
+        message += f"; {name} borrows {show_amount(resource, amount)}"
+    if held := request.snapshot.charged_held.get(short.queue.name, {}).get(short.key):
+        message += f"; {show_amount(resource, held)} is held for other gangs"
+    return message
+
+
+def borrowers(request: Request, short: Shortage) -> dict[str, int]:
     """The other queues under the binding limit that are above their share, and by how much."""
-    ledger, pool = snapshot.ledger_now(), shortage.pool
-    return {
-        leaf.name: excess
-        for leaf in shortage.account.leaves()
-        if leaf is not account and (excess := ledger.used(leaf, pool) - leaf.share.get(pool, 0)) > 0
-    }
+    usage, own = request.snapshot.current.quota, request.demand.gang.queue
+    excess = (
+        (q.name, usage.used(q, short.key) - q.share.get(short.key, 0)) for q in short.queue.leaves()
+    )
+    return {name: amount for name, amount in excess if amount > 0 and name != own}
 
 
-def _amount(pool: FlavorResource, amount: int) -> str:
-    return show_amount(pool[1], amount) + (f" of flavor {pool[0]}" if pool[0] else "")
+def _amount(key: FlavorResource, amount: int) -> str:
+    return show_amount(key[1], amount) + (f" of flavor {key[0]}" if key[0] else "")

@@ -1,240 +1,216 @@
-"""The ways a gang can be charged: for each group of pod sets and of resources, one flavor."""
-
-from __future__ import annotations
+"""The ways to charge a gang to its queue: a flavor for each of its pod sets' resource groups."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
-from ..model.objects import Filters, Flavor, ResourceGroup
+from msgspec import Struct
+
+from ..constraints.node_filters import refused_label
+from ..model.objects import Flavor, ResourceGroup
 from ..model.reasons import Code, Reason
 from ..model.selectors import untolerated
-from ..model.values import (
-    EMPTY,
-    PODS,
-    Charges,
-    FlavorResource,
-    FrozenMap,
-    Labels,
-    add_into,
-    charges_of,
-)
+from ..model.values import EMPTY, PODS, Charges, FlavorResource, FrozenMap, add_into, charges_of
+from ..placement.budget import Budget
 from ..placement.demand import Counts, Demand, PodBatch
-from ..placement.layout import ANY_NODE, FlavorAssignment, has_levels
-from ..placement.tree_view import Budget
+from ..placement.layout import (
+    ANY_NODE,
+    BEST_FIT,
+    FlavorAssignment,
+    PlacementOptions,
+    has_levels,
+    trees_for,
+)
+from ..placement.place import Request
 from ..quota.tree import QueueNode
-from ..quota.usage import QuotaUsage, metered
+from ..quota.usage import metered
 from ..state.snapshot import Snapshot
 
-_MOST_STEPS = 2000
 
+class FlavorGroup(Struct, frozen=True):
+    """Some resources of some batches, which must all come from one of these flavors."""
 
-@dataclass(slots=True)
-class FlavorGroup:
-    """Some resources of some parts, which must all come from one flavor."""
-
-    parts: list[int]
+    batches: list[int]
     resources: tuple[str, ...]
     flavors: list[str]
 
 
-@dataclass(slots=True, eq=False)
-class Choice:
-    sources: Sequence[FlavorAssignment]
-    charges: Charges
+Picks = Sequence[tuple[FlavorGroup, str]]
 
 
 class FlavorAssigner:
-    def __init__(self, snapshot: Snapshot, ask: Demand) -> None:
-        self._snapshot, self._ask = snapshot, ask
-        self.account = snapshot.account(ask.gang)
-        self.slots: list[FlavorGroup] = []
-        self.refusals: dict[int, Reason] = {}
-        """For each part that no flavor will take, why."""
-        self._made: dict[object, Choice | None] = {}
-        self._units: dict[object, list[int]] = {}
-        if self.account:
-            for index, part in enumerate(ask.parts):
-                self._units.setdefault(part.pod_set.group or (part.pod_set.name,), []).append(index)
-            for parts in self._units.values():
-                self._add_slots(self.account, parts)
+    """Turns a demand into requests, one for each choice of flavors that its pods can use."""
 
-    def _add_slots(self, account: QueueNode, unit: list[int]) -> None:
-        parts = self._ask.parts
-        covered = {resource for group in account.groups for resource in group.resources}
-        for index in () if account.queue.divided else unit:
-            if uncovered := [r for r in parts[index].pod_set.requests if r not in covered]:
-                message = f"queue {account.name} has no quota for {uncovered[0]}; add some"
-                self.refusals[index] = Reason(Code.EXCEEDS_QUOTA, message)
-        for group in account.groups:
-            users = [
-                index
-                for index in unit
-                if any(r == PODS or r in parts[index].pod_set.requests for r in group.resources)
-            ]
-            if not users:
+    def __init__(self, snapshot: Snapshot, demand: Demand, options: PlacementOptions = BEST_FIT):
+        self.snapshot, self.demand, self._options = snapshot, demand, options
+        self.queue = snapshot.queue_of(demand.gang)
+        self.groups: list[FlavorGroup] = []
+        self._refusals: dict[int, Reason] = {}
+        """For each batch that no flavor will take, why."""
+        self._made: dict[object, Sequence[Request | Reason]] = {}
+        self._sharing: dict[object, list[int]] = {}
+        """The batches of each pod set, or group of pod sets, since those share their flavors."""
+        if self.queue:
+            for index, batch in enumerate(demand.batches):
+                key = batch.pod_set.group or (batch.pod_set.name,)
+                self._sharing.setdefault(key, []).append(index)
+            for indexes in self._sharing.values():
+                self._add_groups(self.queue, indexes)
+
+    def _add_groups(self, queue: QueueNode, indexes: list[int]) -> None:
+        batches = self.demand.batches
+        covered = {resource for group in queue.groups for resource in group.resources}
+        for index in () if queue.spec.divided else indexes:
+            if uncovered := [r for r in batches[index].pod_set.requests if r not in covered]:
+                message = f"queue {queue.name} has no quota for {uncovered[0]}; add some"
+                self._refusals[index] = Reason(Code.EXCEEDS_QUOTA, message)
+        for group in queue.groups:
+            if not (users := [i for i in indexes if resources_used(batches[i], group.resources)]):
                 continue
-            faults = {
-                name: self._fault(name, [parts[index] for index in users], len(account.groups) == 1)
-                for name in self._kept_flavor(users, group.resources) or self._suited(group, users)
-            }
-            self.slots.append(
-                FlavorGroup(users, group.resources, [n for n in faults if not faults[n]])
-            )
-            if all(faults.values()):
-                why = "; ".join(f"{name} {f.message}" for name, f in list(faults.items())[:4] if f)
-                message = f"no flavor of queue {account.name} suits it: {why}"
-                unknown = all(f and f.code is Code.UNKNOWN_LEVEL for f in faults.values())
-                reason = Reason(Code.UNKNOWN_LEVEL if unknown else Code.NO_FLAVOR, message)
-                self.refusals.update(dict.fromkeys(users, reason))
+            names = self._running_flavor(users, group) or self._by_topology(users, group)
+            pods, alone = [batches[index] for index in users], len(queue.groups) == 1
+            faults = {name: f for name in names if name and (f := self._fault(name, pods, alone))}
+            usable = [name for name in names if name not in faults]
+            self.groups.append(FlavorGroup(users, group.resources, usable))
+            if not usable:
+                why = "; ".join([f"{name} {fault.message}" for name, fault in faults.items()][:4])
+                codes = {fault.code for fault in faults.values()}
+                code = codes.pop() if len(codes) == 1 else Code.NO_FLAVOR
+                reason = Reason(code, f"no flavor of queue {queue.name} suits it: {why}")
+                self._refusals.update(dict.fromkeys(users, reason))
 
-    def _suited(self, group: ResourceGroup, users: list[int]) -> Sequence[str]:
+    def _by_topology(self, users: list[int], group: ResourceGroup) -> Sequence[str]:
         """Where some flavors have a Topology and some do not, only the kind that it asks for."""
         if len(group.flavors) == 1:
             return group.flavors
-        aware = self._ask.gang.spec.topology.unconstrained or any(
-            part.levels
-            or part.pod_set.topology.unconstrained
-            or part.pod_set.group_topology.unconstrained
-            for part in map(self._ask.parts.__getitem__, users)
+        aware = self.demand.gang.spec.topology.unconstrained or any(
+            b.levels or b.pod_set.topology.unconstrained or b.pod_set.group_topology.unconstrained
+            for b in map(self.demand.batches.__getitem__, users)
         )
-        flavors = filter(None, map(self._snapshot.flavor, group.flavors))
-        return [
-            flavor.name for flavor in flavors if bool(flavor.topology) == aware
-        ] or group.flavors
+        flavors = filter(None, map(self.snapshot.flavor, group.flavors))
+        return [f.name for f in flavors if bool(f.topology) == aware] or group.flavors
 
-    def _kept_flavor(self, users: list[int], resources: tuple[str, ...]) -> list[str]:
+    def _running_flavor(self, users: list[int], group: ResourceGroup) -> list[str]:
         """A gang grows in the flavor that it runs in."""
-        if seats := self._ask.gang.seats:
-            names = {self._ask.parts[index].pod_set.name for index in users}
-            for seat in seats:
-                if seat.pod_set in names and not seat.leaving:
-                    return [seat.flavors[r] for r in resources if r in seat.flavors][:1]
+        names = {self.demand.batches[index].pod_set.name for index in users}
+        for a in self.demand.gang.allocations:
+            if a.pod_set in names and not a.leaving:
+                return [a.flavors[r] for r in group.resources if r in a.flavors][:1]
         return []
 
-    def _fault(self, name: str, parts: list[PodBatch], sole_group: bool) -> Reason | None:
-        if not name:
-            return None
-        if (flavor := self._snapshot.flavor(name)) is None:
+    def _fault(self, name: str, batches: list[PodBatch], sole_group: bool) -> Reason | None:
+        """Why these pods cannot use the flavor, if they cannot."""
+        if (flavor := self.snapshot.flavor(name)) is None:
             return Reason(Code.NO_FLAVOR, "does not exist")
-        tree = self._snapshot.forest.trees.get(flavor.topology)
+        tree = self.snapshot.forest.trees.get(flavor.topology)
         if flavor.topology and tree is None:
-            return Reason(
-                Code.NO_FLAVOR, f"names the Topology {flavor.topology}, which does not exist"
-            )
-        for part in parts:
-            tolerations = part.pod_set.filters.tolerations + flavor.tolerations
-            if flavor.taints and (taint := untolerated(flavor.taints, tolerations)):
+            message = f"names the Topology {flavor.topology}, which does not exist"
+            return Reason(Code.NO_FLAVOR, message)
+        for batch in batches:
+            filters, levels = batch.pod_set.filters, batch.levels
+            if taint := untolerated(flavor.taints, filters.tolerations + flavor.tolerations):
                 return Reason(Code.NO_FLAVOR, f"is tainted with {taint.key}")
-            if key := _ruled_out(flavor.node_labels, part.pod_set.filters):
-                label = f"{key}={flavor.node_labels[key]}"
-                why = part.pod_set.filters.affinity_note or "its node selector or affinity"
-                return Reason(Code.NO_FLAVOR, f"has {label}, which is ruled out by {why}")
-            if part.levels and tree is None and sole_group:
-                return Reason(Code.UNKNOWN_LEVEL, f"has no Topology, so no level {part.levels[0]}")
-            if tree and not has_levels(tree, part.levels):
-                level = next(level for level in part.levels if not has_levels(tree, [level]))
+            if key := refused_label(flavor.node_labels, filters):
+                why = filters.affinity_note or "its node selector or affinity"
+                message = f"has {key}={flavor.node_labels[key]}, which is ruled out by {why}"
+                return Reason(Code.NO_FLAVOR, message)
+            if levels and tree is None and sole_group:
+                return Reason(Code.UNKNOWN_LEVEL, f"has no Topology, so no level {levels[0]}")
+            if tree and (missing := [level for level in levels if not has_levels(tree, [level])]):
                 known = ", ".join(tree.level_names())
-                return Reason(Code.UNKNOWN_LEVEL, f"has no level {level}, only {known}")
+                return Reason(Code.UNKNOWN_LEVEL, f"has no level {missing[0]}, only {known}")
         return None
 
     def refusal(self, counts: Counts) -> Reason | None:
-        return next((reason for part, reason in self.refusals.items() if counts[part]), None)
+        """Why no flavor will take some of these pods, if none will."""
+        return next((reason for index, reason in self._refusals.items() if counts[index]), None)
 
-    def choices(
+    def requests(
         self,
         counts: Counts,
-        effort: Budget,
-        allows: Callable[[Charges], bool] | None = None,
-        least_borrowing: QuotaUsage | None = None,
-    ) -> Iterator[Choice]:
-        """In the queue's order. What `allows` refuses, it would refuse with more added."""
-        if self.refusals and self.refusal(counts):
+        budget: Budget,
+        allows: Callable[[Charges], bool] = lambda charges: True,
+        least_borrowing: bool = False,
+    ) -> Iterator[Request | Reason]:
+        """For each choice in the queue's order, its requests, or why it has no tree.
+
+        It goes depth first, and prunes by `allows`: what that refuses, it would with more added.
+        """
+        if self._refusals and self.refusal(counts):
             return
-        if (account := self.account) is None:
-            if (choice := self._choice(counts, (), ())) and (allows is None or allows(EMPTY)):
-                yield choice
-            return
-        slots = [slot for slot in self.slots if any(counts[part] for part in slot.parts)]
-        stack: list[tuple[list[str], Charges]] = [([], EMPTY)]
-        for _ in effort.capped(iter(stack.__len__, 0), _MOST_STEPS):
+        groups = [group for group in self.groups if any(counts[index] for index in group.batches)]
+        no_choice = all(len(group.flavors) == 1 for group in groups)
+        stack: list[tuple[list[str], Charges]]
+        stack = [([group.flavors[0] for group in groups] if no_choice else [], EMPTY)]
+        for _ in budget.capped(iter(stack.__len__, 0), budget.FLAVOR_BRANCHES):
             picked, charges = stack.pop()
-            if len(picked) == len(slots):
-                choice = self._choice(counts, slots, picked)
-                if choice and (allows is None or allows(choice.charges)):
-                    yield choice
+            if len(picked) == len(groups):
+                if (made := self._made.get(key := (*counts, *picked))) is None:
+                    made = self._made[key] = self.requests_in(counts, list(zip(groups, picked)))
+                yield from (r for r in made if isinstance(r, Reason) or allows(r.charges))
                 continue
-            slot = slots[len(picked)]
-            if len(slot.flavors) == 1 and not any(len(s.flavors) > 1 for s in slots):
-                stack.append(([s.flavors[0] for s in slots], EMPTY))
-                continue
-            options: list[tuple[int, int, list[str], Charges]] = []
-            for flavor in slot.flavors:
-                total, own = dict(charges), self._charges(slot, flavor, counts)
+            group, options = groups[len(picked)], list[tuple[int, int, list[str], Charges]]()
+            for flavor in group.flavors:
+                total, own, level = dict(charges), self._charges(group, flavor, counts), 0
                 add_into(total, own)
-                if allows is None or allows(total):
-                    level = 0
-                    if least_borrowing:
-                        level = least_borrowing.borrowing_level(account, {p: total[p] for p in own})
+                if allows(total):
+                    if least_borrowing and self.queue:
+                        usage = self.snapshot.projected.quota
+                        level = usage.borrowing_level(self.queue, {k: total[k] for k in own})
                     options.append((level, len(options), [*picked, flavor], total))
             stack += [(path, total) for _, _, path, total in sorted(options, reverse=True)]
 
-    def _choice(
-        self, counts: Counts, slots: Sequence[FlavorGroup], picked: Sequence[str]
-    ) -> Choice | None:
-        if (key := (*counts, *picked)) not in self._made:
-            self._made[key] = self.choice(counts, list(zip(slots, picked)))
-        return self._made[key]
-
-    def _charges(self, slot: FlavorGroup, flavor: str, counts: Counts) -> dict[FlavorResource, int]:
+    def _charges(self, group: FlavorGroup, flavor: str, counts: Counts) -> Charges:
         charges: dict[FlavorResource, int] = {}
-        for index in slot.parts:
-            each = {**self._ask.parts[index].pod_set.requests, PODS: 1}
-            add_into(
-                charges, {(flavor, r): each[r] for r in slot.resources if r in each}, counts[index]
-            )
+        for index in group.batches:
+            each = {**self.demand.batches[index].pod_set.requests, PODS: 1}
+            own = {(flavor, r): each[r] for r in group.resources if r in each}
+            add_into(charges, own, counts[index])
         return charges
 
-    def choice(self, counts: Counts, picked: Sequence[tuple[FlavorGroup, str]]) -> Choice | None:
-        """None if a part that names a level gets no tree from its flavors."""
-        parts = self._ask.parts
-        if self.account is None:
-            return Choice([ANY_NODE] * len(parts), EMPTY)
-        charged: list[dict[str, str]] = [{} for _ in parts]
-        flavors: list[tuple[Flavor, ...]] = [() for _ in parts]
-        for slot, name in picked:
-            if name and (flavor := self._snapshot.flavor(name)):
-                for index in slot.parts:
-                    requests = parts[index].pod_set.requests
-                    charged[index].update(
-                        {r: name for r in slot.resources if r in requests or r == PODS}
+    def requests_in(self, counts: Counts, picks: Picks) -> Sequence[Request | Reason]:
+        """A request for each way to give the pods trees. Empty if a level gets no Topology."""
+        snapshot, demand, batches = self.snapshot, self.demand, self.demand.batches
+        assigned, charges = [ANY_NODE] * len(batches), EMPTY
+        if self.queue:
+            if not (assigned := self._assigned(counts, picks)):
+                return ()
+            pods = (
+                (b.pod_set.requests, a.charged, n) for b, a, n in zip(batches, assigned, counts)
+            )
+            charges = FrozenMap(metered(self.queue, charges_of(pods)))
+        if isinstance(ways := trees_for(snapshot, demand, assigned), Reason):
+            return [ways]
+        return [
+            Request(snapshot, demand, counts, assigned, t, charges, self._options) for t in ways
+        ]
+
+    def _assigned(self, counts: Counts, picks: Picks) -> list[FlavorAssignment]:
+        batches = self.demand.batches
+        charged: list[dict[str, str]] = [{} for _ in batches]
+        flavors: list[tuple[Flavor, ...]] = [() for _ in batches]
+        for group, name in picks:
+            if name and (flavor := self.snapshot.flavor(name)):
+                for index in group.batches:
+                    charged[index] |= dict.fromkeys(
+                        resources_used(batches[index], group.resources), name
                     )
                     flavors[index] += (flavor,)
-        for unit in self._units.values():
-            for index in unit:
+        for mates in self._sharing.values():
+            for index in mates:
                 if counts[index] and not any(flavor.topology for flavor in flavors[index]):
-                    lent = self._lent(parts[index], [f for mate in unit for f in flavors[mate]])
-                    if flavors[index] and parts[index].levels and not lent:
-                        return None
-                    flavors[index] += lent
-        sources = [FlavorAssignment(FrozenMap(names), own) for names, own in zip(charged, flavors)]
-        seats = ((p.pod_set.requests, s.charged, n) for p, s, n in zip(parts, sources, counts))
-        return Choice(sources, metered(self.account, charges_of(seats)))
+                    of_mates = [flavor for mate in mates for flavor in flavors[mate]]
+                    inherited = self._inherited_topology(batches[index], of_mates)
+                    if flavors[index] and batches[index].levels and not inherited:
+                        return []
+                    flavors[index] += inherited
+        return [FlavorAssignment(FrozenMap(names), own) for names, own in zip(charged, flavors)]
 
-    def _lent(self, part: PodBatch, of_group: list[Flavor]) -> tuple[Flavor, ...]:
-        """A pod set whose own flavors have no tree takes its group's, or else its queue's."""
-        if not of_group and part.levels and self.account:
-            names = (name for group in self.account.groups for name in group.flavors)
-            of_group = list(filter(None, map(self._snapshot.flavor, names)))
-        return tuple([flavor for flavor in of_group if flavor.topology][:1])
+    def _inherited_topology(self, batch: PodBatch, of_mates: list[Flavor]) -> tuple[Flavor, ...]:
+        """A pod set whose own flavors have no Topology takes its group's, or else its queue's."""
+        if not of_mates and batch.levels and self.queue:
+            names = (name for group in self.queue.groups for name in group.flavors)
+            of_mates = list(filter(None, map(self.snapshot.flavor, names)))
+        return tuple([flavor for flavor in of_mates if flavor.topology][:1])
 
 
-def _ruled_out(labels: Labels, filters: Filters) -> str | None:
-    """A key of the flavor's labels by which the pod refuses every node of the flavor."""
-    for key, value in filters.node_selector.items():
-        if labels.get(key, value) != value:
-            return key
-    refused = [
-        next((r.key for r in term.labels if r.key in labels and not r.accepts(labels[r.key])), None)
-        for term in filters.affinity
-    ]
-    return refused[0] if refused and all(refused) else None
+def resources_used(batch: PodBatch, resources: Sequence[str]) -> list[str]:
+    return [r for r in resources if r == PODS or r in batch.pod_set.requests]

@@ -4,211 +4,201 @@ In order of preference: all the pods with no eviction; as many as fit with no ev
 Only a queue's flavor search, or the workload's `preempts_above_minimum`, puts an eviction first.
 """
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
+
+from msgspec.structs import replace
 
 from ..model.decisions import Outcome, Plan
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
-from ..model.values import Charges, counted
-from ..placement import partial_admission as sizes
+from ..model.values import counted
+from ..placement.budget import Budget
 from ..placement.demand import Counts, Demand, make_demand
-from ..placement.layout import trees_for
-from ..placement.place import Placement, Request, effort_for, place
-from ..placement.tree_view import Budget
+from ..placement.partial_admission import counts_at, grown, is_rigid, minimums, most_pods
+from ..placement.place import Request, place, placement_options
 from ..preemption.candidates import Candidate
-from ..preemption.preempt import Preemption, preempt
-from ..state.advance import advance
+from ..preemption.preempt import Preemption, VictimOptions, preempt
+from ..state.advance import without_hold
+from ..state.capacity import with_footprints
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .admission import admission_blocker
-from .diagnose import TRANSIENT, could_ever, why_waiting, with_refusals
-from .flavors import Choice, FlavorAssigner
-
-_MOST_PLACED = 64
-_MOST_PREEMPTED = 16
-"""Choices of flavors that are tried."""
-_MOST_MINIMUMS = 4
+from .diagnose import diagnose
+from .flavors import FlavorAssigner
+from .unschedulable import Unschedulable, as_plan
 
 
-def plan_gang(
-    snapshot: Snapshot,
-    gang: Gang,
-    *,
-    now: float,
-    victims: bool,
-    strategy: Strategy = Strategy.UNSPECIFIED,
-) -> Plan:
+class PlanOptions(VictimOptions, frozen=True):
+    """What a plan depends on, besides the snapshot and the gang."""
+
+    victims: bool = False
+    """Whether it may evict."""
+    strategy: Strategy = Strategy.UNSPECIFIED
+
+
+def plan_gang(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan:
+    """As `find_plan`, but a gang that cannot start gets a pending plan with the reason's text."""
+    return as_plan(gang, find_plan(snapshot, gang, options))
+
+
+def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Unschedulable:
     """Where the gang's waiting pods should go, or why they cannot. Equal inputs, equal plans."""
     snapshot, gang = without_hold(snapshot, gang)
-    ask = make_demand(gang)
-    if reason := admission_blocker(snapshot, ask):
-        return pending(gang, reason)
-    planner = Planner(snapshot, ask, strategy, now)
-    found = planner.decide(victims)
-    if found is None:
-        was_cut, planner.effort = planner.effort.incomplete, Budget(snapshot.policy.search_steps)
-        least = planner.least()
-        reason = why_waiting(planner.requests(least), planner.menu, least, victims, planner.effort)
-        if victims and reason.code in TRANSIENT:
-            reason = with_refusals(reason, snapshot, gang, now)
-        return pending(
-            gang, reason, reason.code in TRANSIENT and (was_cut or planner.effort.incomplete)
-        )
-    return plan_of(found, incomplete=planner.effort.incomplete)
+    demand = make_demand(gang)
+    if reason := admission_blocker(snapshot, demand):
+        return Unschedulable.of(reason)
+    planner = Planner(snapshot, demand, options)
+    if found := planner.decide():
+        return plan_of(found, planner.budget)
+    if not (failure := diagnose(snapshot, demand)).transient:
+        return failure
+    failure = replace(failure, incomplete=failure.incomplete or planner.budget.incomplete)
+    notes = partial(_why_no_victims, snapshot, gang, options.now)
+    return failure.noting(notes) if options.victims else failure
 
 
-def without_hold(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]:
-    """So that a holder is not blocked by its own hold."""
-    if not gang.standing.hold:
-        return snapshot, gang
-    snapshot = advance(snapshot, [replace(gang.standing, hold=None)], snapshot.revision).snapshot
-    return snapshot, snapshot.gang_for(gang.spec)
+def _why_no_victims(snapshot: Snapshot, gang: Gang, now: float) -> list[str]:
+    refusals = [
+        refusal_of(other.name, other.standing.refusal)
+        for other in snapshot.among(snapshot.refused)
+        if other.standing.spared_until > now
+        and (other.priority < gang.priority or other.queue != gang.queue)
+    ]
+    return ["no work that it may evict would make room", *refusals[:3]]
 
 
-def pending(gang: Gang, reason: Reason, incomplete: bool = False) -> Plan:
-    return Plan(gang.name, gang.spec.uid, Outcome.PENDING, reason, incomplete=incomplete)
+def refusal_of(victim: str, cause: str) -> str:
+    return f"the eviction of {victim} was refused" + (f": {cause}" if cause else "")
 
 
-def plan_of(found: Placement | Preemption, *, incomplete: bool) -> Plan:
-    placement = found if isinstance(found, Placement) else found.placement
-    victims, displaced = (
-        ((), ()) if isinstance(found, Placement) else (found.victims, found.displaced)
-    )
-    ask, span = placement.request.ask, placement.span()
-    placed, wanted = sum(placement.request.counts), sum(ask.full())
+def plan_of(found: Preemption, budget: Budget) -> Plan:
+    placement, victims = found.placement, found.victims
+    demand, span = placement.request.demand, placement.span()
+    placed, wanted = sum(placement.request.counts), sum(demand.full())
     pods = counted(placed, "pod") if placed == wanted else f"{placed} of {wanted} pods"
-    where = f" in {'/'.join(span.path)}" if span and span.path else ""
+    message = f"{pods} can start" + (f" in {'/'.join(span.path)}" if span and span.path else "")
     if victims:
-        others = counted(len(victims), "workload")
-        reason = Reason(Code.NEEDS_VICTIMS, f"{pods} can start{where} once {others} made room")
-    else:
-        reason = Reason(Code.FITS, f"{pods} can start{where}")
+        message += f" once {counted(len(victims), 'workload')} made room"
     return Plan(
-        ask.gang.name,
-        ask.gang.spec.uid,
+        demand.gang.name,
+        demand.gang.spec.uid,
         Outcome.PREEMPT if victims else Outcome.PLACED,
-        reason,
+        Reason(Code.NEEDS_VICTIMS if victims else Code.FITS, message),
         placement.assignments(),
         victims,
         span,
-        incomplete,
-        displaced,
+        budget.incomplete,
+        found.displaced_holds,
         placement.next_cursor,
     )
 
 
 class Planner:
-    def __init__(self, snapshot: Snapshot, ask: Demand, strategy: Strategy, now: float) -> None:
-        self.snapshot, self.ask, self.now = snapshot, ask, now
-        self.menu = FlavorAssigner(snapshot, ask)
-        self._requests: dict[Choice, list[Request | Reason]] = {}
-        strategy = strategy or ask.gang.spec.strategy or snapshot.policy.strategy
-        self.effort = effort_for(snapshot, strategy or Strategy.BEST_FIT)
+    """The search for one plan, over counts of pods, choices of flavors, and victims."""
 
-    def decide(self, victims: bool) -> Placement | Preemption | None:
-        ask, account = self.ask, self.menu.account
-        queue = account.queue if account else None
-        eager = victims and queue and (queue.stop_at_preemption or queue.preempt_before_borrowing)
-        if not eager and (placement := self.fit(ask.full())):
-            return placement
-        rigid, starting = sizes.is_rigid(ask), victims and not ask.is_met()
-        if starting and (rigid or ask.gang.spec.preempts_above_minimum):
-            return self.best(ask.full()) if rigid else sizes.most(ask, self.best, self.effort)
-        if (eager or not rigid) and (placement := sizes.most(ask, self.fit, self.effort)):
-            return placement
+    def __init__(self, snapshot: Snapshot, demand: Demand, options: PlanOptions) -> None:
+        self._snapshot, self._demand, self._options = snapshot, demand, options
+        strategy = options.strategy or demand.gang.spec.strategy or snapshot.policy.strategy
+        self._flavors = FlavorAssigner(snapshot, demand, placement_options(snapshot, strategy))
+        self._queue = self._flavors.queue
+        self._no_room: set[Request] = set()
+        self.budget = Budget(snapshot.policy.search_steps)
+
+    def decide(self) -> Preemption | None:
+        demand, victims, spec = (
+            self._demand,
+            self._options.victims,
+            self._queue and self._queue.spec,
+        )
+        eager = victims and spec and (spec.stop_at_preemption or spec.preempt_before_borrowing)
+        if not eager and (found := self.fit(demand.full())):
+            return found
+        rigid, starting = is_rigid(demand), victims and not demand.is_met()
+        if starting and rigid:
+            return self._fit_or_evict(demand.full())
+        if starting and demand.gang.spec.preempts_above_minimum:
+            return most_pods(demand, self._fit_or_evict, self.budget)
+        if (eager or not rigid) and (found := most_pods(demand, self.fit, self.budget)):
+            return found
         if not victims:
             return None
-        return self._evict_for_minimum() if starting else self._displace_own_pod()
+        return self._evict_for_minimum() if starting else self._evict_own_pod()
 
-    def least(self) -> Counts:
-        """The fewest pods that it could start with."""
-        ask, menu = self.ask, self.menu
-        return sizes.fewest(
-            ask, lambda n: could_ever(self.requests(n), menu, self.effort), self.effort
+    def fit(self, counts: Counts) -> Preemption | None:
+        """Places the pods in the first flavors that have the quota and the room now."""
+        queue, budget, available = self._queue, self.budget, self._snapshot.available
+        thrifty = bool(queue and queue.spec.avoid_borrowing)
+        requests = self._flavors.requests(
+            counts, budget, lambda charges: not available.shortages(queue, charges), thrifty
         )
-
-    def requests(
-        self, counts: Counts, choices: Iterator[Choice] | None = None
-    ) -> Iterator[tuple[Request | Reason, Charges]]:
-        for choice in self.menu.choices(counts, self.effort) if choices is None else choices:
-            if (made := self._requests.get(choice)) is None:
-                ways = trees_for(self.snapshot, self.ask, choice.sources)
-                made = self._requests[choice] = [ways] if isinstance(ways, Reason) else []
-                for trees in () if isinstance(ways, Reason) else ways:
-                    made.append(Request(self.snapshot, self.ask, counts, choice.sources, trees))
-            for request in made:
-                yield request, choice.charges
-
-    def _within_quota(self, charges: Charges) -> bool:
-        account = self.menu.account
-        return not account or not any(
-            b.shortages(account, charges) for b in self.snapshot.ledgers()
-        )
-
-    def fit(self, counts: Counts) -> Placement | None:
-        """In the first flavors that have the quota and the room."""
-        account, free = self.menu.account, self.snapshot.room.free
-        ledger = self.snapshot.ledger_later() if account and account.queue.avoid_borrowing else None
-        choices = self.menu.choices(counts, self.effort, self._within_quota, ledger)
-        for request, _ in self.effort.ration(self.requests(counts, choices), _MOST_PLACED, 100):
-            if isinstance(request, Request) and (placement := place(request, free, self.effort)):
-                return placement
+        for request in budget.ration(requests, budget.FREE_FLAVOR_PLACEMENTS, 100):
+            if isinstance(request, Request) and (found := self._place_now(request)):
+                return found
         return None
 
-    def best(self, counts: Counts, among: Sequence[Candidate] | None = None) -> Preemption | None:
-        """In the flavors that the queue prefers, with victims if need be."""
-        snapshot, account = self.snapshot, self.menu.account
-        idle = snapshot.ledger().emptied()
-        choices = self.menu.choices(
-            counts, self.effort, lambda c: not account or not idle.shortages(account, c)
+    def _place_now(self, request: Request) -> Preemption | None:
+        if request not in self._no_room:
+            if placement := place(request, self._snapshot.available, self.budget):
+                return Preemption(placement)
+            self._no_room.add(request)
+        return None
+
+    def _fit_or_evict(
+        self, counts: Counts, among: Sequence[Candidate] | None = None
+    ) -> Preemption | None:
+        """Places the pods in the flavors that the queue prefers, with victims if need be."""
+        snapshot, queue, budget = self._snapshot, self._queue, self.budget
+        requests = self._flavors.requests(
+            counts, budget, lambda charges: not snapshot.idle.shortages(queue, charges)
         )
         best: tuple[tuple[int, int], Preemption] | None = None
-        for request, charges in self.effort.ration(
-            self.requests(counts, choices), _MOST_PREEMPTED, 200
-        ):
-            if not isinstance(request, Request):
+        for request in budget.ration(requests, budget.FREE_FLAVOR_SEARCHES, 200):
+            if isinstance(request, Reason):
                 continue
-            hopeless = request.missed is snapshot.room.free or not self._within_quota(charges)
-            fits = None if hopeless else place(request, snapshot.room.free, self.effort)
-            found = Preemption(fits, [], (), ()) if fits else None
-            if not (found := found or preempt(request, charges, self.effort, self.now, among)):
+            short = request in self._no_room or snapshot.available.shortages(queue, request.charges)
+            found = (None if short else self._place_now(request)) or preempt(
+                request, self._options, budget, lacks_room=request in self._no_room, among=among
+            )
+            if not found:
                 continue
-            if not account:
-                return found
-            queue, own = account.queue, [u for u in found.units if u.gang.queue == account.name]
-            gone = [(snapshot.accounts[u.gang.queue], u.charges, -1) for u in found.units]
-            several = any(len(slot.flavors) > 1 for slot in self.menu.slots)
-            level = several and snapshot.ledger_later().plus(gone).borrowing_level(account, charges)
-            harshness = bool(found.units) + bool(own)
-            if (not harshness or queue.stop_at_preemption) and not (
-                level and queue.avoid_borrowing
+            if not queue or all(len(group.flavors) == 1 for group in self._flavors.groups):
+                level = 0
+            else:
+                usage = with_footprints(snapshot.projected.quota, found.evicted, -1)
+                level = usage.borrowing_level(queue, request.charges)
+            # No victims are better than borrowers, and those than work of its own queue.
+            harm = bool(found.evicted) + any(
+                v.queue == request.demand.gang.queue for v in found.evicted
+            )
+            spec = queue and queue.spec
+            if not spec or (
+                (not harm or spec.stop_at_preemption) and not (level and spec.avoid_borrowing)
             ):
                 return found
-            rank = (level, harshness) if queue.preempt_before_borrowing else (harshness, level)
-            if best is None or rank < best[0]:
-                best = rank, found
+            preference = (level, harm) if spec.preempt_before_borrowing else (harm, level)
+            if best is None or preference < best[0]:
+                best = preference, found
         return best[1] if best else None
 
     def _evict_for_minimum(self) -> Preemption | None:
-        """Then as many pods as those victims make room for."""
-        for setting in self.effort.capped(sizes.smallest(self.ask), _MOST_MINIMUMS):
-            if found := self.best(sizes.counts_at(self.ask, setting)):
-                with_those = partial(self.best, among=found.units)
-                return sizes.grown(self.ask, setting, found, with_those, self.effort)[1]
+        """Evicts for its minimum, and then takes as many pods as those victims make room for."""
+        demand, budget = self._demand, self.budget
+        for steps in budget.capped(minimums(demand), budget.MINIMUMS_FOR_PREEMPTION):
+            if found := self._fit_or_evict(counts_at(demand, steps)):
+                with_those = partial(self._fit_or_evict, among=found.evicted)
+                return grown(demand, steps, found, with_those, budget)[1]
         return None
 
-    def _displace_own_pod(self) -> Preemption | None:
-        ask = self.ask
-        priorities = {pod.name: pod.priority for pod in ask.gang.unseated}
-        singles = [dial.parts[0] for dial in ask.dials if priorities and dial.totals[1] == 1]
-        if not singles:
+    def _evict_own_pod(self) -> Preemption | None:
+        """Places its highest-priority waiting pod, in place of a lower one of its own."""
+        gang, batches = self._demand.gang, self._demand.batches
+        priorities = {pod.name: pod.priority for pod in gang.unplaced}
+        singles = [r.batches[0] for r in self._demand.count_ranges if r.totals[1] == 1]
+        if not priorities or not singles:
             return None
-        first = max(singles, key=lambda part: priorities[ask.parts[part].pods[0]])
-        priority = priorities[ask.parts[first].pods[0]]
-        if not any(seat.pod and seat.pod.priority < priority for seat in ask.gang.seats):
+        first = max(singles, key=lambda index: priorities[batches[index].pods[0]])
+        priority = priorities[batches[first].pods[0]]
+        if not any(a.pod and a.pod.priority < priority for a in gang.allocations):
             return None
-        return self.best([int(part == first) for part in range(len(ask.parts))])
+        return self._fit_or_evict([int(index == first) for index in range(len(batches))])

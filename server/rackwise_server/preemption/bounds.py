@@ -1,223 +1,218 @@
-"""For pods of one shape: what evicting could free on each node, and the least that it could cost.
+"""For pods of one shape: which domains evictions could open, and the least that each could cost.
 
-All of this is vector work over the whole tree. It ranks the domains, and rules most of them out,
+The bound is a fractional knapsack. Each node gets a rate, such that any way to gain k slots there
+evicts at least k times the rate (see `rates`). A domain that lacks n slots must gain them on its
+nodes, so it costs at least its n cheapest slots. The policy and quota are ignored, since they can
+only add to the cost. All of it is vector work over the whole tree, and it rules most domains out
 before any is searched.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
-from ..model.values import Floats, Ints, Mask
+from ..model.values import Floats, Ints, Mask, memoized
 from ..placement.layout import Shape
 from ..placement.tree_view import TreeView
+from ..state.capacity import Capacity, pods_that_fit
 from ..state.table import BOUND
 from ..topology.tree import Tree
 from .candidates import CandidateTable
 from .cost import VictimCost
 
 
-@dataclass
-class NodeCandidates:
-    """Nodes, and an entry for each unit on each of them. Amounts have a row a resource."""
+class NodeCandidates(Struct, frozen=True, eq=False, dict=True):
+    """Some nodes, and an entry for each candidate on each. Amounts have a row for each resource."""
 
     need: Ints
+    """What one pod takes, as a column."""
     positions: Ints
+    """Of the nodes in the tree, ascending."""
     free: Ints
-    nodes: Ints
+    node: Ints
     """For each entry, its node's index here. Entries are sorted by it."""
-    units: Ints
+    candidate: Ints
     amounts: Ints
     counted: Mask
     """False for a pod whose room is counted already, with its whole gang."""
 
     def where(self, entries: Mask | slice) -> NodeCandidates:
         """With just these entries, and the nodes that have any."""
-        nodes = self.nodes[entries]
-        if len(nodes) == len(self.nodes):
+        node = self.node[entries]
+        if len(node) == len(self.node):
             return self
-        fresh = _firsts(nodes)
-        kept = nodes[fresh]
+        fresh = _firsts(node)
         return NodeCandidates(
             self.need,
-            self.positions[kept],
-            self.free.take(kept, axis=1),
+            self.positions[node[fresh]],
+            self.free.take(node[fresh], axis=1),
             fresh.cumsum() - 1,
-            self.units[entries],
+            self.candidate[entries],
             self.amounts[:, entries],
             self.counted[entries],
         )
 
     def by_node(self, ufunc: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:
-        if not len(self.nodes):
-            return values
-        return ufunc.reduceat(values, self._starts, axis=-1)
+        """Reduces a value for each entry to one for each node."""
+        return ufunc.reduceat(values, self._starts, axis=-1) if len(self.node) else values
 
-    def after(self, entries: Mask) -> Ints:
-        """What is free with these entries gone."""
+    def free_without(self, entries: Mask) -> Ints:
         free: Ints = self.free + self.by_node(np.add, self.amounts * (entries & self.counted))
         return free
 
-    def seats(self, free: Ints) -> Ints:
-        seats: Ints = np.maximum((free // self.need).min(axis=0, initial=BOUND), 0)
-        return seats
+    def slots(self, free: Ints) -> Ints:
+        return pods_that_fit(free, self.need[:, 0].tolist())
 
-    @cached_property
+    @memoized
     def _starts(self) -> Ints:
-        return _firsts(self.nodes).nonzero()[0]
+        return _firsts(self.node).nonzero()[0]
 
-    @cached_property
+    @memoized
     def _cleared(self) -> Ints:
-        return self.after(self.counted)
+        return self.free_without(self.counted)
 
-    @cached_property
-    def have(self) -> Ints:
-        """Each node's seats as it is."""
-        return self.seats(self.free)
+    @memoized
+    def slots_now(self) -> Ints:
+        return self.slots(self.free)
 
-    @cached_property
-    def most(self) -> Ints:
-        """With all its entries gone."""
-        return self.seats(self._cleared)
+    @memoized
+    def slots_cleared(self) -> Ints:
+        """Each node's slots with all its entries gone."""
+        return self.slots(self._cleared)
 
-    @cached_property
-    def without_each(self) -> Ints:
-        """For each entry, its node's seats if all but that entry went."""
-        return self.seats(self._cleared.take(self.nodes, axis=1) - self.amounts)
+    @memoized
+    def slots_if_spared(self) -> Ints:
+        """For each entry, its node's slots if all but that entry went."""
+        return self.slots(self._cleared.take(self.node, axis=1) - self.amounts)
 
 
 def _firsts(values: Ints) -> Mask:
+    """Marks the first of each run of equal values."""
     fresh = np.empty(len(values), np.bool_)
     fresh[:1] = True
     np.not_equal(values[1:], values[:-1], out=fresh[1:])
     return fresh
 
 
-@dataclass(slots=True)
-class DomainBound:
+class DomainBound(Struct, frozen=True):
+    """A cell that evictions could open, and a lower bound on their harm."""
+
     cell: int
-    least: float
-    """No set of victims that seats the pods here is smaller."""
+    size: float
+    """No set of victims that makes room here is smaller. In units of `VictimCost.unit`."""
     tie: int
-    """Nor, if it is that small, does it come earlier in the tie order."""
+    """A set that small has a victim at least this late in the tie order."""
 
 
 class DomainBounds:
+    """The candidates on the nodes that a shape may use. Its pods must share one cell of `layer`."""
+
     def __init__(
         self,
         tree: Tree,
-        floor: TreeView,
+        capacity: Capacity,
         shape: Shape,
         layer: int,
         table: CandidateTable,
-        units: Mask,
+        eligible: Mask,
     ) -> None:
-        """The pods must share one cell of `layer`. `floor` covers the whole tree."""
-        self.floor, self.layer, self.table = floor, layer, table
+        self.view, self.layer, self.table = TreeView.of(tree, capacity), layer, table
         # A slice that must be on one node is simply a larger pod.
         bundle = max([1, *(size for at, size in shape.slices if at == 0)])
         self.count = shape.count // bundle
         self.slices = tuple((at, n // bundle) for at, n in shape.slices if 0 < at < layer)
-        self.base = floor.seats(shape) // bundle
+        self.slots = self.view.slots(shape) // bundle
+        """By position, with nobody evicted."""
 
-        columns = table.entries
-        entries = np.flatnonzero(units[columns["unit"]] & shape.mask[columns["slot"]])
-        keys = tree.positions(columns["slot"][entries]) * len(units) + columns["unit"][entries]
+        owner, node = table.entries["candidate"], table.entries["node"]
+        entries = np.flatnonzero(eligible[owner] & shape.mask[node])
+        keys = tree.positions(node[entries]) * len(eligible) + owner[entries]
         order = np.argsort(keys, kind="stable")
         entries, fresh = entries[order], _firsts(keys[order])
-        positions, owners = np.divmod(keys[order][fresh], max(1, len(units)))
+        positions, owners = np.divmod(keys[order][fresh], max(1, len(eligible)))
         nodes, starts = _firsts(positions), np.flatnonzero(fresh)
-        slots = floor.slots[positions[nodes]]
+        node_ids = tree.order[positions[nodes]]
         # Resources that go hand in hand, as devices and their links do, need only one row.
         rows: dict[object, tuple[int, Ints, Ints]] = {}
-        needs = dict(shape.needs())
-        takes = table.amounts(table.requested(needs), entries)
-        for (resource, amount), taken in zip(needs.items(), takes):
-            free = floor.free_at(resource, slots)
+        takes = table.amounts(table.requested(shape.needs), entries)
+        for (resource, amount), taken in zip(shape.needs.items(), takes):
+            free = capacity.row(resource)[node_ids]
             key = amount, free.tobytes(), taken.tobytes()
             rows.setdefault(key, (min(amount * bundle, BOUND + 1), free, taken))
         need, free_rows, amounts = (np.array(column) for column in zip(*rows.values()))
-        whole, gangs = table.rows["whole"], table.rows["gang"]
-        if not (counted := whole[owners]).all():
-            counted |= ~np.isin(gangs[owners], gangs[units & whole])
-        self.seam = NodeCandidates(
-            need[:, None],
-            positions[nodes],
-            free_rows,
-            nodes.cumsum() - 1,
-            owners,
-            np.add.reduceat(amounts, starts, axis=1) if len(starts) else amounts,
-            counted,
+        if not (counted := table.rows["whole"][owners]).all():
+            counted |= ~table.of_gangs(eligible & table.rows["whole"])[owners]
+        amounts = np.add.reduceat(amounts, starts, axis=1) if len(starts) else amounts
+        self._nodes = NodeCandidates(
+            need[:, None], positions[nodes], free_rows, nodes.cumsum() - 1, owners, amounts, counted
         )
 
-    def reaches(self, units: Mask) -> Mask:
-        """For each cell, whether it would seat the pods with all these units gone."""
-        return self._fitting(self.seam.seats(self.seam.after(units[self.seam.units])))
+    def could_open(self, evicted: Mask) -> bool:
+        """Whether some cell would hold the pods with all these candidates gone."""
+        return bool(self._opened(evicted)[0].any())
 
-    def _fitting(self, on_seam: Ints) -> Mask:
-        seats = self.base.copy()
-        seats[self.seam.positions] = on_seam
-        return self.floor.capacities(seats, self.slices, self.layer)[self.layer] >= self.count
+    def _opened(self, evicted: Mask) -> tuple[Mask, Ints]:
+        """With these candidates gone: which cells hold the pods, and the slots of `_nodes`."""
+        nodes, slots = self._nodes, self.slots.copy()
+        slots[nodes.positions] = freed = nodes.slots(nodes.free_without(evicted[nodes.candidate]))
+        return self.view.room_by_layer(slots, self.slices, self.layer)[-1] >= self.count, freed
 
-    def survey(self, units: Mask, scale: VictimCost) -> tuple[NodeCandidates, list[DomainBound]]:
-        """These units where their going helps, and the cells that could do, the likeliest first."""
-        seam, live = self.seam, units[self.seam.units]
-        able = self._fitting(seats := seam.seats(seam.after(live)))
-        gains = seats > self.base[seam.positions]
-        gains &= able[self.floor.layers[self.layer].cells_at(seam.positions)]
-        seam = seam.where(live & gains[seam.nodes])
-        return seam, self._prospects(able.nonzero()[0], seam, scale)
-
-    def _prospects(self, able: Ints, seam: NodeCandidates, scale: VictimCost) -> list[DomainBound]:
+    def ranked(self, eligible: Mask, cost: VictimCost) -> tuple[NodeCandidates, list[DomainBound]]:
+        """The candidates that gain slots in cells that could open, and those cells by bound."""
+        (opened, slots), nodes = self._opened(eligible), self._nodes
+        layer, able = self.view.layers[self.layer], opened.nonzero()[0]
+        helps = (slots > self.slots[nodes.positions]) & opened[layer.cells_at(nodes.positions)]
+        nodes = nodes.where(eligible[nodes.candidate] & helps[nodes.node])
         if len(able) < 2:  # With no rival, a bound is not worth working out.
-            return [DomainBound(cell, 0.0, -1) for cell in able.tolist()]
-        layer = self.floor.layers[self.layer]
-        wanted = np.maximum(self.count - self.floor.capacities(self.base, (), self.layer)[-1], 0)
-        cells = layer.cells_at(seam.positions)
-        rates, ties, gains = self.rates(seam, scale, cells, wanted)
+            return nodes, [DomainBound(cell, 0.0, -1) for cell in able.tolist()]
+        lacking = np.maximum(
+            self.count - self.view.room_by_layer(self.slots, (), self.layer)[-1], 0
+        )
+        cells = layer.cells_at(nodes.positions)
+        rates, ties, gains = self.rates(nodes, cost, cells, lacking)
+        # In each cell, take slots from the cheapest nodes until none is lacking.
         order = np.lexsort((ties, rates, cells))
         cells, gains = cells[order], gains[order]
         earlier = gains.cumsum() - gains
         earlier -= earlier[cells.searchsorted(cells)]
-        taken = np.minimum(np.maximum(wanted[cells] - earlier, 0), gains)
-        least = np.bincount(cells, taken * rates[order], len(layer))[able]
+        taken = np.minimum(np.maximum(lacking[cells] - earlier, 0), gains)
+        size = np.bincount(cells, taken * rates[order], len(layer))[able]
         tie = np.full(len(layer), -1)
         np.maximum.at(tie, cells[taken > 0], ties[order][taken > 0])
-        ranked = np.lexsort((tie[able], least.astype(np.float32)))
-        columns = able[ranked].tolist(), least[ranked].tolist(), tie[able][ranked].tolist()
-        return [DomainBound(*row) for row in zip(*columns)]
+        ranked = np.lexsort((tie[able], size.astype(np.float32)))
+        columns = able[ranked].tolist(), size[ranked].tolist(), tie[able][ranked].tolist()
+        return nodes, list(map(DomainBound, *columns))
 
     def rates(
-        self, seam: NodeCandidates, scale: VictimCost, cells: Ints, wanted: Ints
+        self, nodes: NodeCandidates, cost: VictimCost, cells: Ints, lacking: Ints
     ) -> tuple[Floats, Ints, Ints]:
-        """For each node: the least size a seat can cost, the least tie, and the seats to gain.
+        """For each node: the least size that a slot costs, the least tie, and the slots to gain.
 
-        A unit on several nodes is charged to each in equal parts, so that no sum overcounts it.
+        A candidate's size is split evenly over as many of its nodes in the cell as one answer could
+        use, so no sum over nodes counts it more than once. Two rates are then valid, and the higher
+        is taken. Each slot needs some of every resource, at the node's best price for it. And a
+        candidate without which no slot is gained is paid for in full, over all the slots to gain.
         """
-        have, most = seam.have, seam.most
-        shares = scale.roughly[seam.units]
-        spanning = np.flatnonzero(np.bincount(seam.units)[seam.units] > 1)
+        now, gains = nodes.slots_now, nodes.slots_cleared - nodes.slots_now
+        shares = cost.approximate[nodes.candidate]
+        spanning = np.flatnonzero(np.bincount(nodes.candidate)[nodes.candidate] > 1)
         if len(spanning):
-            in_cell = cells[seam.nodes[spanning]]
-            keys = seam.units[spanning] * len(wanted) + in_cell
+            in_cell = cells[nodes.node[spanning]]
+            keys = nodes.candidate[spanning] * len(lacking) + in_cell
             _, which, parts = np.unique(keys, return_inverse=True, return_counts=True)
-            usable = parts[which] if self.slices else np.minimum(parts[which], wanted[in_cell])
+            usable = parts[which] if self.slices else np.minimum(parts[which], lacking[in_cell])
             shares[spanning] /= np.maximum(usable, 1)
-        prices = np.where(seam.amounts > 0, shares / np.maximum(seam.amounts, 1), 1e30)
-        lacking = np.maximum((have + 1) * seam.need - seam.free, 0)
-        # A node that is overfull pays for that once, so its later seats are the cheaper.
-        rates = (seam.by_node(np.minimum, prices) * np.minimum(lacking, seam.need)).max(
-            axis=0, initial=0.0
-        )
-        overlapping = self.table.rows["alternative"][seam.units]
-        vital = (seam.without_each <= have[seam.nodes]) & ~overlapping
-        gains = most - have
-        rates = np.maximum(rates, seam.by_node(np.add, shares * vital) / np.maximum(gains, 1))
-        ties = scale.ties[seam.units]
-        least = np.maximum(seam.by_node(np.minimum, ties), seam.by_node(np.maximum, ties * vital))
-        return rates, least, gains
+        prices = np.where(nodes.amounts > 0, shares / np.maximum(nodes.amounts, 1), 1e30)
+        # The first slot may need less than a pod takes. An overfull node's needs more, but once.
+        per_slot = np.minimum(np.maximum((now + 1) * nodes.need - nodes.free, 0), nodes.need)
+        rates = (nodes.by_node(np.minimum, prices) * per_slot).max(axis=0, initial=0.0)
+        overlaps = self.table.rows["overlaps"][nodes.candidate]
+        vital = (nodes.slots_if_spared <= now[nodes.node]) & ~overlaps
+        rates = np.maximum(rates, nodes.by_node(np.add, shares * vital) / np.maximum(gains, 1))
+        ties = cost.ties[nodes.candidate]
+        tie = np.maximum(nodes.by_node(np.minimum, ties), nodes.by_node(np.maximum, ties * vital))
+        return rates, tie, gains

@@ -1,38 +1,33 @@
 """Everything that could be evicted, as columns, so that a search can sift it in bulk.
 
-The table is made when a plan first needs victims, and after that only the gangs that changed are
-read again.
+The rest of the package names a candidate by its number, which is its row in the table.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..model.selectors import selects
-from ..model.values import PODS, FlavorResource, FrozenMap, Ints, Resources
-from ..state.gang import Allocation, Gang, total_charges
+from ..model.values import PODS, FlavorResource, FrozenMap, Ints, Mask, Resources
+from ..state.allocation import Allocation, Footprint, total_charges
+from ..state.gang import Gang
+from ..state.snapshot import Snapshot
 from ..state.table import BOUND
 
-if TYPE_CHECKING:
-    from ..state.snapshot import Snapshot
 
-
-@dataclass(slots=True, eq=False)
-class Candidate:
-    """What one eviction takes: a whole gang, or one pod that it can do without."""
+class Candidate(Footprint, frozen=True, eq=False):
+    """What one eviction takes: a whole gang, or one pod that its gang can do without."""
 
     gang: Gang
-    seats: Sequence[Allocation]
-    charges: FrozenMap[FlavorResource, int]
-    whole: bool
-    pod_priority: int
-    alternative: bool = False
-    """The gang has both kinds of unit, and they overlap."""
+    whole: bool = True
+    pod_priority: int = 0
+    overlaps: bool = False
+    """The gang is a candidate both whole and pod by pod, so the two must not be added up."""
 
 
 def surplus(gang: Gang, arriving: str | None = None) -> tuple[int, dict[str, int]]:
@@ -44,58 +39,53 @@ def surplus(gang: Gang, arriving: str | None = None) -> tuple[int, dict[str, int
     return sum(members.values()) - gang.minimum(), by_set
 
 
-def pod_units(
-    gang: Gang, seats: Sequence[Allocation], by_set: Mapping[str, int]
+def pod_candidates(
+    gang: Gang, among: Sequence[Allocation], spare: Mapping[str, int], overlaps: bool = False
 ) -> Iterator[Candidate]:
-    """A unit for each pod that may go alone. A pod in a slice or a sub-group may not."""
+    """A candidate for each pod that may go alone. A pod in a slice or a sub-group may not."""
     if (gang.report and gang.report.charges) or any(pod.evicts_whole for pod in gang.pods):
         return
     sliced = {pod_set.name for pod_set in gang.spec.pod_sets if pod_set.slices}
-    charges: dict[tuple[Resources, object], FrozenMap[FlavorResource, int]] = {}
-    for seat in seats:
-        pod = seat.pod
-        if by_set.get(seat.pod_set, 0) <= 0 or seat.pod_set in sliced:
+    known: dict[tuple[Resources, object], FrozenMap[FlavorResource, int]] = {}
+    for allocation in among:
+        pod = allocation.pod
+        if spare.get(allocation.pod_set, 0) <= 0 or allocation.pod_set in sliced:
             continue
         if pod and (pod.protected or (pod.template and pod.template.slices)):
             continue
         if any(not pod or selects(p.selector, pod.labels) for p in gang.spec.sub_groups):
             continue
-        if not pod and (gang.report or not seat.ranks):
+        if not pod and (gang.report or not allocation.ranks):
             continue
-        for single in seat.singly():
-            if (key := (single.requests, single.flavors)) not in charges:
-                charges[key] = FrozenMap(total_charges([single]))
-            yield Candidate(gang, (single,), charges[key], False, pod.priority if pod else 0)
+        for one in allocation.singly():
+            key, priority = (one.requests, one.flavors), pod.priority if pod else 0
+            charges = known.get(key) or known.setdefault(key, total_charges([one]))
+            yield Candidate(gang.queue, (one,), charges, gang, False, priority, overlaps)
 
 
-def units_of(snapshot: Snapshot, gang: Gang) -> list[Candidate]:
+def candidates_of(snapshot: Snapshot, gang: Gang) -> list[Candidate]:
+    """Its surplus pods if it is elastic, and then the whole of it if no pod is protected."""
     if gang.protected or not gang.charges:
         return []
-    seats = [seat for seat in snapshot.seats(gang) if not seat.leaving]
-    units: list[Candidate] = []
-    if gang.spec.elastic:
-        spare, by_set = surplus(gang)
-        units += pod_units(gang, seats, by_set) if spare > 0 else ()
-    pods = [seat.pod for seat in seats if seat.pod]
-    if not any(pod.protected for pod in pods):
+    staying = [allocation for allocation in snapshot.located(gang) if not allocation.leaving]
+    pods = [allocation.pod for allocation in staying if allocation.pod]
+    whole, found = not any(pod.protected for pod in pods), []
+    if gang.spec.elastic and (spare := surplus(gang))[0] > 0:
+        found = list(pod_candidates(gang, staying, spare[1], whole))
+    if whole:
         priority = max((pod.priority for pod in pods), default=0)
-        units.append(Candidate(gang, seats, FrozenMap(gang.charges), True, priority))
-        for unit in units:
-            unit.alternative = len(units) > 1
-    return units
+        found.append(
+            Candidate(gang.queue, staying, gang.charges, gang, True, priority, bool(found))
+        )
+    return found
 
 
 class VectorInterner:
-    """Distinct vectors of amounts by number. A copy can be extended without harm to the first."""
+    """Numbers the distinct vectors of amounts, since most candidates share a few."""
 
-    def __init__(self) -> None:
-        self.numbers: dict[Any, int] = {}
-        self._rows: dict[Any, Ints] = {}
-
-    def copy(self) -> VectorInterner:
-        new = VectorInterner()
-        new.numbers, new._rows = dict(self.numbers), dict(self._rows)
-        return new
+    def __init__(self, copied: VectorInterner | None = None) -> None:
+        self.numbers: dict[Any, int] = dict(copied.numbers) if copied else {}
+        self._rows: dict[Any, Ints] = dict(copied._rows) if copied else {}
 
     def number(self, amounts: FrozenMap[Any, int]) -> int:
         return self.numbers.setdefault(amounts, len(self.numbers))
@@ -111,108 +101,93 @@ class VectorInterner:
         return row
 
 
-_UNIT = np.dtype(
+_ROW = np.dtype(
     [
-        ("gang", np.int64),
-        ("queue", np.int64),
-        ("priority", np.int64),
-        ("pod_priority", np.int64),
-        ("charges", np.int64),
-        ("created", np.float64),
-        ("started", np.float64),
-        ("safe_until", np.float64),
-        ("cost", np.float64),
-        ("whole", np.bool_),
-        ("alternative", np.bool_),
+        *((name, np.int64) for name in ("gang", "queue", "priority", "pod_priority", "charges")),
+        *((name, np.float64) for name in ("created", "started", "safe_until", "cost")),
+        *((name, np.bool_) for name in ("whole", "overlaps")),
     ],
     align=True,
 )
-_ENTRY = np.dtype([(name, np.int64) for name in ("unit", "slot", "requests", "count")])
+_ENTRY = np.dtype([(name, np.int64) for name in ("candidate", "node", "requests", "count")])
+_Columns = dict[str, NDArray[Any]]
 
 
 class CandidateTable:
-    """A row for each unit, in the order of their gangs' names, and an entry for each node."""
+    """A row for each candidate, and an entry for each candidate's like pods on each node.
 
-    def __init__(self) -> None:
-        self.units: NDArray[Any] = np.zeros(0, object)
+    Gangs, queues, requests and charges appear in the columns by number. It does not change.
+    """
+
+    def __init__(self, snapshot: Snapshot, candidates: Iterable[Candidate]) -> None:
+        self.candidates: NDArray[Any] = np.zeros(0, object)
         self._names: NDArray[Any] = np.zeros(0, object)
-        self.rows: dict[str, NDArray[Any]] = _NO_ROWS
-        self.entries: dict[str, Ints] = _NO_ENTRIES
+        self.rows, self.entries = _NO_ROWS, _NO_ENTRIES
+        self.gangs: dict[str, int] = {}
         self.queues: dict[str, int] = {}
-        self.requests = VectorInterner()
-        self.charges = VectorInterner()
-        self.pools: frozenset[FlavorResource] = frozenset()
-        self._gangs: dict[str, int] = {}
+        self.requests, self.charges = VectorInterner(), VectorInterner()
+        self.keys: frozenset[FlavorResource] = frozenset()
+        self._append(snapshot, candidates)
 
-    @classmethod
-    def of(cls, snapshot: Snapshot, units: Iterable[Candidate] | None = None) -> CandidateTable:
-        """Of these units, in their order, or else of all."""
-        table = cls()
-        if units is None:
-            units = _units_named(snapshot, snapshot.gangs)
-        table._append(snapshot, units)
-        return table
-
-    def refreshed(self, snapshot: Snapshot, names: Collection[str]) -> CandidateTable | None:
-        """With these gangs read again; None if so much is dead that it is better made anew."""
-        if max(len(self._gangs), len(self.charges.numbers)) > 2 * len(self.units) + 1000:
-            return None
-        new = CandidateTable()
-        new.queues, new._gangs, new.pools = dict(self.queues), dict(self._gangs), self.pools
-        new.requests, new.charges = self.requests.copy(), self.charges.copy()
-        stale = np.zeros(len(self._gangs), np.bool_)
-        stale[[self._gangs[name] for name in names if name in self._gangs]] = True
-        kept = ~stale[self.rows["gang"]]
-        new.units, new._names, new.rows = self.units, self._names, self.rows
-        new.entries = self.entries
-        new._append(snapshot, _units_named(snapshot, names))
-        known, staying = len(self.units), kept.nonzero()[0]
-        places = self._names[staying].searchsorted(new._names[known:])
-        order = np.insert(staying, places, np.arange(known, len(new.units)))
-        moved_to = np.full(len(new.units), -1)
+    def refreshed(self, snapshot: Snapshot, names: Collection[str]) -> CandidateTable:
+        """A copy with these gangs read again. The rows are, and stay, in order of name."""
+        new = copy(self)
+        new.queues, new.gangs = dict(self.queues), dict(self.gangs)
+        new.requests, new.charges = VectorInterner(self.requests), VectorInterner(self.charges)
+        stale = np.zeros(len(self.gangs), np.bool_)
+        stale[[self.gangs[name] for name in names if name in self.gangs]] = True
+        new._append(snapshot, _candidates_named(snapshot, names))
+        known, kept = len(self.candidates), (~stale[self.rows["gang"]]).nonzero()[0]
+        places = self._names[kept].searchsorted(new._names[known:])
+        order = np.insert(kept, places, np.arange(known, len(new.candidates)))
+        moved_to = np.full(len(new.candidates), -1)
         moved_to[order] = np.arange(len(order))
-        new.units, new._names = new.units[order], new._names[order]
+        new.candidates, new._names = new.candidates[order], new._names[order]
         new.rows = {name: column[order] for name, column in new.rows.items()}
-        new.entries["unit"] = owners = moved_to[new.entries["unit"]]
+        new.entries["candidate"] = owners = moved_to[new.entries["candidate"]]
         live = (owners >= 0).nonzero()[0]
         new.entries = {name: column[live] for name, column in new.entries.items()}
         return new
 
-    def _append(self, snapshot: Snapshot, units: Iterable[Candidate]) -> None:
-        added, rows, entries = [], [], []
-        slots, shape, known = snapshot.slots, self.requests.number, len(self.charges.numbers)
-        gang, common = None, (0.0, 0.0, 0.0, 0.0)
-        for index, unit in enumerate(units, len(self.units)):
-            if unit.gang is not gang:
-                gang, started = unit.gang, unit.gang.started
-                mature = started + gang.spec.min_runtime if gang.spec.min_runtime else 0.0
+    def _append(self, snapshot: Snapshot, candidates: Iterable[Candidate]) -> None:
+        added, rows, entries = list(candidates), [], []
+        node_ids, kind, known = snapshot.node_ids, self.requests.number, len(self.charges.numbers)
+        gang, of_gang, times = None, (0, 0, 0), (0.0, 0.0, 0.0, 0.0)
+        for number, c in enumerate(added, len(self.candidates)):
+            if c.gang is not gang:
+                gang, started, spec = c.gang, c.gang.started, c.gang.spec
+                mature = started + spec.min_runtime if spec.min_runtime else 0.0
                 safe_until = max(gang.standing.spared_until, mature)
-                common = (gang.created, started, safe_until, gang.spec.eviction_cost)
-            added.append(unit)
-            rows.append(
-                (
-                    self._gangs.setdefault(gang.name, len(self._gangs)),
-                    self.queues.setdefault(queue_key(gang), len(self.queues)),
-                    gang.priority,
-                    unit.pod_priority,
-                    self.charges.number(unit.charges),
-                    *common,
-                    unit.whole,
-                    unit.alternative,
-                )
-            )
+                times = gang.created, started, safe_until, spec.eviction_cost
+                queue = self.queues.setdefault(gang.queue_key, len(self.queues))
+                of_gang = self.gangs.setdefault(gang.name, len(self.gangs)), queue, gang.priority
+            charges = self.charges.number(c.charges)
+            rows.append((*of_gang, c.pod_priority, charges, *times, c.whole, c.overlaps))
             runs: dict[tuple[str, Resources], int] = {}
-            for seat in unit.seats:
-                runs[seat.node, seat.requests] = (
-                    runs.get((seat.node, seat.requests), 0) + seat.count
-                )
-            entries += [(index, slots[node], shape(each), n) for (node, each), n in runs.items()]
-        self.pools = self.pools.union(*list(self.charges.numbers)[known:])
-        self.units = np.concatenate([self.units, np.fromiter(added, object, len(added))])
-        names = np.fromiter((unit.gang.name for unit in added), object, len(added))
+            for a in c.allocations:
+                runs[a.node, a.requests] = runs.get((a.node, a.requests), 0) + a.count
+            entries += [(number, node_ids[node], kind(each), n) for (node, each), n in runs.items()]
+        self.keys = self.keys.union(*list(self.charges.numbers)[known:])
+        self.candidates = np.concatenate([self.candidates, np.fromiter(added, object, len(added))])
+        names = np.fromiter((candidate.gang.name for candidate in added), object, len(added))
         self._names = np.concatenate([self._names, names])
-        self.rows = _joined(self.rows, _columns(rows, _UNIT))
+        self.rows = _joined(self.rows, _columns(rows, _ROW))
         self.entries = _joined(self.entries, _columns(entries, _ENTRY))
+
+    def pick(self, numbers: Iterable[int]) -> list[Candidate]:
+        return list(self.candidates[list(numbers)])
+
+    def mask(self, numbers: Iterable[int]) -> Mask:
+        mask = np.zeros(len(self.candidates), np.bool_)
+        mask[list(numbers)] = True
+        return mask
+
+    def of_gangs(self, chosen: Mask) -> Mask:
+        """Every candidate of the gangs that these candidates belong to."""
+        return np.isin(self.rows["gang"], self.rows["gang"][chosen])
+
+    def named(self, names: Container[str]) -> Mask:
+        return np.array([name in names for name in self.gangs], np.bool_)[self.rows["gang"]]
 
     def requested(self, resources: Iterable[str]) -> Ints:
         """What each kind of pod takes, with a row for each resource."""
@@ -220,57 +195,57 @@ class CandidateTable:
         return np.array([one if name == PODS else self.requests.row(name) for name in resources])
 
     def amounts(self, requested: Ints, entries: Ints) -> Ints:
-        """The same for these entries."""
+        """What each of these entries takes, given what `requested` returned."""
         kinds, counts = self.entries["requests"][entries], self.entries["count"][entries]
         amounts: Ints = requested.take(kinds, axis=1) * counts
         return amounts
 
-    def charged(self, pool: FlavorResource) -> Ints:
-        """For each unit."""
-        return self.charges.row(pool).take(self.rows["charges"])
-
-    def number_of(self, gang: Gang) -> int:
-        return self._gangs.get(gang.name, -1)
+    def charged(self, key: FlavorResource) -> Ints:
+        """What each candidate is charged of one flavor's resource."""
+        return self.charges.row(key).take(self.rows["charges"])
 
 
-class Tenancies:
-    """The last table that was made, shared by a snapshot and all that follow from it.
+class CandidateCache:
+    """The last table that its owner used, so that only gangs that changed since are read again.
 
-    A snapshot could not hand it on: by the time a search has made one, the writer is further.
+    It changes no answer. Threads may share it, since each swaps in a whole table of its own.
     """
 
     def __init__(self) -> None:
-        self._last: tuple[CandidateTable, frozenset[Gang]] | None = None
+        self._last: tuple[Snapshot, CandidateTable] | None = None
 
-    def of(self, snapshot: Snapshot) -> CandidateTable:
-        table, gangs = None, frozenset(snapshot.gangs.values())
-        if last := self._last:
-            # Seats that are only known by their domain move with the room.
-            stale = {gang.name for gang in last[1] ^ gangs}.union(snapshot.vague)
-            if len(stale) <= len(gangs) // 2 + 64:
-                table = last[0].refreshed(snapshot, stale) if stale else last[0]
-        table = table or CandidateTable.of(snapshot)
-        self._last = table, gangs
+    def table_for(self, snapshot: Snapshot) -> CandidateTable:
+        old, table = self._last or (None, None)
+        if old and table and old is not snapshot:
+            # Pods whose nodes are inferred move as the free room does.
+            stale = set(snapshot.unlocated)
+            for was, now in zip(old.running, snapshot.running):
+                if was is not now:
+                    stale.update(gang.name for gang in {*was.values()} ^ {*now.values()})
+            dead = max(len(table.gangs), len(table.charges.numbers)) - len(table.candidates)
+            if 2 * len(stale) + dead > len(table.candidates) + 1000:
+                table = None  # It is quicker, or leaner, made anew.
+            elif stale:
+                table = table.refreshed(snapshot, stale)
+        if table is None:
+            names = [name for shard in snapshot.running for name in shard]
+            table = CandidateTable(snapshot, _candidates_named(snapshot, names))
+        self._last = snapshot, table
         return table
 
 
-def _units_named(snapshot: Snapshot, names: Iterable[str]) -> Iterator[Candidate]:
+def _candidates_named(snapshot: Snapshot, names: Iterable[str]) -> Iterator[Candidate]:
     for gang in filter(None, map(snapshot.gangs.get, sorted(names))):
-        yield from units_of(snapshot, gang)
+        yield from candidates_of(snapshot, gang)
 
 
-def queue_key(gang: Gang) -> str:
-    """Empty only for a gang that names no queue: one whose LocalQueue is missing is apart."""
-    return gang.queue or (gang.spec.local_queue and "\0missing")
-
-
-def _columns(rows: list[Any], dtype: np.dtype[Any]) -> dict[str, NDArray[Any]]:
+def _columns(rows: list[Any], dtype: np.dtype[Any]) -> _Columns:
     table = np.array(rows, dtype)
     return {name: table[name] for name in dtype.names or ()}
 
 
-_NO_ROWS, _NO_ENTRIES = _columns([], _UNIT), _columns([], _ENTRY)
+_NO_ROWS, _NO_ENTRIES = _columns([], _ROW), _columns([], _ENTRY)
 
 
-def _joined(a: dict[str, NDArray[Any]], b: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+def _joined(a: _Columns, b: _Columns) -> _Columns:
     return {name: np.concatenate([column, b[name]]) for name, column in a.items()}

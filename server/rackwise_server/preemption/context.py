@@ -1,96 +1,90 @@
-"""One gang's claim under one law: what a set of units frees, and which of them could be spared."""
-
-from __future__ import annotations
+"""What a set of victims frees, and which of them a placement could do without."""
 
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from ..model.values import Ints, Mask
-from ..placement.place import Load
-from ..state.table import Rows
-from .candidates import Candidate, CandidateTable
+from ..model.values import Ints
+from ..state.capacity import Capacity, Load
+from .candidates import CandidateTable
 from .policy import PreemptionPolicy
 
 
 class PreemptionContext:
-    def __init__(self, law: PreemptionPolicy, table: CandidateTable, free: Rows, size: int) -> None:
-        self.law, self.table, self.free, self._size = law, table, free, size
+    """A preemptor's policy and a table of candidates. Its methods take the candidates' numbers."""
+
+    def __init__(self, policy: PreemptionPolicy, table: CandidateTable) -> None:
+        self.policy, self.table, self.capacity = policy, table, policy.preemptor.capacity
         self._stacks: dict[tuple[str, ...], tuple[Ints, Ints]] = {}
 
-    def units(self, numbers: Iterable[int]) -> list[Candidate]:
-        return list(self.table.units[list(numbers)])
-
-    def mask(self, numbers: Iterable[int]) -> Mask:
-        mask = np.zeros(len(self.table.units), np.bool_)
-        mask[list(numbers)] = True
-        return mask
-
     def distinct(self, numbers: Iterable[int]) -> list[int]:
-        """Without the single pods of any gang that goes whole."""
+        """The numbers without repeats, and without the single pods of any gang that goes whole."""
         listed = list(dict.fromkeys(numbers))
-        units = self.units(listed)
-        whole = {unit.gang for unit in units if unit.whole}
-        return [n for n, unit in zip(listed, units) if unit.whole or unit.gang not in whole]
+        victims = self.table.pick(listed)
+        whole = {victim.gang for victim in victims if victim.whole}
+        return [n for n, victim in zip(listed, victims) if victim.whole or victim.gang not in whole]
 
-    def permits(self, numbers: Iterable[int]) -> bool:
-        return self.law.permits(self.units(self.distinct(numbers)))
+    def allows(self, numbers: Iterable[int]) -> bool:
+        return self.policy.allows(self.table.pick(self.distinct(numbers)))
 
-    def settles_quota(self, numbers: Iterable[int]) -> bool:
-        return not self.law.short or not self.law.shortages(self.units(numbers))
+    def frees_quota(self, numbers: Iterable[int]) -> bool:
+        return not self.policy.short or not self.policy.shortages(self.table.pick(numbers))
 
-    def _entries(self, numbers: Iterable[int]) -> Ints:
-        return self.mask(numbers)[self.table.entries["unit"]].nonzero()[0]
+    def still_valid(self, numbers: Iterable[int]) -> bool:
+        """Whether this part of an allowed set is allowed too, and frees enough quota."""
+        if not self.policy.own_victims_help:
+            return self.frees_quota(numbers)
+        return self.frees_quota(listed := list(numbers)) and self.allows(listed)
 
-    def _stacked(self, resources: Collection[str]) -> tuple[Ints, Ints]:
-        """With a row for each resource: what is free by slot, and what each kind of pod takes."""
+    def _freed(self, numbers: Iterable[int], resources: Collection[str]) -> tuple[Ints, Ints, Ints]:
+        """Their entries; and, by resource, what each entry frees and what each node has free."""
         if (key := tuple(resources)) not in self._stacks:
-            nothing = np.zeros(self._size, np.int64)
-            free = np.array([self.free.get(resource, nothing) for resource in key])
+            free = np.array([self.capacity.row(resource) for resource in key])
             self._stacks[key] = free, self.table.requested(key)
-        return self._stacks[key]
+        free, requested = self._stacks[key]
+        entries = self.table.mask(numbers)[self.table.entries["candidate"]].nonzero()[0]
+        return entries, self.table.amounts(requested, entries), free
 
-    def free_after(self, numbers: Iterable[int], resources: Collection[str]) -> dict[str, Ints]:
-        entries, (free, requested) = self._entries(numbers), self._stacked(resources)
-        free = free.copy()
-        _add_at(free, self.table.entries["slot"][entries], self.table.amounts(requested, entries))
-        return dict(zip(resources, free))
+    def capacity_without(self, numbers: Iterable[int], resources: Collection[str]) -> Capacity:
+        """As `Capacity.without`, but in bulk, for these resources alone, and leaving quota be."""
+        entries, amounts, free = self._freed(numbers, resources)
+        _add_at(free := free.copy(), self.table.entries["node"][entries], amounts)
+        return replace(self.capacity, free=dict(zip(resources, free)))
 
-    def needed(self, numbers: Sequence[int], load: Load) -> list[int]:
-        """Those that this placement cannot do without. The first are the first to be spared."""
-        entries, (free, requested) = self._entries(numbers), self._stacked(load)
-        owners, amounts = (
-            self.table.entries["unit"][entries],
-            self.table.amounts(requested, entries),
-        )
-        # From here on, only the nodes that these units lie on have columns.
-        nodes, slots = np.unique(self.table.entries["slot"][entries], return_inverse=True)
+    def reprieve(self, numbers: Sequence[int], load: Load) -> list[int]:
+        """Spares, in order, each victim that this placement can do without. Returns the rest."""
+        entries, amounts, free = self._freed(numbers, load)
+        owners = self.table.entries["candidate"][entries]
+        # From here on, only the nodes that these victims are on have columns.
+        nodes, columns = np.unique(self.table.entries["node"][entries], return_inverse=True)
         taken = np.zeros((len(load), len(nodes) + 1), np.int64)
-        column = np.full(self._size, len(nodes))
-        column[nodes] = np.arange(len(nodes))
+        column_of = np.full(self.capacity.size, len(nodes))
+        column_of[nodes] = np.arange(len(nodes))
         for row, (used, amount) in zip(taken, load.values()):
-            row[column[used]] = amount
+            row[column_of[used]] = amount
         taken, slack = taken[:, :-1], free.take(nodes, axis=1)
-        _add_at(slack, slots, amounts)
+        _add_at(slack, columns, amounts)
         slack = np.where(taken > 0, slack - taken, 2**62)
-        vital = set(owners[(amounts > slack.take(slots, axis=1)).any(axis=0)].tolist())
-        in_the_way = set(owners[taken.max(axis=0)[slots] > 0].tolist())
+        vital = set(owners[(amounts > slack.take(columns, axis=1)).any(axis=0)].tolist())
+        in_the_way = set(owners[taken.max(axis=0)[columns] > 0].tolist())
         kept = dict.fromkeys(numbers)
-        if self.lawful(near := [number for number in numbers if number in in_the_way]):
+        if self.still_valid(near := [number for number in numbers if number in in_the_way]):
             kept = dict.fromkeys(near)
         order = np.argsort(owners, kind="stable")
         sorted_owners = owners[order]
         doubtful = [number for number in kept if number not in vital]
-        trials = [(number, self.lawful) for number in doubtful]
-        if self.law.own_work_counts:
-            # Another queue's work never goes just to make the rest lawful: they then are not.
-            foreign = (n for n in doubtful if self.law.is_foreign(self.table.units[n]))
-            trials += [(number, self.settles_quota) for number in foreign]
+        trials = [(number, self.still_valid) for number in doubtful]
+        if self.policy.own_victims_help:
+            # Another queue's work must not go just to justify the rest. It is spared even so,
+            # and the caller then finds that the set is not allowed.
+            foreign = (n for n in doubtful if self.policy.is_foreign(self.table.candidates[n]))
+            trials += [(number, self.frees_quota) for number in foreign]
         for number, suffices in trials:
             if number not in kept:
                 continue
             own = order[slice(*sorted_owners.searchsorted([number, number + 1]))]
-            used, which = np.unique(slots[own], return_inverse=True)
+            used, which = np.unique(columns[own], return_inverse=True)
             left = slack[:, used]
             np.subtract.at(left.T, which, amounts[:, own].T)
             if (left >= 0).all() and suffices(other for other in kept if other != number):
@@ -98,15 +92,8 @@ class PreemptionContext:
                 del kept[number]
         return list(kept)
 
-    def lawful(self, numbers: Iterable[int]) -> bool:
-        """Whether this part of a lawful set still is, and still settles the quota."""
-        if not self.law.short and not self.law.own_work_counts:
-            return True
-        listed = list(numbers)
-        return self.settles_quota(listed) and (not self.law.own_work_counts or self.permits(listed))
-
 
 def _add_at(rows: Ints, columns: Ints, amounts: Ints) -> None:
-    """Flat, since NumPy is many times slower at this in two dimensions."""
+    """Adds each column of amounts to its column of the rows; flat, which NumPy does far faster."""
     cells = np.arange(len(rows))[:, None] * rows.shape[1] + columns
     np.add.at(rows.reshape(-1), cells.ravel(), amounts.ravel())

@@ -1,110 +1,120 @@
-"""How much harm a set of victims is. Less is better, field by field.
+"""How much harm a set of victims is. Less is better, field by field of `Harm`."""
 
-1. The highest rank among them: work of the gang's own queue above borrowers, then priority.
-2. Their size: over the resources that the gang asks for, the amount evicted over the amount asked,
-   times each victim's eviction cost.
-3. How much of that size is gangs that go whole.
-4. The tie order of the dearest, then of the next, and so on.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from math import lcm
 from operator import mul
+from typing import NamedTuple
 
 import numpy as np
 
-from ..model.values import PODS, Floats, Ints, Mask
-from .candidates import CandidateTable, queue_key
+from ..model.values import PODS, Floats, Ints, Mask, add_into
+from ..placement.demand import Demand
+from .candidates import CandidateTable
 from .policy import Preemptor
 
-Harm = tuple[int, int, int, list[int]]
-
 _COST_SCALE = 1000
+"""`eviction_cost` counts in thousandths."""
+
+
+class Harm(NamedTuple):
+    """What a set of victims costs."""
+
+    band: int
+    """The highest priority band: the preemptor's own queue is above borrowers, then by priority."""
+    size: int
+    """Over the resources asked for, the amount evicted over the amount asked, times its cost."""
+    whole: int
+    """How much of the size is gangs that go whole."""
+    ties: list[int]
+    """Each victim's place in the tie order, the latest first."""
 
 
 class VictimCost:
+    """The band, size and place in the tie order of each candidate, for one preemptor."""
+
     def __init__(
-        self, claim: Preemptor, asked: Mapping[str, int], table: CandidateTable, units: Mask
+        self, preemptor: Preemptor, demand: Demand, table: CandidateTable, eligible: Mask
     ) -> None:
-        """Only the `units` are weighed."""
         self._table = table
+        asked: dict[str, int] = {}
+        for batch in demand.batches:
+            add_into(asked, batch.pod_set.requests, len(batch.ranks))
         self.asked = asked = asked or {PODS: 1}
         common = lcm(*asked.values())
         self._factors = {resource: common // amount for resource, amount in asked.items()}
-        self.one = common * _COST_SCALE
-        """The exact size of a victim that holds as much of one resource as is asked."""
+        self.unit = common * _COST_SCALE
+        """Sizes are exact integers. This is that of as much of one resource as is asked."""
         self._sizes: dict[int, int] = {}
-        self._weights = {pool: self._factors.get(pool[1], 0) for pool in table.pools}
+        self._weights = {key: self._factors.get(key[1], 0) for key in table.keys}
 
-        rows = table.rows
-        pools = {resource: list[Ints]() for resource in asked}
-        for pool in sorted(table.pools):
-            if pool[1] in pools:
-                pools[pool[1]].append(table.charges.row(pool))
-        nothing = np.zeros(len(table.charges.numbers))
-        held = np.array([r[0] if len(r) == 1 else sum(r, nothing) for r in pools.values()], float)
+        rows, by_flavor = table.rows, {resource: list[Ints]() for resource in asked}
+        for key in sorted(table.keys):
+            if key[1] in by_flavor:
+                by_flavor[key[1]].append(table.charges.row(key))
+        none = np.zeros(len(table.charges.numbers))
+        held = np.array([r[0] if len(r) == 1 else sum(r, none) for r in by_flavor.values()], float)
         by_charges = (held / np.array(list(asked.values()), float)[:, None]).sum(axis=0)
         self._costs: Ints = np.rint(rows["cost"] * _COST_SCALE).astype(np.int64)
-        self.roughly: Floats = by_charges[rows["charges"]] * self._costs / _COST_SCALE
-        """Sizes as floats, for bounds."""
+        self.approximate: Floats = by_charges[rows["charges"]] * self._costs / _COST_SCALE
+        """Each size over `unit`, as a float, for bounds."""
 
-        own = rows["queue"] == table.queues.get(queue_key(claim.gang), -1)
-        self.ranks: Ints = own * 2**33 + rows["priority"]
-        distances, priorities = _queue_order(claim, table)
-        chosen = np.flatnonzero(units)
+        own = rows["queue"] == table.queues.get(preemptor.gang.queue_key, -1)
+        self.bands: Ints = own * 2**33 + rows["priority"]
+        distances, priorities = _queue_order(preemptor, table)
+        chosen = np.flatnonzero(eligible)
         keys = [
             -rows["started"][chosen],
             -(held > 0).sum(axis=0)[rows["charges"][chosen]],
             rows["pod_priority"][chosen],
             priorities[rows["queue"][chosen]],
             distances[rows["queue"][chosen]],
-            self.ranks[chosen],
+            self.bands[chosen],
         ]
         keys = [key for key in keys if len(key) and key[key.argmin()] < key[key.argmax()]]
         self.order: Ints = chosen[np.lexsort(keys)] if keys else chosen
-        """The units, the first to go first. The table's own order, by name, ends the ties."""
-        self.ties: Ints = np.zeros(len(units), np.int64)
+        """The tie order: the eligible, the first to go first. The last key is the strongest."""
+        self.ties: Ints = np.zeros(len(eligible), np.int64)
         self.ties[self.order] = np.arange(len(chosen))
 
-    def size(self, unit: int) -> int:
-        number = self._table.rows["charges"].item(unit)
-        if (size := self._sizes.get(number)) is None:
-            charges = self._table.units[unit].charges
+    def size(self, number: int) -> int:
+        kind = self._table.rows["charges"].item(number)
+        if (size := self._sizes.get(kind)) is None:
+            charges = self._table.candidates[number].charges
             size = sum(map(mul, charges.values(), map(self._weights.__getitem__, charges)))
-            self._sizes[number] = size
-        return size * int(self._costs.item(unit))
+            self._sizes[kind] = size
+        return size * int(self._costs.item(number))
 
     def size_of(self, resource: str, amount: int) -> int:
         return amount * self._factors.get(resource, 0) * _COST_SCALE
 
-    def costs(self, units: Sequence[int]) -> tuple[list[int], int]:
-        """For units in tie order, integers whose sums compare as harm does within one rank.
+    def packed(self, numbers: Sequence[int]) -> tuple[list[int], int]:
+        """For candidates in tie order, integers whose sums compare as harm does within one band.
 
         From the high bits down each holds the size, the size that goes whole, and a bit for the
-        unit; so a sum is also the set of its units. The second value is where the size begins.
+        candidate; so a sum also tells its members. The second value is the size's lowest bit.
         """
-        sizes, whole = [self.size(unit) for unit in units], self._table.rows["whole"]
-        width, count = sum(sizes).bit_length(), len(units)
+        sizes, whole = [self.size(number) for number in numbers], self._table.rows["whole"]
+        width, count = sum(sizes).bit_length(), len(numbers)
         return [
-            (size << width | (size if whole[unit] else 0)) << count | 1 << index
-            for index, (unit, size) in enumerate(zip(units, sizes))
+            (size << width | (size if whole[number] else 0)) << count | 1 << index
+            for index, (number, size) in enumerate(zip(numbers, sizes))
         ], width + count
 
-    def harm(self, units: Sequence[int]) -> Harm:
-        sizes, whole = [self.size(unit) for unit in units], self._table.rows["whole"]
-        return (
-            int(self.ranks[list(units)].max(initial=-(2**40))),
+    def harm(self, numbers: Sequence[int]) -> Harm:
+        sizes, whole = [self.size(number) for number in numbers], self._table.rows["whole"]
+        return Harm(
+            int(self.bands[list(numbers)].max(initial=-(2**40))),
             sum(sizes),
-            sum(size for unit, size in zip(units, sizes) if whole[unit]),
-            sorted(self.ties[list(units)].tolist(), reverse=True),
+            sum(size for number, size in zip(numbers, sizes) if whole[number]),
+            sorted(self.ties[list(numbers)].tolist(), reverse=True),
         )
 
 
-def _queue_order(claim: Preemptor, table: CandidateTable) -> tuple[Ints, Ints]:
-    """By queue number: how far up the gang's lineage they meet, and the queue's priority."""
+def _queue_order(preemptor: Preemptor, table: CandidateTable) -> tuple[Ints, Ints]:
+    """By queue number: how far above the preemptor's queue the two meet, and its priority."""
     distances, priorities = np.zeros((2, len(table.queues)), np.int64)
     for name, number in table.queues.items():
-        if claim.account and (account := claim.accounts.get(name)):
-            distances[number] = len(claim.account.branch(account))
-            priorities[number] = account.queue.priority
+        if preemptor.queue and (queue := preemptor.running_usage.queues.get(name)):
+            distances[number] = len(preemptor.queue.branch(queue))
+            priorities[number] = queue.spec.priority
     return distances, priorities

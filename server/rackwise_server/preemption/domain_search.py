@@ -1,124 +1,127 @@
-"""The search within one cell: narrows it to the nodes worth a look, and runs the knapsack there."""
+"""The victim search within one cell. It shrinks the problem, and gives the rest to the knapsack.
+
+First it takes the candidates without which the cell cannot hold the pods. In a large cell it then
+solves for the cheapest nodes alone. If that meets the cell's lower bound it is the best. If not,
+the gap between the two rules out every node whose rate alone would use up more than the gap.
+"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..model.values import Ints, Mask
-from ..placement.tree_view import Budget
+from ..placement.budget import Budget
 from .bounds import DomainBounds, NodeCandidates
 from .cost import VictimCost
-from .knapsack import Knapsack, PolicyCheck, Step
+from .knapsack import Knapsack, PolicyCheck, Stage
 
 _FEW_NODES = 32
-_MOST_NODES = 192
 ROUNDING = 1e-9
 """Bounds are floats, and are trusted to this part of themselves."""
 
 
 class DomainSearch:
+    """Finds the cheapest victims that make room for one shape in one cell."""
+
     def __init__(
         self,
-        quarry: DomainBounds,
-        seam: NodeCandidates,
+        bounds: DomainBounds,
+        nodes: NodeCandidates,
         cell: int,
-        scale: VictimCost,
-        effort: Budget,
+        cost: VictimCost,
+        budget: Budget,
     ) -> None:
-        self._quarry, self._cell, self._scale, self._effort = quarry, cell, scale, effort
-        self._low, high = quarry.floor.below(quarry.layer, cell, 0)
-        first, last = seam.nodes.searchsorted(seam.positions.searchsorted([self._low, high]))
-        self._seats = quarry.base[self._low : high].copy()
-        self.forced: list[int] = []
-        """The units without which the cell cannot do."""
-        self._seam = self._less_forced(seam.where(slice(first, last)))
-        self._forced_size = sum(map(scale.size, self.forced))
-        self._wanted = max(0, quarry.count - int(self._seats.sum()))
-        effort.spend(60 + int(last - first) // 8)
+        self._bounds, self._cell, self._cost, self._budget = bounds, cell, cost, budget
+        self._low, high = bounds.view.below(bounds.layer, cell, 0)
+        first, last = nodes.node.searchsorted(nodes.positions.searchsorted([self._low, high]))
+        self._slots = bounds.slots[self._low : high].copy()
+        self._forced, self._nodes = self._take_forced(nodes.where(slice(first, last)))
+        self._lacking = max(0, bounds.count - int(self._slots.sum()))
+        budget.spend(60 + int(last - first) // 8)
 
-    def _less_forced(self, seam: NodeCandidates) -> NodeCandidates:
-        most = seam.most
-        spare = int(self._seats.sum() + (most - seam.have).sum()) - self._quarry.count
-        lost = np.bincount(seam.units, most[seam.nodes] - seam.without_each)[seam.units]
-        forced = (lost > spare) & ~self._quarry.table.rows["alternative"][seam.units]
-        self.forced = sorted(set(seam.units[forced].tolist()))
-        if not self.forced:
-            return seam
-        seam = replace(seam, free=seam.after(forced))
-        seats = self._seats[seam.positions - self._low] = seam.have
-        return seam.where(~forced & (most > seats)[seam.nodes])
+    def _take_forced(self, nodes: NodeCandidates) -> tuple[list[int], NodeCandidates]:
+        """The candidates that must go, and what is left to choose from once they have."""
+        most = nodes.slots_cleared
+        spare = int(self._slots.sum() + (most - nodes.slots_now).sum()) - self._bounds.count
+        lost = np.bincount(nodes.candidate, most[nodes.node] - nodes.slots_if_spared)
+        forced = (lost[nodes.candidate] > spare) & ~self._overlaps(nodes)
+        if not (numbers := sorted(set(nodes.candidate[forced].tolist()))):
+            return numbers, nodes
+        nodes = replace(nodes, free=nodes.free_without(forced))
+        self._slots[nodes.positions - self._low] = nodes.slots_now
+        return numbers, nodes.where(~forced & (most > nodes.slots_now)[nodes.node])
 
-    def solutions(self, at_most: int | None, binding: PolicyCheck | None) -> Iterator[list[int]]:
-        """Sets of units no larger than `at_most` that seat the pods here."""
-        if at_most is not None and (at_most := at_most - self._forced_size) < 0:
+    def _overlaps(self, nodes: NodeCandidates) -> Mask:
+        return self._bounds.table.rows["overlaps"].take(nodes.candidate)
+
+    def solutions(self, at_most: int | None, check: PolicyCheck | None) -> Iterator[list[int]]:
+        """Sets of victims that make room here, of size `at_most` or less, the best first."""
+        forced = self._forced
+        if at_most is not None and (at_most := at_most - sum(map(self._cost.size, forced))) < 0:
             return
-        if binding and self.forced:
-            given = binding
-            if not given.permits(self.forced):
+        if (given := check) and forced:
+            if not given.allows(forced):
                 return
-            binding = PolicyCheck(
-                lambda units: given.permits(self.forced + units),
-                lambda units: given.owed(self.forced + units),
+            check = PolicyCheck(
+                lambda more: given.allows(forced + more), lambda more: given.owed(forced + more)
             )
-        for units in self._search(at_most, binding):
-            yield self.forced + units
+        for more in self._search(at_most, check):
+            yield forced + more
 
-    def _search(self, at_most: int | None, binding: PolicyCheck | None) -> list[list[int]]:
-        seam, scale, wanted = self._seam, self._scale, self._wanted
-        if not wanted and not self._quarry.slices:
+    def _search(self, at_most: int | None, check: PolicyCheck | None) -> list[list[int]]:
+        nodes, cost, lacking = self._nodes, self._cost, self._lacking
+        if not lacking and not self._bounds.slices:
             return [[]]
-        if len(seam.positions) <= _FEW_NODES:
-            return self._solve(seam, at_most, binding)
-        cells = np.zeros(len(seam.positions), np.int64)
-        rates, ties, gains = self._quarry.rates(seam, scale, cells, np.array([wanted]))
+        if len(nodes.positions) <= _FEW_NODES:
+            return self._solve(nodes, at_most, check)
+        cells = np.zeros(len(nodes.positions), np.int64)
+        rates, ties, gains = self._bounds.rates(nodes, cost, cells, np.array([lacking]))
         order = np.lexsort((ties, rates))
-        taken = np.diff(np.minimum(gains[order].cumsum(), wanted), prepend=0)
-        least, needed = float(taken @ rates[order]), max(1, int(np.count_nonzero(taken)))
+        taken = np.diff(np.minimum(gains[order].cumsum(), lacking), prepend=0)
+        bound, needed = float(taken @ rates[order]), max(1, int(np.count_nonzero(taken)))
         found = []
-        if not binding and not self._quarry.slices and 2 * needed < len(order):
+        if not check and not self._bounds.slices and 2 * needed < len(order):
             found = self._solve(self._only(order[:needed]), at_most, None)
         if found:
-            # The cheapest nodes alone often meet the bound, which proves them the best.
-            at_most = sum(map(scale.size, found[0]))
-            plain = not self._quarry.table.rows["alternative"][seam.units].any()
-            if plain and at_most / scale.one <= least * (1 + ROUNDING):
+            at_most = sum(map(cost.size, found[0]))
+            if at_most / cost.unit <= bound * (1 + ROUNDING) and not self._overlaps(nodes).any():
                 return found
         if at_most is not None:
-            # A seat on a dearer node adds at least the difference to the bound.
-            gap = at_most / scale.one * (1 + ROUNDING) - least
+            # A slot on a dearer node adds at least the difference in rates to the bound.
+            gap = at_most / cost.unit * (1 + ROUNDING) - bound
             order = order[rates[order] - rates[order[needed - 1]] <= gap]
-        most = max(_MOST_NODES, 2 * needed) if self._effort.steps > 0 else needed
-        self._effort.incomplete |= len(order) > most
+        most = max(Budget.KNAPSACK_NODES, 2 * needed) if self._budget.steps > 0 else needed
+        self._budget.incomplete |= len(order) > most
         if len(order) <= needed and found:
             return found
-        return self._solve(self._only(order[:most]), at_most, binding) or found
+        return self._solve(self._only(order[:most]), at_most, check) or found
 
-    def _only(self, nodes: Ints) -> NodeCandidates:
-        chosen: Mask = np.zeros(len(self._seam.positions), np.bool_)
-        chosen[nodes] = True
-        return self._seam.where(chosen[self._seam.nodes])
+    def _only(self, indexes: Ints) -> NodeCandidates:
+        chosen: Mask = np.zeros(len(self._nodes.positions), np.bool_)
+        chosen[indexes] = True
+        return self._nodes.where(chosen[self._nodes.node])
 
     def _solve(
-        self, seam: NodeCandidates, at_most: int | None, binding: PolicyCheck | None
+        self, nodes: NodeCandidates, at_most: int | None, check: PolicyCheck | None
     ) -> list[list[int]]:
-        quarry = self._quarry
-        sack = Knapsack(seam, quarry.count, quarry.table, self._scale, self._effort)
-        return sack.solve(self._steps(seam), at_most, binding)
+        knapsack = Knapsack(nodes, self._bounds.count, self._bounds.table, self._cost, self._budget)
+        return knapsack.solve(self._stages(nodes), at_most, check)
 
-    def _steps(self, seam: NodeCandidates) -> list[Step]:
+    def _stages(self, nodes: NodeCandidates) -> list[Stage]:
         """The nodes in tree order, with a rounding wherever a cell that holds slices ends."""
-        quarry = self._quarry
-        if not quarry.slices:
-            return [(int(self._seats.sum()), list(range(len(seam.positions))), 1)]
-        floor = quarry.floor.inside(quarry.layer, self._cell)
-        edges = floor.layers[min(at for at, _ in quarry.slices)].edges
+        bounds = self._bounds
+        if not bounds.slices:
+            return [(int(self._slots.sum()), range(len(nodes.positions)), 1)]
+        view = bounds.view.inside(bounds.layer, self._cell)
+        edges = view.layers[min(at for at, _ in bounds.slices)].edges
         multiples = np.ones(len(edges) - 1, np.int64)
-        for at, size in quarry.slices:
-            ends = np.isin(edges[1:], floor.layers[at].edges)
+        for at, size in bounds.slices:
+            ends = np.isin(edges[1:], view.layers[at].edges)
             multiples[ends] = np.maximum(multiples[ends], size)
-        firsts = (seam.positions - self._low).searchsorted(edges).tolist()
-        nodes = (list(range(first, last)) for first, last in pairwise(firsts))
-        seats = np.add.reduceat(self._seats, edges[:-1]).tolist()
-        return list(zip(seats, nodes, multiples.tolist()))
+        firsts = (nodes.positions - self._low).searchsorted(edges).tolist()
+        runs = (range(first, last) for first, last in pairwise(firsts))
+        return list(
+            zip(np.add.reduceat(self._slots, edges[:-1]).tolist(), runs, multiples.tolist())
+        )

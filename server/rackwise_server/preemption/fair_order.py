@@ -1,71 +1,74 @@
-"""Under fair sharing, the order in which units go: always from the queue that has the most."""
+"""The order in which victims go under fair sharing: always from the queue that has the most."""
 
 from collections.abc import Iterator, Sequence
 
-from ..placement.tree_view import Budget
+from ..placement.budget import Budget
 from ..quota.tree import QueueNode
-from .context import PreemptionContext
+from ..state.capacity import with_footprints
+from .candidates import CandidateTable
 from .reclaim import FairShare
 
 
 def in_fair_order(
-    case: PreemptionContext, law: FairShare, numbers: Sequence[int], effort: Budget
+    table: CandidateTable, policy: FairShare, numbers: Sequence[int], budget: Budget
 ) -> Iterator[int]:
-    """`numbers` come in tie order.
+    """Reorders candidates that come in tie order, and leaves out those that may not go.
 
-    First come units whose side stays at or above the gang's without them. Then each queue may give
-    one more, if its side is above the gang's with it.
+    First come victims whose side stays at or above the preemptor's without them. Then each queue
+    may give one more, if its side is above the preemptor's with it.
     """
-    walk = _Walk(case, law, numbers)
+    walk = _Walk(table, policy, numbers)
     passed_over: list[int] = []
-    while (queue := walk.richest(law.account.root)) and effort.spend(20):
+    while (queue := walk.richest(policy.queue.root)) and budget.spend(20):
         waiting = walk.waiting[queue]
-        if queue is law.account or law.within_share:
+        if queue is policy.queue or policy.within_share:
             yield walk.take(waiting.pop())
             continue
-        mine, theirs = law.sides(queue)
-        share = walk.ledger.dominant_share(mine)
-        while waiting and effort.spend(10):
+        mine, theirs = policy.sides(queue)
+        share = walk.usage.dominant_share(mine)
+        while waiting and budget.spend(10):
             number = waiting.pop()
-            if share <= law.without(walk.ledger, case.units([number])).dominant_share(theirs):
+            if share <= with_footprints(walk.usage, table.pick([number]), -1).dominant_share(
+                theirs
+            ):
                 yield walk.take(number)
                 break
             passed_over.append(number)
     walk.offer(passed_over)
-    while (queue := walk.richest(law.account.root)) and effort.spend(20):
-        mine, theirs = law.sides(queue)
+    while (queue := walk.richest(policy.queue.root)) and budget.spend(20):
+        mine, theirs = policy.sides(queue)
         number = walk.waiting.pop(queue)[-1]
-        if walk.ledger.dominant_share(mine) < walk.ledger.dominant_share(theirs):
+        if walk.usage.dominant_share(mine) < walk.usage.dominant_share(theirs):
             yield walk.take(number)
 
 
 class _Walk:
-    def __init__(self, case: PreemptionContext, law: FairShare, numbers: Sequence[int]) -> None:
-        self._case, self._law = case, law
+    """The queues' usage as victims are taken, and the candidates that each queue has left."""
+
+    def __init__(self, table: CandidateTable, policy: FairShare, numbers: Sequence[int]) -> None:
+        self._table, self._policy, self.usage = table, policy, policy.admitted
         self._place = {number: place for place, number in enumerate(numbers)}
-        self.ledger = law.admitted
-        self.waiting: dict[QueueNode, list[int]] = {}
-        """For each queue, its units, the next to go last."""
         self.offer(numbers)
 
     def offer(self, numbers: Sequence[int]) -> None:
-        self.waiting = {}
+        self.waiting: dict[QueueNode, list[int]] = {}
+        """For each queue, its candidates, the next to go last."""
         for number in sorted(numbers, key=self._place.__getitem__, reverse=True):
-            account = self._law.claim.accounts[self._case.table.units[number].gang.queue]
-            self.waiting.setdefault(account, []).append(number)
+            queue = self.usage.queues[self._table.candidates[number].queue]
+            self.waiting.setdefault(queue, []).append(number)
 
     def take(self, number: int) -> int:
-        self.ledger = self._law.without(self.ledger, self._case.units([number])).merged()
+        self.usage = with_footprints(self.usage, self._table.pick([number]), -1)
         return number
 
-    def richest(self, account: QueueNode) -> QueueNode | None:
+    def richest(self, parent: QueueNode) -> QueueNode | None:
         """The queue reached by always going down to the child with the highest share."""
-        if self.waiting.get(account):
-            return account
+        if self.waiting.get(parent):
+            return parent
         options = []
-        for child in account.children:
-            share = self.ledger.dominant_share(child)
-            if (share[1] or child in self._law.account.lineage) and (queue := self.richest(child)):
+        for child in parent.children:
+            share = self.usage.dominant_share(child)
+            if (share[1] or child in self._policy.queue.path) and (queue := self.richest(child)):
                 place = self._place[self.waiting[queue][-1]]
                 options.append(((share, bool(child.children), -place), queue))
         return max(options, key=lambda option: option[0])[1] if options else None

@@ -1,30 +1,34 @@
-"""The cheap ways to free some amounts from a handful of items."""
+"""The cheap ways to free some amounts from a handful of items, by branch and bound.
+
+Items are tried in order of cost over what they cover, so the first set found is the greedy one. A
+branch ends when the items left cannot cover the rest, or when it costs more than the best so far.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from operator import add, ge, sub
 
-from ..placement.tree_view import Budget
+from msgspec import Struct
 
-_DEEPEST = 400
+from ..placement.budget import Budget
 
 
-@dataclass(slots=True, eq=False)
-class Item:
-    unit: int
+class Item(Struct, frozen=True, eq=False):
+    """One candidate, and what its eviction frees of each amount."""
+
+    number: int
     amounts: Sequence[int]
     cost: int
     kind: object
     """Items of one kind differ in tie order alone, so the later never goes before the earlier."""
     overlap: tuple[object, bool] | None = None
-    """Its gang and whether it is the whole of it, if the gang has both kinds of unit."""
+    """Its gang and whether it is the whole of it, if the gang has candidates of both kinds."""
 
 
-def covers(
+def min_covers(
     lacking: Sequence[int],
     items: Sequence[Item],
-    effort: Budget,
+    budget: Budget,
     steps: int,
     *,
     cheapest_only: bool,
@@ -33,7 +37,7 @@ def covers(
     """Sets of items that free what is lacking, and from which none could be left out.
 
     With `cheapest_only`, each is cheaper than the one before. `accept` can refuse a set, and with
-    it every larger one. The first set tried is the greedy one.
+    it every larger one. At most `steps` branches are taken beyond the greedy set's.
     """
     rows = [row for row, amount in enumerate(lacking) if amount > 0]
     wanted = [lacking[row] for row in rows]
@@ -61,10 +65,10 @@ def covers(
         tried = set()
         for index in range(start, len(useful)):
             item, amounts = useful[index]
-            if any(have < amount for have, amount in zip(reach[index], need)):
+            if any(slots_now < amount for slots_now, amount in zip(reach[index], need)):
                 return
-            if left <= 0 or len(chosen) >= _DEEPEST:
-                effort.incomplete = True
+            if left <= 0 or len(chosen) >= budget.COVER_DEPTH:
+                budget.incomplete = True
                 return
             if item.kind in tried or (limit is not None and cost + item.cost >= limit):
                 continue
@@ -80,13 +84,13 @@ def covers(
                 if max(rest) > 0:
                     extend(index + 1, rest, cost + item.cost)
                 else:
-                    found.append(_lean([useful[other] for other in chosen], rest))
+                    found.append(_drop_redundant([useful[other] for other in chosen], rest))
                     if cheapest_only:
                         limit = sum(kept.cost for kept in found[-1])
             chosen.pop()
 
     extend(0, wanted, 0)
-    effort.spend(2 * (steps + len(useful) - left))
+    budget.spend(2 * (steps + len(useful) - left))
     return found
 
 
@@ -94,8 +98,8 @@ def _overlap(a: Item, b: Item) -> bool:
     return bool(a.overlap and b.overlap and a.overlap[0] is b.overlap[0] and a.overlap != b.overlap)
 
 
-def _lean(chosen: list[tuple[Item, list[int]]], rest: list[int]) -> list[Item]:
-    """Without the items that later ones made needless."""
+def _drop_redundant(chosen: list[tuple[Item, list[int]]], rest: list[int]) -> list[Item]:
+    """Drops the items that later ones made needless, the dearest first."""
     kept = []
     for item, amounts in sorted(chosen, key=lambda entry: -entry[0].cost):
         if max(without := list(map(add, rest, amounts))) <= 0:

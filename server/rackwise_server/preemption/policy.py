@@ -1,47 +1,65 @@
 """Whom a waiting gang may evict.
 
-A Law is one ground for evicting. It says which queues' work is open to the gang, whether a set of
-units may go together, and what quota would still be short after that. Any part of a permitted
-set is permitted too (but see `own_work_counts`), so a search may drop a set as soon as it is not.
+A policy is one ground for evicting. It says which work is open to the gang, whether a set of
+victims may go together, and what quota would still be short after that. Any part of an allowed
+set is allowed too (but see `own_victims_help`), so a search may drop a set as soon as it is not.
 
-The gang's own side is weighed with every hold in place. A victim's side is weighed on running work
+The preemptor's side is judged with every hold in place. A victim's side is judged on running work
 alone, so that a queue is never called a borrower for what it only waits for.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Sequence
 
 import numpy as np
+from msgspec import Struct
 
 from ..model.objects import Policy, VictimRule
 from ..model.reasons import Code, Reason
 from ..model.values import Charges, FlavorResource, Mask
-from ..quota.tree import QueueNode, QueueTree
+from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage, Shortage
-from ..state.gang import Allocation, Gang, total_charges
-from .candidates import Candidate, CandidateTable, pod_units, queue_key, surplus
+from ..state.allocation import Allocation, total_charges
+from ..state.capacity import Capacity, with_footprints
+from ..state.gang import Gang
+from ..state.snapshot import Snapshot
+from .candidates import Candidate, CandidateTable, pod_candidates, surplus
+
+_ANY_PRIORITY = 2**40
 
 
-@dataclass(frozen=True, slots=True)
-class Preemptor:
-    """What the gang wants, and the books that it is judged by."""
+class Preemptor(Struct, frozen=True):
+    """A gang that wants victims, and the state that it is judged by."""
 
     gang: Gang
-    account: QueueNode | None
+    queue: QueueNode | None
     charges: Charges
-    disputed: Collection[FlavorResource]
-    accounts: QueueTree
-    policy: Policy
-    mine: QuotaUsage
-    theirs: QuotaUsage
+    contested: Collection[FlavorResource]
+    """The quota that it lacks, or all that it asks for if it lacks room on the nodes."""
+    settings: Policy
+    capacity: Capacity
+    """With the pods that are leaving gone, and the holds that stand in place."""
+    running_usage: QuotaUsage
+    protected: Container[str] = ()
+    """Workloads that this gang may not evict, whatever the policy says."""
+
+    @classmethod
+    def of(
+        cls, snapshot: Snapshot, gang: Gang, charges: Charges, ignored_holds: Sequence[Gang] = ()
+    ) -> Preemptor:
+        capacity = snapshot.projected.without([holder.held for holder in ignored_holds])
+        queue, usage = snapshot.queue_of(gang), snapshot.usage()
+        return cls(gang, queue, charges, charges, snapshot.policy, capacity, usage)
+
+    def usage_once_admitted(self, victims: Sequence[Candidate] = ()) -> QuotaUsage:
+        usage = with_footprints(self.capacity.quota, victims, -1)
+        return usage.plus([(self.gang.queue, self.charges, 1)])
 
 
-@dataclass(frozen=True, slots=True)
-class VictimFilter:
-    """Which work of one queue is open to the gang."""
+class VictimFilter(Struct, frozen=True):
+    """Which work of one queue is open to the preemptor, and the reason that its victims get."""
 
     rule: VictimRule
     code: Code
@@ -49,189 +67,175 @@ class VictimFilter:
 
 
 class PreemptionPolicy:
-    """By priority, within the gang's own queue. Subclasses add grounds for other queues."""
+    """Evicts by priority, within the preemptor's own queue. Subclasses add other queues."""
 
-    own_work_counts = False
-    """Evicting its own queue's work makes its claim on others better, so parts may be unlawful."""
+    own_victims_help = False
+    """Victims in its own queue can justify others, so part of an allowed set may not be allowed."""
     needs_own_victims = False
 
-    def __init__(self, claim: Preemptor) -> None:
-        self.claim = claim
-        self.short = claim.mine.shortages(claim.account, claim.charges) if claim.account else []
+    def __init__(self, preemptor: Preemptor) -> None:
+        self.preemptor = preemptor
+        self.short = preemptor.capacity.shortages(preemptor.queue, preemptor.charges)
+        """The quota that is short before anyone is evicted."""
         self._surplus: dict[Gang, tuple[int, dict[str, int]]] = {}
 
-    def foreign_terms(self, victim: QueueNode) -> VictimFilter | None:
+    def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
+        """Which work of another queue in its tree is open to it."""
         return None
 
-    def may_go(
-        self, victim: QueueNode, before: QuotaUsage, unit: Candidate, final: QuotaUsage
-    ) -> bool:
-        """Whether the unit may go when the books are `before`, and will end as `final`."""
+    def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
+        """Whether another queue's victim may go, given the usage just `before`, and at the end."""
         return False
 
-    def terms(self, queue: str) -> VictimFilter | None:
-        account = self.claim.account
-        if queue == queue_key(self.claim.gang):
-            rule = account.queue.within_queue if account else VictimRule.LOWER_PRIORITY
+    def victim_filter(self, queue_key: str) -> VictimFilter | None:
+        own = self.preemptor.queue
+        if queue_key == self.preemptor.gang.queue_key:
+            rule = own.spec.within_queue if own else VictimRule.LOWER_PRIORITY
             return VictimFilter(rule, Code.PRIORITY)
-        victim = self.claim.accounts.get(queue)
-        if not account or not victim or victim.root is not account.root:
+        other = self.preemptor.running_usage.queues.get(queue_key)
+        if not own or not other or other.root is not own.root or other.spec.unreclaimable:
             return None
-        return None if victim.queue.unreclaimable else self.foreign_terms(victim)
+        return self.reclaim_filter(other)
 
-    def reaches_anyone(self) -> bool:
-        account = self.claim.account
-        return not account or {account.queue.within_queue, account.queue.reclaim} != {
-            VictimRule.NEVER
-        }
-
-    def eligible(self, table: CandidateTable, now: float) -> Mask:
-        gang, rows = self.claim.gang, table.rows
-        below, newer = np.full(len(table.queues), -(2**40)), np.zeros(len(table.queues), np.bool_)
-        for queue, number in table.queues.items():
-            if (terms := self.terms(queue)) and terms.rule is not VictimRule.NEVER:
-                below[number] = 2**40 if terms.rule is VictimRule.ANY else gang.priority
-                if terms.max_priority is not None:
-                    below[number] = min(below[number], terms.max_priority + 1)
-                newer[number] = terms.rule is VictimRule.LOWER_OR_NEWER_EQUAL_PRIORITY
+    def candidates(self, table: CandidateTable, now: float) -> Mask:
+        """Those that it could evict, each taken alone."""
+        gang, rows = self.preemptor.gang, table.rows
+        below = np.full(len(table.queues), -_ANY_PRIORITY)
+        newer = np.zeros(len(table.queues), np.bool_)
+        for queue_key, number in table.queues.items():
+            if (opened := self.victim_filter(queue_key)) and opened.rule is not VictimRule.NEVER:
+                below[number] = _ANY_PRIORITY if opened.rule is VictimRule.ANY else gang.priority
+                if opened.max_priority is not None:
+                    below[number] = min(below[number], opened.max_priority + 1)
+                newer[number] = opened.rule is VictimRule.LOWER_OR_NEWER_EQUAL_PRIORITY
         queues, priorities = rows["queue"], rows["priority"]
         mask: Mask = priorities < below[queues]
         if newer.any():
             mask |= newer[queues] & (priorities == gang.priority) & (rows["created"] > gang.created)
-        foreign = queues != table.queues.get(queue_key(gang), -1)
+        foreign = queues != table.queues.get(gang.queue_key, -1)
         if (foreign & mask).any():
-            holds = np.logical_or.reduce([table.charged(pool) > 0 for pool in self.claim.disputed])
-            mask &= ~foreign | holds
-        mask &= (rows["safe_until"] <= now) & (rows["gang"] != table.number_of(gang))
-        return mask
+            contested = [table.charged(key) > 0 for key in self.preemptor.contested]
+            mask &= ~foreign | np.logical_or.reduce(contested)
+        mask &= (rows["safe_until"] <= now) & (rows["gang"] != table.gangs.get(gang.name, -1))
+        return mask & ~table.named(self.preemptor.protected) if self.preemptor.protected else mask
 
-    def allows(self, table: CandidateTable, now: float) -> bool:
-        """Whether all these units may go together, and the gang then has its quota."""
-        units = list(table.units)
-        return bool(self.eligible(table, now).all()) and (
-            self.permits(units) and not self.shortages(units)
-        )
+    def justifies(self, table: CandidateTable, now: float) -> bool:
+        """Whether all of the table may go together, and the preemptor then has its quota."""
+        victims, each_may_go = list(table.candidates), self.candidates(table, now).all()
+        return bool(each_may_go) and self.allows(victims) and not self.shortages(victims)
 
-    def is_foreign(self, unit: Candidate) -> bool:
-        return unit.gang.queue != self.claim.gang.queue
+    def is_foreign(self, victim: Candidate) -> bool:
+        return victim.queue != self.preemptor.gang.queue
 
-    def without(self, ledger: QuotaUsage, units: Iterable[Candidate]) -> QuotaUsage:
-        kinds = Counter((unit.gang.queue, unit.charges) for unit in units)
-        accounts = self.claim.accounts
-        return ledger.plus((accounts[q], c, -n) for (q, c), n in kinds.items() if q in accounts)
-
-    def shortages(self, units: Sequence[Candidate]) -> list[Shortage]:
-        claim = self.claim
-        if not self.short or not claim.account:
+    def shortages(self, victims: Sequence[Candidate]) -> list[Shortage]:
+        """The quota that is still short with these victims gone."""
+        if not self.short:
             return []
-        return self.without(claim.mine, units).shortages(claim.account, claim.charges)
+        usage = with_footprints(self.preemptor.capacity.quota, victims, -1)
+        return usage.shortages(self.preemptor.queue, self.preemptor.charges)
 
     def surplus(self, gang: Gang) -> tuple[int, dict[str, int]]:
         if gang not in self._surplus:
             self._surplus[gang] = surplus(gang)
         return self._surplus[gang]
 
-    def permits(self, units: Sequence[Candidate]) -> bool:
-        shed = Counter((unit.gang, unit.seats[0].pod_set) for unit in units if not unit.whole)
+    def allows(self, victims: Sequence[Candidate]) -> bool:
+        """Whether these may go together: no minimum is broken, and each reclaim has grounds."""
+        shed = Counter((v.gang, v.allocations[0].pod_set) for v in victims if not v.whole)
         totals: Counter[Gang] = Counter()
         for (gang, pod_set), count in shed.items():
             totals[gang] += count
             spare, by_set = self.surplus(gang)
             if totals[gang] > spare or count > by_set[pod_set]:
                 return False
-        foreign = [unit for unit in units if self.is_foreign(unit)]
-        return not foreign or self._has_order(foreign, units)
+        foreign = [victim for victim in victims if self.is_foreign(victim)]
+        return not foreign or self._has_order(foreign, victims)
 
-    def _has_order(self, foreign: list[Candidate], units: Sequence[Candidate]) -> bool:
-        """Whether they can go one by one, each lawfully.
+    def _has_order(self, foreign: list[Candidate], victims: Sequence[Candidate]) -> bool:
+        """Whether there is an order in which `may_reclaim` holds for each foreign victim.
 
-        The order is found backwards. Putting a unit back only adds to what its queue uses, so any
-        unit that could have been the last to go is a safe choice.
+        The order is found backwards, from all of them gone. Putting a victim back only adds to
+        what its queue uses, so any victim that could have been the last to go is a safe choice.
         """
-        claim = self.claim
-        assert claim.account
-        ledger = self.without(claim.theirs, units)
-        final = self.without(claim.mine, units).plus([(claim.account, claim.charges, 1)])
+        usage = with_footprints(self.preemptor.running_usage, victims, -1)
+        final = self.preemptor.usage_once_admitted(victims)
         kinds: dict[object, list[Candidate]] = {}
-        for unit in foreign:
-            key = unit if unit.whole and unit.alternative else (unit.gang.queue, unit.charges)
-            kinds.setdefault(key, []).append(unit)
+        for v in foreign:
+            kinds.setdefault(v if v.whole and v.overlaps else (v.queue, v.charges), []).append(v)
         left = list(kinds.values())
         while left:
             stuck, restored = [], []
             for alike in left:
-                unit, victim = alike[0], claim.accounts[alike[0].gang.queue]
-                before = ledger.plus([(victim, self._core(unit), 1)])
-                if self.may_go(victim, before, unit, final):
-                    restored.append((victim, unit.charges, len(alike)))
+                before = usage.plus([(alike[0].queue, self._core_charges(alike[0]), 1)])
+                if self.may_reclaim(alike[0], before, final):
+                    restored += alike
                 else:
                     stuck.append(alike)
             if not restored:
                 return False
             left = stuck
-            ledger = ledger.plus(restored) if left else ledger
+            usage = with_footprints(usage, restored, 1) if left else usage
         return True
 
-    def _core(self, unit: Candidate) -> Charges:
-        """A gang's surplus counts as gone before the rest of it."""
-        if not (unit.whole and unit.alternative):
-            return unit.charges
-        spare, by_set = self.surplus(unit.gang)
+    def _core_charges(self, victim: Candidate) -> Charges:
+        """Its charges less those of its surplus pods, which count as having gone first."""
+        if not (victim.whole and victim.overlaps):
+            return victim.charges
+        spare, by_set = self.surplus(victim.gang)
         left = dict(by_set)
         extra: list[Allocation] = []
-        for pod in pod_units(unit.gang, unit.seats, by_set):
-            if len(extra) < spare and left[pod.seats[0].pod_set] > 0:
-                left[pod.seats[0].pod_set] -= 1
-                extra += pod.seats
+        for pod in pod_candidates(victim.gang, victim.allocations, by_set):
+            if len(extra) < spare and left[pod.allocations[0].pod_set] > 0:
+                left[pod.allocations[0].pod_set] -= 1
+                extra += pod.allocations
         gone = total_charges(extra)
-        return {pool: amount - gone.get(pool, 0) for pool, amount in unit.charges.items()}
+        return {key: amount - gone.get(key, 0) for key, amount in victim.charges.items()}
 
-    def reason(self, unit: Candidate) -> Reason:
-        gang, victim = self.claim.gang, unit.gang
-        terms = self.terms(queue_key(victim))
-        assert terms
+    def reason(self, victim: Gang) -> Reason:
+        gang, opened = self.preemptor.gang, self.victim_filter(victim.queue_key)
+        assert opened
         mine, theirs = f"queue {gang.queue}", f"queue {victim.queue}"
+        outranked = f"its priority is {victim.priority} against {gang.priority}"
+        newer = ", and it is newer" if victim.priority == gang.priority else ""
         ground = {
-            Code.PRIORITY: f"its priority is {victim.priority} against {gang.priority}"
-            + (", and it is newer" if victim.priority == gang.priority else ""),
+            Code.PRIORITY: outranked + newer,
             Code.RECLAIM: f"{theirs} is above its share, and {mine} is taking its own back",
-            Code.RECLAIM_WHILE_BORROWING: f"{theirs} is above its share, and its priority is "
-            f"{victim.priority} against {gang.priority}",
+            Code.RECLAIM_WHILE_BORROWING: f"{theirs} is above its share, and {outranked}",
             Code.FAIR_SHARE: f"{theirs} has more than its fair share beside {mine}",
-        }[terms.code]
-        return Reason(terms.code, ground)
+        }[opened.code]
+        return Reason(opened.code, ground)
 
 
 class OwnPods(PreemptionPolicy):
-    """A waiting pod displaces a lesser pod of its own workload, if the minimums still hold."""
+    """A waiting pod evicts a lower-priority pod of its own workload, if the minimums still hold."""
 
-    def __init__(self, claim: Preemptor, arriving: str) -> None:
-        super().__init__(claim)
-        self._surplus[claim.gang] = surplus(claim.gang, arriving)
+    def __init__(self, preemptor: Preemptor, arriving: str) -> None:
+        super().__init__(preemptor)
+        self._surplus[preemptor.gang] = surplus(preemptor.gang, arriving)
 
-    def units(self, priority: int) -> list[Candidate]:
-        gang = self.claim.gang
-        seats = [s for s in gang.seats if s.pod and not s.leaving and s.pod.priority < priority]
-        return [] if gang.protected else list(pod_units(gang, seats, self.surplus(gang)[1]))
+    def pods_below(self, priority: int) -> list[Candidate]:
+        gang = self.preemptor.gang
+        lower = [a for a in gang.staying() if a.pod and a.pod.priority < priority]
+        return [] if gang.protected else list(pod_candidates(gang, lower, self.surplus(gang)[1]))
 
-    def eligible(self, table: CandidateTable, now: float) -> Mask:
+    def candidates(self, table: CandidateTable, now: float) -> Mask:
         mask: Mask = table.rows["safe_until"] <= now
         return mask
 
-    def reason(self, unit: Candidate) -> Reason:
+    def reason(self, victim: Gang) -> Reason:
         return Reason(Code.OWN_POD, "a pod of its own with a higher priority is waiting")
 
 
 class WaitForCompletion(PreemptionPolicy):
-    """Evicts nobody: it finds the room that the least running work must end to free."""
+    """Allows anything and ignores quota, to find where the least running work must end."""
 
-    def __init__(self, claim: Preemptor) -> None:
-        super().__init__(claim)
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
         self.short = []
 
-    def eligible(self, table: CandidateTable, now: float) -> Mask:
-        mask: Mask = table.rows["gang"] != table.number_of(self.claim.gang)
+    def candidates(self, table: CandidateTable, now: float) -> Mask:
+        mask: Mask = table.rows["gang"] != table.gangs.get(self.preemptor.gang.name, -1)
         return mask
 
-    def permits(self, units: Sequence[Candidate]) -> bool:
+    def allows(self, victims: Sequence[Candidate]) -> bool:
         return True

@@ -1,325 +1,180 @@
-"""The way into preemption: a request that does not fit in, and who must leave for it out.
+"""The entry to preemption: finds who must leave for a request that cannot start now.
 
-Room that is being given up anyway is counted as free, and so is room that is held for a gang that
+Room that is being given up anyway counts as free, and so does room that is held for a gang that
 this one could evict. Only what is needed beyond that is taken from running work.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Sequence
 from math import inf
 
-import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from ..model.decisions import Victim
 from ..model.reasons import Code, Reason
-from ..model.values import Charges, FrozenMap, add_into, counted
-from ..placement.demand import Demand
-from ..placement.place import Load, Placement, Request, place
-from ..placement.tree_view import Budget
-from ..quota.usage import QuotaUsage
-from ..state.gang import Allocation, Gang
-from ..state.snapshot import Snapshot
-from ..state.table import Deltas, Rows, shifted
-from .candidates import Candidate, CandidateTable
+from ..model.values import EMPTY, counted
+from ..placement.budget import Budget
+from ..placement.place import Placement, Request, place
+from ..state.allocation import ranks_of
+from ..state.gang import Gang
+from .candidates import Candidate, CandidateCache, CandidateTable
 from .context import PreemptionContext
 from .cost import VictimCost
+from .holds import awaited, displaced_holds, may_take_hold
 from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion
 from .reclaim import policies_for
-from .search import Found, Search
+from .search import VictimSearch, VictimSet
 
 
-@dataclass(slots=True)
-class Preemption:
+class VictimOptions(Struct, frozen=True):
+    """What a victim search needs besides the snapshot."""
+
+    now: float
+    protected: Container[str] = ()
+    """Workloads that are no victims for this plan, and whose holds for an eviction stand."""
+    cache: CandidateCache = field(default_factory=CandidateCache)
+
+
+class Preemption(Struct, frozen=True):
+    """A placement, and what must happen before its pods can start."""
+
     placement: Placement
-    units: list[Candidate]
-    victims: tuple[Victim, ...]
+    evicted: Sequence[Candidate] = ()
+    victims: tuple[Victim, ...] = ()
     """Those that it evicts, then those that were leaving anyway."""
-    displaced: tuple[str, ...]
-
-
-def claim_of(
-    snapshot: Snapshot, gang: Gang, charges: Charges, dropped: Sequence[Gang]
-) -> Preemptor:
-    """With the holds of the `dropped` gone. All that it is charged is in dispute."""
-    mine = less_holds(snapshot, snapshot.ledger_later(), dropped)
-    account, accounts = snapshot.account(gang), snapshot.accounts
-    return Preemptor(
-        gang, account, charges, charges, accounts, snapshot.policy, mine, snapshot.ledger()
-    )
-
-
-def less_holds(
-    snapshot: Snapshot, ledger: QuotaUsage, holders: Sequence[Gang], times: int = 1
-) -> QuotaUsage:
-    entries = [(a, gang.held_charges, -times) for gang in holders if (a := snapshot.account(gang))]
-    return ledger.plus(entries) if entries else ledger
-
-
-def plus_seats(snapshot: Snapshot, rows: Rows, seats: Sequence[Allocation], sign: int = 1) -> Rows:
-    deltas = Deltas()
-    for seat in seats:
-        deltas.add_pods(snapshot.slots[seat.node], seat.requests, sign * seat.count)
-    return shifted(rows, deltas, snapshot.spare.size)
-
-
-def gatherers(snapshot: Snapshot) -> list[Gang]:
-    return [g for g in snapshot.among(snapshot.holders) if (h := g.standing.hold) and h.gathering]
-
-
-def may_take_hold(snapshot: Snapshot, gang: Gang, charges: Charges, holder: Gang) -> bool:
-    """Whether the gang could evict the holder, were it running, or outranks its gathering."""
-    account, theirs, later = (
-        snapshot.account(gang),
-        snapshot.account(holder),
-        snapshot.ledger_later(),
-    )
-    if holder.standing.hold and holder.standing.hold.gathering:
-        owed = account and theirs and not later.borrowing_level(account, charges)
-        if gang.priority > holder.priority or (owed and theirs and later.borrows(theirs, charges)):
-            return True
-    if holder.protected or any(pod.protected for pod in holder.pods):
-        return False
-    unit = Candidate(holder, (), FrozenMap(holder.held_charges), True, 0)
-    # What others only gather is not theirs yet, and makes nobody a borrower.
-    claim = claim_of(snapshot, gang, charges, [h for h in gatherers(snapshot) if h is not holder])
-    claim = replace(claim, theirs=claim.mine)
-    table = CandidateTable.of(snapshot, [unit])
-    return any(
-        law.eligible(table, inf)[0] and law.permits([unit]) and not law.needs_own_victims
-        for law in policies_for(claim)
-    )
+    displaced_holds: tuple[str, ...] = ()
 
 
 def preempt(
     request: Request,
-    charges: Charges,
-    effort: Budget,
-    now: float,
+    options: VictimOptions,
+    budget: Budget,
+    *,
+    lacks_room: bool,
     among: Sequence[Candidate] | None = None,
 ) -> Preemption | None:
-    """`among`, if given, are the only units that may go."""
-    snapshot, gang = request.snapshot, request.ask.gang
+    """Waits, takes holds or evicts, whichever is the mildest that lets the request start.
+
+    `lacks_room` says that it is known not to fit in what is available. If `among` is given, only
+    those may be evicted.
+    """
+    snapshot, gang, charges = request.snapshot, request.demand.gang, request.charges
+
+    def ignoring(holds: list[Gang]) -> tuple[Preemptor, Placement | None, bool]:
+        """The preemptor without these holds, its placement, and whether it could then start."""
+        preemptor = replace(
+            Preemptor.of(snapshot, gang, charges, holds), protected=options.protected
+        )
+        known_full = lacks_room and preemptor.capacity is snapshot.available
+        placement = None if known_full else place(request, preemptor.capacity, budget)
+        short = preemptor.capacity.shortages(preemptor.queue, charges)
+        if placement:
+            preemptor = replace(preemptor, contested={shortage.key for shortage in short})
+        return preemptor, placement, bool(placement and not short)
+
     holders = [holder for holder in snapshot.among(snapshot.holders) if holder.name != gang.name]
     # Taking a hold has its holder evict anew, and pods above the minimum are not worth that.
-    open_holds = holders if holders and not request.ask.is_met() else []
-    lesser = [holder for holder in open_holds if may_take_hold(snapshot, gang, charges, holder)]
-    if found := _attempt(request, charges, lesser, effort, None):
-        return found
+    ignored = [
+        holder
+        for holder in (holders if holders and not request.demand.is_met() else ())
+        if may_take_hold(snapshot, gang, charges, holder, holder.name in options.protected)
+    ]
+    preemptor, placement, starts = ignoring(ignored)
+    if placement and starts and (ignored or snapshot.leavers):
+        return _with_waits(preemptor, placement, [], (), ignored)
     # Room that is only gathering gives way to a plan with victims. Were it to stand, the plan
     # would evict for the gatherer's sake as well as its own.
-    gathering = [h for h in gatherers(snapshot) if h in holders and h not in lesser]
-    if gathering and _attempt(request, charges, lesser + gathering, effort, None):
-        return None
-    return _attempt(request, charges, lesser + gathering, effort, now, among)
-
-
-def _attempt(
-    request: Request,
-    charges: Charges,
-    dropped: list[Gang],
-    effort: Budget,
-    now: float | None,
-    among: Sequence[Candidate] | None = None,
-) -> Preemption | None:
-    """With no `now`, it evicts nobody."""
-    snapshot, gang = request.snapshot, request.ask.gang
-    if now is None and not dropped and not snapshot.leavers:
-        return None
-    free = plus_seats(snapshot, snapshot.room.later, [s for h in dropped for s in h.held])
-    claim = claim_of(snapshot, gang, charges, dropped)
-    short = claim.mine.shortages(claim.account, charges) if claim.account else []
-    placement = place(request, free, effort)
-    if now is None:
-        return _finish(placement, [], (), claim, free, dropped) if placement and not short else None
-    if placement:
-        claim = replace(claim, disputed={shortage.pool for shortage in short})
-    best: Found | None = None
-    for law, every in _grounds(snapshot, request, claim):
-        table = every if among is None else CandidateTable.of(snapshot, among)
-        if (eligible := law.eligible(table, now)).any():
-            case = PreemptionContext(law, table, free, snapshot.spare.size)
-            scale = VictimCost(claim, _asked(request.ask), table, eligible)
-            search = Search(case, request, scale, effort, crowded=placement is None)
-            found = search.run(eligible, best.harm if best else None)
+    if gathering := [h for h in holders if h.is_gathering and h not in ignored]:
+        preemptor, placement, starts = ignoring(ignored := ignored + gathering)
+        if starts:
+            return None
+    best: VictimSet | None = None
+    for policy, table in _policies(request, preemptor, options):
+        table = table if among is None else CandidateTable(snapshot, among)
+        if (eligible := policy.candidates(table, options.now)).any():
+            cost = VictimCost(preemptor, request.demand, table, eligible)
+            context = PreemptionContext(policy, table)
+            search = VictimSearch(context, request, cost, budget, lacks_room=placement is None)
+            found = search.run(eligible & (cost.bands <= best.harm.band) if best else eligible)
             if found and (not best or found.harm[:3] < best.harm[:3]):
                 best = found
     if best is None:
         return None
-    units = best.case.units(sorted(best.units))
-    victims = _victims(snapshot, best.case.law, units, best.placement)
-    return _finish(best.placement, units, victims, claim, free, dropped)
+    return _with_waits(preemptor, best.placement, best.victims, tuple(_victims(best)), ignored)
 
 
-def _grounds(
-    snapshot: Snapshot, request: Request, claim: Preemptor
+def _policies(
+    request: Request, preemptor: Preemptor, options: VictimOptions
 ) -> list[tuple[PreemptionPolicy, CandidateTable]]:
-    """A gang that has its minimum evicts no other workload, and is asked for one pod at a time."""
-    gang = claim.gang
-    if not request.ask.is_met():
-        return [(law, snapshot.tenancy) for law in policies_for(claim) if law.reaches_anyone()]
-    [part] = [part for part, count in zip(request.ask.parts, request.counts) if count]
-    priority = next(pod.priority for pod in gang.unseated if pod.name == part.pods[0])
-    law = OwnPods(claim, part.pod_set.name)
-    return [(law, CandidateTable.of(snapshot, law.units(priority)))]
+    """Each policy with its candidates. A gang that has its minimum evicts only its own pods."""
+    snapshot, demand = request.snapshot, request.demand
+    if not demand.is_met():
+        return [(policy, options.cache.table_for(snapshot)) for policy in policies_for(preemptor)]
+    [batch] = [batch for batch, count in zip(demand.batches, request.counts) if count]
+    priority = next(pod.priority for pod in demand.gang.unplaced if pod.name == batch.pods[0])
+    own = OwnPods(preemptor, batch.pod_set.name)
+    return [(own, CandidateTable(snapshot, own.pods_below(priority)))]
 
 
-def _asked(ask: Demand) -> dict[str, int]:
-    asked: dict[str, int] = {}
-    for part in ask.parts:
-        add_into(asked, part.pod_set.requests, len(part.ranks))
-    return asked
-
-
-def gather(request: Request, effort: Budget) -> Placement | None:
-    """Where the gang would go once the least running work has ended."""
-    snapshot, gang = request.snapshot, request.ask.gang
-    if placement := place(request, snapshot.room.later, effort):
+def place_after_completions(request: Request, budget: Budget) -> Placement | None:
+    """Where the gang would go once the least running work has ended by itself."""
+    snapshot = request.snapshot
+    if placement := place(request, snapshot.projected, budget):
         return placement
-    units = [
-        Candidate(other, [s for s in snapshot.seats(other) if not s.leaving], charges, True, 0)
-        for other in map(snapshot.gangs.__getitem__, sorted(snapshot.gangs))
-        if (charges := FrozenMap(other.charges))
-    ]
-    claim, table = claim_of(snapshot, gang, {}, ()), CandidateTable.of(snapshot, units)
-    case = PreemptionContext(
-        WaitForCompletion(claim), table, snapshot.room.later, snapshot.spare.size
+    running = sorted(
+        (g for shard in snapshot.running for g in shard.values()), key=lambda g: g.name
     )
-    eligible = case.law.eligible(table, inf)
-    scale = VictimCost(claim, _asked(request.ask), table, eligible)
-    scale.ranks[:] = 0
-    found = Search(case, request, scale, effort, crowded=True).run(eligible, None)
+    everything = (
+        Candidate(g.queue, [a for a in snapshot.located(g) if not a.leaving], g.charges, g)
+        for g in running
+    )
+    preemptor = Preemptor.of(snapshot, request.demand.gang, EMPTY)
+    context = PreemptionContext(WaitForCompletion(preemptor), CandidateTable(snapshot, everything))
+    eligible = context.policy.candidates(context.table, inf)
+    cost = VictimCost(preemptor, request.demand, context.table, eligible)
+    cost.bands[:] = 0  # Work of any priority ends.
+    found = VictimSearch(context, request, cost, budget, lacks_room=True).run(eligible)
     return found.placement if found else None
 
 
-def _victims(
-    snapshot: Snapshot, law: PreemptionPolicy, units: list[Candidate], placement: Placement
-) -> tuple[Victim, ...]:
+def _victims(found: VictimSet) -> Iterator[Victim]:
     by_gang: dict[Gang, list[Candidate]] = defaultdict(list)
-    for unit in units:
-        by_gang[unit.gang].append(unit)
-    wanted, slots = placement.slots(), snapshot.slots
-    victims = []
+    for candidate in found.victims:
+        by_gang[candidate.gang].append(candidate)
+    wanted = {node for assignment in found.placement.assignments() for node in assignment.nodes}
     for gang, own in by_gang.items():
-        seats = [seat for unit in own for seat in unit.seats]
-        nodes = sorted({seat.node for seat in seats if slots[seat.node] in wanted})
+        gone = [allocation for candidate in own for allocation in candidate.allocations]
+        nodes = sorted(wanted.intersection(allocation.node for allocation in gone))
         frees = f"room on {nodes[0]}" if nodes else "quota"
         frees += f" and {counted(len(nodes) - 1, 'other node')}" if len(nodes) > 1 else ""
-        ground, whole = law.reason(own[0]), own[0].whole
+        ground, whole = found.policy.reason(gang), own[0].whole
         part = "" if whole else f"it can spare {counted(len(own), 'pod')}; "
-        message = f"{part}it frees {frees} for {law.claim.gang.name}, and {ground.message}"
-        ranks: dict[str, set[int]] = defaultdict(set)
-        for seat in () if whole else seats:
-            ranks[seat.pod_set].update(() if seat.pod else seat.ranks)
-        victims.append(
-            Victim(
-                gang.name,
-                gang.spec.uid,
-                Reason(ground.code, message),
-                whole,
-                tuple([seat.pod.name for seat in seats if seat.pod]),
-                FrozenMap({name: frozenset(r) for name, r in sorted(ranks.items()) if r}),
-            )
-        )
-    return tuple(victims)
+        message = f"{part}it frees {frees} for {found.policy.preemptor.gang.name}, and "
+        reason = Reason(ground.code, message + ground.message)
+        pods = tuple([allocation.pod.name for allocation in gone if allocation.pod])
+        ranks = EMPTY if whole else ranks_of(a for a in gone if not a.pod)
+        yield Victim(gang.name, gang.spec.uid, reason, whole, pods, ranks)
 
 
-def _finish(
+def _with_waits(
+    preemptor: Preemptor,
     placement: Placement,
-    units: list[Candidate],
+    evicted: list[Candidate],
     victims: tuple[Victim, ...],
-    claim: Preemptor,
-    free: Rows,
-    dropped: list[Gang],
+    ignored: list[Gang],
 ) -> Preemption:
+    """Adds the gangs that it must wait for, and the holds that it must take."""
     snapshot = placement.request.snapshot
-    if not dropped and not snapshot.leavers:
-        return Preemption(placement, units, victims, ())
-    load, gone = placement.load(), [seat for unit in units for seat in unit.seats]
-    free, ledger = (
-        plus_seats(snapshot, free, gone),
-        PreemptionPolicy(claim).without(claim.mine, units),
-    )
-    displaced = []
-    for holder in sorted(dropped, key=lambda holder: (-holder.priority, holder.created)):
-        rows = plus_seats(snapshot, free, holder.held, -1)
-        account = snapshot.account(holder)
-        books = ledger.plus([(account, holder.held_charges, 1)]) if account else ledger
-        kept = replace(claim, mine=less_holds(snapshot, claim.mine, [holder], -1))
-        # The victims must stay lawful by the books as they will really be.
-        if (
-            crowded_slots(rows, load)
-            or _is_short(claim, books)
-            or (
-                any(unit.gang.queue != claim.gang.queue for unit in units)
-                and not any(laws_that_allow(snapshot, kept, units, inf))
-            )
-        ):
-            displaced.append(holder.name)
-        else:
-            free, ledger, claim = rows, books, kept
-    named = {victim.workload for victim in victims}
+    if not ignored and not snapshot.leavers:
+        return Preemption(placement, evicted, victims)
+    load, named = placement.load(), {victim.workload for victim in victims}
     leaving = Reason(Code.ALREADY_LEAVING, "it is leaving anyway, and the room is needed")
     others = [
         Victim(gang.name, gang.spec.uid, leaving, not gang.charges, pods, already_leaving=True)
-        for gang in awaited(snapshot, claim, load, units)
+        for gang in awaited(snapshot, preemptor.gang, preemptor.charges, load, evicted)
         if gang.name not in named
-        for pods in [tuple(seat.pod.name for seat in gang.seats if seat.pod and seat.leaving)]
+        for pods in [tuple(a.pod.name for a in gang.allocations if a.pod and a.leaving)]
     ]
-    return Preemption(placement, units, (*victims, *others), tuple(sorted(displaced)))
-
-
-def laws_that_allow(
-    snapshot: Snapshot, claim: Preemptor, units: Sequence[Candidate], now: float
-) -> Iterator[PreemptionPolicy]:
-    """The grounds on which these units of other gangs may go, and leave it the quota."""
-    claims, table = [claim], CandidateTable.of(snapshot, units)
-    if short := PreemptionPolicy(claim).short:
-        claims.append(replace(claim, disputed={shortage.pool for shortage in short}))
-    return (law for each in claims for law in policies_for(each) if law.allows(table, now))
-
-
-def awaited(
-    snapshot: Snapshot, claim: Preemptor, load: Load, units: Sequence[Candidate]
-) -> list[Gang]:
-    """The gangs that are leaving already, and that must be gone before the placement is real."""
-    free = plus_seats(snapshot, snapshot.room.now, [seat for unit in units for seat in unit.seats])
-    ledger, crowded = (
-        PreemptionPolicy(claim).without(snapshot.ledger_now(), units),
-        crowded_slots(free, load),
-    )
-    found = []
-    leavers = sorted(
-        (
-            not any(s.leaving and snapshot.slots[s.node] in crowded for s in snapshot.seats(g)),
-            g.name,
-        )
-        for g in snapshot.among(snapshot.leavers)
-    )
-    for elsewhere, name in leavers:
-        gang = snapshot.gangs[name]
-        account = snapshot.account(gang)
-        after = ledger.plus([(account, gang.leaving_charges, -1)]).merged() if account else ledger
-        if not elsewhere or _missing(claim, after) < _missing(claim, ledger):
-            found.append(gang)
-            ledger = after
-    return found
-
-
-def crowded_slots(free: Rows, load: Load) -> set[int]:
-    crowded: set[int] = set()
-    for resource, (slots, taken) in load.items():
-        left = free[resource][slots] if resource in free else np.zeros(len(slots), np.int64)
-        crowded.update(slots[left < taken].tolist())
-    return crowded
-
-
-def _missing(claim: Preemptor, ledger: QuotaUsage) -> int:
-    shortages = ledger.shortages(claim.account, claim.charges) if claim.account else []
-    return sum(shortage.missing for shortage in shortages)
-
-
-def _is_short(claim: Preemptor, ledger: QuotaUsage) -> bool:
-    return _missing(claim, ledger) > 0
+    displaced = displaced_holds(snapshot, preemptor, load, evicted, ignored) if ignored else ()
+    return Preemption(placement, evicted, (*victims, *others), displaced)

@@ -1,4 +1,4 @@
-"""Adds the cheapest victims that settle whatever quota is still short."""
+"""Adds the cheapest victims that free whatever quota is still short."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,82 +6,82 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..model.values import Mask
-from ..placement.tree_view import Budget
+from ..placement.budget import Budget
 from ..quota.usage import Shortage
 from .context import PreemptionContext
 from .cost import VictimCost
-from .min_cover import Item, covers
-
-_MOST_ROUNDS = 4
-_MOST_ITEMS = 300
-_STEPS = 400
+from .min_cover import Item, min_covers
 
 
-def top_up(
-    case: PreemptionContext, scale: VictimCost, chosen: list[int], open_units: Mask, effort: Budget
+def add_quota_victims(
+    context: PreemptionContext, cost: VictimCost, chosen: list[int], eligible: Mask, budget: Budget
 ) -> list[int] | None:
-    # A floor can swallow part of what a victim gives up, so ask the ledger again after each round.
-    for _ in range(_MOST_ROUNDS):
-        if not (short := case.law.shortages(case.units(chosen))):
+    """The chosen victims and as many more as the quota needs; None if none are found."""
+    policy, table = context.policy, context.table
+    # A queue's floor can swallow part of what a victim frees, so ask again after each round.
+    for _ in range(budget.QUOTA_ROUNDS):
+        if not (short := policy.shortages(table.pick(chosen))):
             return chosen
-        items = _items(case, scale, chosen, open_units, short, effort)
+        items = _items(context, cost, chosen, eligible, short, budget)
 
         def accept(added: list[Item], chosen: list[int] = chosen) -> bool:
-            last = case.table.units[added[-1].unit]
-            if last.whole and not case.law.is_foreign(last):
+            last = table.candidates[added[-1].number]
+            if last.whole and not policy.is_foreign(last):
                 return True
-            effort.spend(20)
-            return case.permits([*chosen, *(item.unit for item in added)])
+            budget.spend(20)
+            return context.allows([*chosen, *(item.number for item in added)])
 
         lacking = [shortage.missing for shortage in short]
-        steps = _STEPS if effort.steps > 0 else 0
-        if not (found := covers(lacking, items, effort, steps, cheapest_only=True, accept=accept)):
+        steps = budget.QUOTA_BRANCHES if budget.steps > 0 else 0
+        found = min_covers(lacking, items, budget, steps, cheapest_only=True, accept=accept)
+        if not found:
             return None
-        chosen = case.distinct([*chosen, *(item.unit for item in found[-1])])
-    if case.settles_quota(chosen):
+        chosen = context.distinct([*chosen, *(item.number for item in found[-1])])
+    if context.frees_quota(chosen):
         return chosen
-    effort.incomplete = True
+    budget.incomplete = True
     return None
 
 
 def _items(
-    case: PreemptionContext,
-    scale: VictimCost,
+    context: PreemptionContext,
+    cost: VictimCost,
     chosen: list[int],
-    open_units: Mask,
+    eligible: Mask,
     short: Sequence[Shortage],
-    effort: Budget,
+    budget: Budget,
 ) -> list[Item]:
-    table, accounts = case.table, case.law.claim.accounts
-    gangs, whole = table.rows["gang"], table.rows["whole"]
-    gone = case.mask(chosen)
-    numbers = scale.order[(open_units & ~gone & ~np.isin(gangs, gangs[gone & whole]))[scale.order]]
+    """The candidates that free most for their size, with no more of a kind than could be needed."""
+    table, queues, most = context.table, context.capacity.quota.queues, budget.QUOTA_CANDIDATES
+    gone = table.mask(chosen)
+    left = eligible & ~gone & ~table.of_gangs(gone & table.rows["whole"])
+    numbers = cost.order[left[cost.order]]
     relief = np.zeros((len(short), len(numbers)), np.int64)
     for row, shortage in zip(relief, short):
-        under = [q in accounts and shortage.account in accounts[q].lineage for q in table.queues]
+        under = [name in queues and shortage.queue in queues[name].path for name in table.queues]
         helps = np.array(under, np.bool_)[table.rows["queue"][numbers]]
-        row += table.charged(shortage.pool)[numbers] * helps
+        row += table.charged(shortage.key)[numbers] * helps
     missing = np.array([[float(shortage.missing)] for shortage in short])
     covered = np.minimum(relief / missing, 1).sum(axis=0)
-    order = np.argsort(scale.roughly[numbers] / np.maximum(covered, 1e-30), kind="stable")
+    order = np.argsort(cost.approximate[numbers] / np.maximum(covered, 1e-30), kind="stable")
     order = order[covered[order] > 0]
 
     picked: list[tuple[int, list[int], object]] = []
     alike: Counter[object] = Counter()
-    for index in order[: 20 * _MOST_ITEMS].tolist():
+    for index in order[: 20 * most].tolist():
         number, amounts = int(numbers[index]), relief[:, index].tolist()
-        unit = table.units[number]
-        owner = unit.gang.queue if unit.whole and not unit.alternative else (unit.gang, unit.whole)
-        kind = owner, unit.charges, scale.size(number)
+        c = table.candidates[number]
+        owner = c.queue if c.whole and not c.overlaps else (c.gang, c.whole)
+        kind = owner, c.charges, cost.size(number)
         if any(n and alike[kind] * n < s.missing for n, s in zip(amounts, short)):
             alike[kind] += 1
             picked.append((number, amounts, kind))
-    effort.incomplete |= len(picked) > _MOST_ITEMS or len(order) > 20 * _MOST_ITEMS
-    effort.spend(40 + len(picked))
-    picked = sorted(picked[:_MOST_ITEMS], key=lambda entry: scale.ties[entry[0]])
-    costs, _ = scale.costs([number for number, _, _ in picked])
+    budget.incomplete |= len(picked) > most or len(order) > 20 * most
+    budget.spend(40 + len(picked))
+    picked = sorted(picked[:most], key=lambda entry: cost.ties[entry[0]])
+    prices, _ = cost.packed([number for number, _, _ in picked])
     return [
-        Item(number, amounts, cost, kind, (unit.gang, unit.whole) if unit.alternative else None)
-        for (number, amounts, kind), cost in zip(picked, costs)
-        for unit in [table.units[number]]
+        Item(number, amounts, price, kind, (c.gang, c.whole) if c.overlaps else None)
+        for (number, amounts, kind), price in zip(picked, prices)
+        for c in [table.candidates[number]]
     ]

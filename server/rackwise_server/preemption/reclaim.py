@@ -1,80 +1,92 @@
-"""The grounds for evicting work of other queues. docs/preemption.md states them in full."""
+"""The policies that evict work of other queues. docs/preemption.md states their rules in full."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from ..model.objects import VictimRule
 from ..model.reasons import Code
 from ..model.values import PODS, FlavorResource
 from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage, Shortage
-from .candidates import Candidate
+from ..state.capacity import with_footprints
+from .candidates import Candidate, CandidateTable
 from .policy import PreemptionPolicy, Preemptor, VictimFilter
 
 
-def policies_for(claim: Preemptor) -> list[PreemptionPolicy]:
-    """Every ground that the gang has. A set of victims needs one of them."""
-    account = claim.account
-    if claim.gang.never_preempts:
+def policies_for(preemptor: Preemptor) -> list[PreemptionPolicy]:
+    """Every policy that the gang may evict under. A set of victims needs one of them."""
+    queue, charges = preemptor.queue, preemptor.charges
+    if preemptor.gang.never_preempts:
         return []
-    if account is None:
-        return [PreemptionPolicy(claim)]
-    reclaims = account.queue.reclaim is not VictimRule.NEVER
-    if reclaims and claim.policy.fair_sharing:
-        return [FairShare(claim)]
-    if account.queue.divided:
-        return [HierarchicalReclaim(claim)]
-    first = CohortReclaim(claim)
-    if not account.queue.while_borrowing and _must_borrow_widely(claim, first.short):
+    if queue is None:
+        return [PreemptionPolicy(preemptor)]
+    reclaims = queue.spec.reclaim is not VictimRule.NEVER
+    if not reclaims and queue.spec.within_queue is VictimRule.NEVER:
         return []
-    fits_share = all(n <= account.share.get(pool, 0) for pool, n in claim.charges.items())
-    if reclaims and fits_share and first.admitted.borrows(account, claim.charges):
-        return [first, ReclaimWithinNominal(claim)]
-    return [first]
+    if reclaims and preemptor.settings.fair_sharing:
+        return [FairShare(preemptor)]
+    if queue.spec.divided:
+        return [HierarchicalReclaim(preemptor)]
+    cohort = CohortReclaim(preemptor)
+    if not queue.spec.while_borrowing and cohort.must_borrow_from_root():
+        return []
+    fits_share = all(amount <= queue.share.get(key, 0) for key, amount in charges.items())
+    if reclaims and fits_share and cohort.admitted.borrows(queue, charges):
+        return [cohort, ReclaimWithinNominal(preemptor)]
+    return [cohort]
 
 
-def _must_borrow_widely(claim: Preemptor, short: Iterable[Shortage]) -> bool:
-    """Whether it asks for more than its queue's share, and no inner parent covers that."""
-    assert claim.account
-    queue, *parents = claim.account.lineage
-    admitted = claim.mine.plus([(queue, claim.charges, 1)])
-    return any(
-        claim.charges[s.pool] > queue.share.get(s.pool, 0)
-        and all(admitted.borrows(parent, [s.pool]) for parent in parents[:-1])
-        for s in short
-    )
+def policies_that_justify(
+    preemptor: Preemptor, victims: CandidateTable, now: float
+) -> Iterator[PreemptionPolicy]:
+    """The policies under which these victims may go, whether it lacked room or only quota."""
+    cases = [preemptor]
+    if short := preemptor.capacity.shortages(preemptor.queue, preemptor.charges):
+        cases.append(replace(preemptor, contested={shortage.key for shortage in short}))
+    return (p for case in cases for p in policies_for(case) if p.justifies(victims, now))
 
 
 class _Reclaim(PreemptionPolicy):
-    def __init__(self, claim: Preemptor) -> None:
-        super().__init__(claim)
-        assert claim.account
-        self.account = claim.account
-        self.admitted = claim.mine.plus([(claim.account, claim.charges, 1)])
+    """Evicts from queues that borrow contested quota, for as long as they do."""
 
-    def borrows(self, victim: QueueNode, ledger: QuotaUsage) -> bool:
-        """Whether it and each parent below the shared one are above their share in dispute."""
-        branch = victim.branch(self.account)
-        return bool(branch) and all(ledger.borrows(a, self.claim.disputed) for a in branch)
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        assert preemptor.queue
+        self.queue, self.admitted = preemptor.queue, preemptor.usage_once_admitted()
 
-    def may_go(
-        self, victim: QueueNode, before: QuotaUsage, unit: Candidate, final: QuotaUsage
-    ) -> bool:
-        return self.borrows(victim, before)
+    def borrows(self, other: QueueNode, usage: QuotaUsage) -> bool:
+        """Whether it, and each ancestor below the common one, borrows something contested."""
+        branch = other.branch(self.queue)
+        return bool(branch) and all(usage.borrows(q, self.preemptor.contested) for q in branch)
+
+    def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
+        return self.borrows(before.queues[victim.queue], before)
 
 
 class CohortReclaim(_Reclaim):
-    """The gang may end up borrowing. So it needs a branch within its share, or the priority."""
+    """In a pooled tree: the gang's branch stays within its share, or it may evict as it borrows."""
 
-    def foreign_terms(self, victim: QueueNode) -> VictimFilter | None:
-        queue, charges = self.account.queue, self.claim.charges
-        if queue.reclaim is VictimRule.NEVER or not self.borrows(victim, self.claim.theirs):
+    def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
+        spec, charges = self.queue.spec, self.preemptor.charges
+        if spec.reclaim is VictimRule.NEVER or not self.borrows(
+            queue, self.preemptor.running_usage
+        ):
             return None
-        if any(not self.admitted.borrows(a, charges) for a in self.account.branch(victim)):
-            return VictimFilter(queue.reclaim, Code.RECLAIM)
-        if queue.while_borrowing:
-            limit = queue.while_borrowing_max_priority
+        if any(not self.admitted.borrows(own, charges) for own in self.queue.branch(queue)):
+            return VictimFilter(spec.reclaim, Code.RECLAIM)
+        if spec.while_borrowing:
+            limit = spec.while_borrowing_max_priority
             return VictimFilter(VictimRule.LOWER_PRIORITY, Code.RECLAIM_WHILE_BORROWING, limit)
         return None
+
+    def must_borrow_from_root(self) -> bool:
+        """Whether it asks for more than its queue's share, and no inner ancestor covers that."""
+        return any(
+            self.preemptor.charges[short.key] > self.queue.share.get(short.key, 0)
+            and all(self.admitted.borrows(above, [short.key]) for above in self.queue.path[1:-1])
+            for short in self.short
+        )
 
 
 class ReclaimWithinNominal(_Reclaim):
@@ -82,110 +94,104 @@ class ReclaimWithinNominal(_Reclaim):
 
     needs_own_victims = True
 
-    def __init__(self, claim: Preemptor) -> None:
-        super().__init__(claim)
-        self.short += self._excess(claim.mine)
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        self.short = self.shortages(())
 
-    def foreign_terms(self, victim: QueueNode) -> VictimFilter | None:
-        borrows = self.borrows(victim, self.claim.theirs)
-        return VictimFilter(self.account.queue.reclaim, Code.RECLAIM) if borrows else None
+    def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
+        borrows = self.borrows(queue, self.preemptor.running_usage)
+        return VictimFilter(self.queue.spec.reclaim, Code.RECLAIM) if borrows else None
 
-    def shortages(self, units: Sequence[Candidate]) -> list[Shortage]:
-        ledger = self.without(self.claim.mine, units)
-        return ledger.shortages(self.account, self.claim.charges) + self._excess(ledger)
-
-    def _excess(self, ledger: QuotaUsage) -> list[Shortage]:
-        account = self.account
-        return [
-            Shortage(account, pool, excess)
-            for pool, amount in self.claim.charges.items()
-            if (excess := ledger.load(account, pool) + amount - account.share.get(pool, 0)) > 0
+    def shortages(self, victims: Sequence[Candidate]) -> list[Shortage]:
+        """The usual ones, and also whatever its queue would borrow."""
+        queue, charges = self.queue, self.preemptor.charges
+        usage = with_footprints(self.preemptor.capacity.quota, victims, -1)
+        return usage.shortages(queue, charges) + [
+            Shortage(queue, key, excess)
+            for key, amount in charges.items()
+            if (excess := usage.load(queue, key) + amount - queue.share.get(key, 0)) > 0
         ]
 
 
 class HierarchicalReclaim(_Reclaim):
-    """In a divided tree: the gang fits its own or a near ancestor's share."""
+    """In a divided tree: the gang fits the share of its own queue, or of a near ancestor."""
 
-    def __init__(self, claim: Preemptor) -> None:
-        super().__init__(claim)
-        self._entitled = any(map(self._covers, (self.account, *self._near(self.account))))
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        self._entitled = any(map(self._covers, (self.queue, *self._near(self.queue))))
 
-    def _near(self, account: QueueNode) -> tuple[QueueNode, ...]:
-        return account.lineage[1:-1][: self.claim.policy.ancestor_reclaim_level]
+    def _near(self, queue: QueueNode) -> tuple[QueueNode, ...]:
+        return queue.path[1:-1][: self.preemptor.settings.ancestor_reclaim_level]
 
-    def _covers(self, account: QueueNode) -> bool:
-        named = _named(account, self.claim.charges)
-        return bool(named) and all(
-            self.admitted.used(account, p) <= account.share[p] for p in named
-        )
+    def _covers(self, queue: QueueNode) -> bool:
+        keys = _with_share(queue, self.preemptor.charges)
+        return bool(keys) and all(self.admitted.used(queue, k) <= queue.share[k] for k in keys)
 
-    def foreign_terms(self, victim: QueueNode) -> VictimFilter | None:
-        ledger = self.claim.theirs
-        over = any(ledger.used(victim, pool) > share for pool, share in victim.share.items())
-        unshared = any(pool not in victim.share for pool in _real(ledger.pools_used(victim)))
-        if self._entitled and (over or unshared):
-            return VictimFilter(self.account.queue.reclaim, Code.RECLAIM)
+    def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
+        usage = self.preemptor.running_usage
+        over = any(usage.used(queue, key) > share for key, share in queue.share.items())
+        if self._entitled and (over or any(k not in queue.share for k in _in_use(usage, queue))):
+            return VictimFilter(self.queue.spec.reclaim, Code.RECLAIM)
         return None
 
-    def may_go(
-        self, victim: QueueNode, before: QuotaUsage, unit: Candidate, final: QuotaUsage
-    ) -> bool:
-        if _cuts_guarantee(victim, unit, final):
+    def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
+        if _cuts_guarantee(victim, final):
             return False
-        near = self._near(victim)
-        shareless = not _named(victim, unit.charges) and not _named(
-            self.account, self.claim.charges
+        queue = before.queues[victim.queue]
+        near = self._near(queue)
+        shares = _with_share(queue, victim.charges) + _with_share(
+            self.queue, self.preemptor.charges
         )
-        if shareless and not set(near).isdisjoint(self._near(self.account)):
+        if not shares and not set(near).isdisjoint(self._near(self.queue)):
             return False  # It would only reclaim back.
         return all(
-            any(before.used(account, pool) > account.share[pool] for pool in named)
-            for account in (victim, *(a for a in near if a not in self.account.lineage))
-            if (named := _named(account, unit.charges))
+            any(before.used(above, key) > above.share[key] for key in keys)
+            for above in (queue, *(other for other in near if other not in self.queue.path))
+            if (keys := _with_share(above, victim.charges))
         )
 
 
 class FairShare(_Reclaim):
     """The gang is within its share, or its side ends with less than the victim's side had."""
 
-    own_work_counts = True
+    own_victims_help = True
 
-    def __init__(self, claim: Preemptor) -> None:
-        super().__init__(claim)
-        self.within_share = not self.admitted.borrows(self.account, claim.disputed)
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        self.within_share = not self.admitted.borrows(self.queue, preemptor.contested)
 
-    def foreign_terms(self, victim: QueueNode) -> VictimFilter | None:
-        if not self.claim.theirs.borrows(victim, self.claim.disputed):
+    def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
+        if not self.preemptor.running_usage.borrows(queue, self.preemptor.contested):
             return None
         code = Code.RECLAIM if self.within_share else Code.FAIR_SHARE
-        return VictimFilter(self.account.queue.reclaim, code)
+        return VictimFilter(self.queue.spec.reclaim, code)
 
-    def sides(self, victim: QueueNode) -> tuple[QueueNode, QueueNode]:
-        """The gang's and the victim's ancestors just below the one that they share."""
-        return self.account.branch(victim)[-1], victim.branch(self.account)[-1]
+    def sides(self, other: QueueNode) -> tuple[QueueNode, QueueNode]:
+        """The ancestors of its own queue and of the other, just below their common one."""
+        return self.queue.branch(other)[-1], other.branch(self.queue)[-1]
 
-    def may_go(
-        self, victim: QueueNode, before: QuotaUsage, unit: Candidate, final: QuotaUsage
-    ) -> bool:
-        branch = victim.branch(self.account)
-        if not branch or _cuts_guarantee(victim, unit, final):
+    def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
+        queue = before.queues[victim.queue]
+        if not (branch := queue.branch(self.queue)) or _cuts_guarantee(victim, final):
             return False
-        if not all(before.borrows(a, _real(before.pools_used(a))) for a in branch):
+        if not all(before.borrows(above, _in_use(before, above)) for above in branch):
             return False
         if self.within_share:
             return True
-        mine, theirs = self.sides(victim)
-        share, after = final.dominant_share(mine), before.plus([(victim, unit.charges, -1)])
+        mine, theirs = self.sides(queue)
+        share, after = final.dominant_share(mine), before.plus([(queue.name, victim.charges, -1)])
         return share < before.dominant_share(theirs) or share <= after.dominant_share(theirs)
 
 
-def _named(account: QueueNode, pools: Iterable[FlavorResource]) -> list[FlavorResource]:
-    return [pool for pool in pools if pool in account.share]
+def _with_share(queue: QueueNode, keys: Iterable[FlavorResource]) -> list[FlavorResource]:
+    return [key for key in keys if key in queue.share]
 
 
-def _real(pools: Iterable[FlavorResource]) -> list[FlavorResource]:
-    return [pool for pool in pools if pool != ("", PODS)]
+def _in_use(usage: QuotaUsage, queue: QueueNode) -> set[FlavorResource]:
+    """What the queue uses, apart from the count of pods that every workload is charged."""
+    return usage.keys_used(queue) - {("", PODS)}
 
 
-def _cuts_guarantee(victim: QueueNode, unit: Candidate, final: QuotaUsage) -> bool:
-    return any(final.used(victim, p) < n for p, n in victim.guarantee.items() if p in unit.charges)
+def _cuts_guarantee(victim: Candidate, final: QuotaUsage) -> bool:
+    queue = final.queues[victim.queue]
+    return any(final.used(queue, k) < n for k, n in queue.guarantee.items() if k in victim.charges)

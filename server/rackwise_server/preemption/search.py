@@ -1,311 +1,304 @@
-"""Finds the least harmful victims for a gang, domain first.
+"""Finds the least harmful victims for a gang under one policy. `cost.py` defines harm.
 
-For the lowest rank of victim that could do, it takes the domains in the order of a lower bound on
-their cost, and searches each that the bound cannot rule out. Every set found is topped up for
-quota, checked against the law, and proved by really placing the gang. A plain sweep in priority
-order backs the search up where that is not exact.
+1. Find the lowest priority band that is enough. A higher band only adds candidates, so halve.
+2. Rank the domains that the gang could use by a lower bound on their size (`bounds.py`).
+3. Search each domain whose bound could beat the best so far (`domain_search.py`, `knapsack.py`),
+   first without the policy. If that answer is allowed it is the domain's best; if not, search
+   again with the policy.
+4. Add victims for quota (`quota_victims.py`), prove the set by placing the whole gang, and spare
+   every victim that the placement does not need.
+
+Steps 2 and 3 look at one pod shape, and are exact for it when neither quota nor policy binds. The
+victims for further shapes are added greedily, and those for quota afterwards, so there the result
+may be above the optimum. Wherever the search is not exact, a plain sweep in tie order backs it up.
 """
-
-from __future__ import annotations
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
-from ..model.values import Mask
+from ..model.values import PODS, Mask
+from ..placement.budget import Budget
 from ..placement.layout import Group, Shape
-from ..placement.multi_tree import less_seating
+from ..placement.multi_tree import TreePlacements, load_in
 from ..placement.place import Placement, Request, place
-from ..placement.single_shape import seat_shape
-from ..placement.tree_view import Budget, Seating, TreeView
-from ..state.table import Rows
+from ..placement.single_shape import place_shape
+from ..placement.tree_view import TreeView
+from ..state.capacity import Capacity
 from ..topology.tree import Tree
 from .bounds import DomainBounds
+from .candidates import Candidate, CandidateTable
 from .context import PreemptionContext
 from .cost import Harm, VictimCost
 from .domain_search import ROUNDING, DomainSearch
 from .fair_order import in_fair_order
 from .knapsack import PolicyCheck
-from .quota_victims import top_up
+from .policy import PreemptionPolicy
+from .quota_victims import add_quota_victims
 from .reclaim import FairShare
 
-_FREE_CELLS = 2
-"""Searched even when the steps have run out."""
 
+class VictimSet(Struct, frozen=True):
+    """Victims that the policy allows, and where the gang goes once they have left."""
 
-@dataclass(slots=True)
-class Found:
-    case: PreemptionContext
-    units: list[int]
+    policy: PreemptionPolicy
+    numbers: list[int]
+    victims: list[Candidate]
     placement: Placement
     harm: Harm
 
 
-@dataclass(slots=True)
-class _Target:
-    """One shape, and the required groups around it, the outermost first."""
+class _Target(Struct, frozen=True):
+    """One shape, and the groups around it that require a layer, the outermost first."""
 
     tree: Tree
     shape: Shape
     within: list[tuple[Group, int]]
+
+    def bounds(self, capacity: Capacity, table: CandidateTable, eligible: Mask) -> DomainBounds:
+        return DomainBounds(self.tree, capacity, self.shape, self.layer, table, eligible)
 
     @property
     def layer(self) -> int:
         return min([len(self.tree.layers) - 1, *(layer for _, layer in self.within)])
 
 
-class Search:
+class VictimSearch:
+    """One search, with its best answer so far."""
+
     def __init__(
         self,
-        case: PreemptionContext,
+        context: PreemptionContext,
         request: Request,
-        scale: VictimCost,
-        effort: Budget,
+        cost: VictimCost,
+        budget: Budget,
         *,
-        crowded: bool,
+        lacks_room: bool,
     ) -> None:
-        """`crowded`: the gang lacks room on the nodes, and not just quota."""
-        self._case, self._request, self._scale, self._effort = case, request, scale, effort
-        self._crowded = crowded
+        """Without `lacks_room` the pods fit already, and only quota is short."""
+        self._context, self._request, self._cost, self._budget = context, request, cost, budget
+        self._table, self._lacks_room = context.table, lacks_room
         self._targets = sorted(
             (t for tree, root in request.layout() for t in _targets(tree, root, [])),
-            key=lambda target: -_weight(target.shape, scale.asked),
+            key=lambda target: -_weight(target.shape, cost.asked),
         )
-        self._resources = list({r: None for t in self._targets for r, _ in t.shape.needs()})
+        self._resources = list({r: None for target in self._targets for r in target.shape.needs})
         self._verdicts: dict[object, bool] = {}
-        self.best: Found | None = None
+        self._best: VictimSet | None = None
 
-    def run(self, eligible: Mask, better_than: Harm | None) -> Found | None:
-        scale, law = self._scale, self._case.law
-        if better_than:
-            eligible = eligible & (scale.ranks <= better_than[0])
-        if isinstance(law, FairShare):
+    def run(self, eligible: Mask) -> VictimSet | None:
+        if isinstance(policy := self._context.policy, FairShare):
             # The order of the shares decides which queues give; the search, what they give.
-            self._sweep(in_fair_order(self._case, law, self._largest(eligible), self._effort))
-            if self.best:
-                queues = self._case.table.rows["queue"]
-                eligible = eligible & np.isin(queues, queues[self.best.units])
-            elif not self._crowded:
+            self._sweep(in_fair_order(self._table, policy, self._all(eligible), self._budget))
+            if self._best:
+                queues = self._table.rows["queue"]
+                eligible = eligible & np.isin(queues, queues[self._best.numbers])
+            elif not self._lacks_room:
                 return None
-        self._by_rank(eligible)
-        return self.best
+        self._search_bands(eligible)
+        return self._best
 
-    def _by_rank(self, eligible: Mask) -> None:
-        """Whatever can be done at one rank can be at a higher, so the ranks are halved."""
-        case, ranks = self._case, self._scale.ranks
-        quarries = [self._quarry(t, case.free, eligible) for t in self._targets if self._crowded]
+    def _search_bands(self, eligible: Mask) -> None:
+        context, bands = self._context, self._cost.bands
+        targets = self._targets if self._lacks_room else []
+        bounds = [target.bounds(context.capacity, self._table, eligible) for target in targets]
 
-        def could_do(rank: int) -> bool:
-            units = eligible & (ranks <= rank)
-            return all(quarry.reaches(units).any() for quarry in quarries) and (
-                not case.law.short or case.settles_quota(self._largest(units))
+        def could_do(band: int) -> bool:
+            """Whether evicting all up to the band would do, were that allowed."""
+            opened = eligible & (bands <= band)
+            return all(each.could_open(opened) for each in bounds) and (
+                not context.policy.short or context.frees_quota(self._all(opened))
             )
 
-        def works(rank: int) -> bool:
-            units = eligible & (ranks <= rank)
-            if quarries:
-                self._dig(quarries[0], units, rank)
+        def works(band: int) -> bool:
+            opened = eligible & (bands <= band)
+            if bounds:
+                self._search_domains(bounds[0], opened, band)
             else:
-                self._consider([], units)
-            inexact = self._effort.incomplete or len(self._targets) > 1
-            if inexact or not self._within(rank):
-                self._sweep(self._lawful(self._largest(units)))
-            return self._within(rank) is not None
+                self._consider([], opened)
+            if self._budget.incomplete or len(self._targets) > 1 or not self._best_in(band):
+                self._sweep(self._allowed_prefixes(self._all(opened)))
+            return self._best_in(band) is not None
 
-        levels = np.unique(ranks[eligible]).tolist()
+        levels = np.unique(bands[eligible]).tolist()
         if (low := bisect_left(levels, True, key=could_do)) == len(levels):
             return
         if works(levels[low]) or (low + 1 < len(levels) and works(levels[-1])):
-            while self.best and (high := bisect_left(levels, self.best.harm[0])) > low + 1:
+            while self._best and (high := bisect_left(levels, self._best.harm.band)) > low + 1:
                 if not works(levels[middle := (low + high) // 2]):
                     low = middle
 
-    def _within(self, rank: int) -> Harm | None:
-        return self.best.harm if self.best and self.best.harm[0] <= rank else None
+    def _best_in(self, band: int) -> Harm | None:
+        return self._best.harm if self._best and self._best.harm.band <= band else None
 
-    def _quarry(self, target: _Target, free: Rows, units: Mask) -> DomainBounds:
-        floor = TreeView.of(target.tree, free)
-        return DomainBounds(target.tree, floor, target.shape, target.layer, self._case.table, units)
-
-    def _dig(self, quarry: DomainBounds, units: Mask, rank: int) -> None:
-        scale, effort, alone = self._scale, self._effort, len(self._targets) == 1
-        seam, prospects = quarry.survey(units, scale)
-        plain = not quarry.slices and not self._case.table.rows["alternative"][seam.units].any()
+    def _search_domains(self, bounds: DomainBounds, eligible: Mask, band: int) -> None:
+        cost, budget, one_shape = self._cost, self._budget, len(self._targets) == 1
+        nodes, domains = bounds.ranked(eligible, cost)
+        # With single pods or slices about, a set of equal size may still be better.
+        ties_hold = not bounds.slices and not self._table.rows["overlaps"][nodes.candidate].any()
 
         def at_most() -> int | None:
-            return harm[1] if (harm := self._within(rank)) else None
+            return harm.size if (harm := self._best_in(band)) else None
 
-        for tries, prospect in enumerate(prospects):
-            if harm := self._within(rank):
-                size = harm[1] / scale.one
-                if prospect.least > size * (1 + ROUNDING):
+        for tries, domain in enumerate(domains):
+            if harm := self._best_in(band):
+                size = harm.size / cost.unit
+                if domain.size > size * (1 + ROUNDING):
                     continue
-                tied = plain and prospect.least >= size * (1 - ROUNDING)
-                if tied and prospect.tie > max(harm[3], default=-1):
+                tied = ties_hold and domain.size >= size * (1 - ROUNDING)
+                if tied and domain.tie > max(harm.ties, default=-1):
                     continue
-            if tries >= _FREE_CELLS and not effort.spend(0):
+            if tries >= budget.FREE_VICTIM_CELLS and not budget.spend(0):
                 break
-            clearing = DomainSearch(quarry, seam, prospect.cell, scale, effort)
-            # First as if there were no law. If that set is lawful as it is, none can be better.
-            for first in clearing.solutions(at_most(), None):
-                chosen = self._with_followers(first, prospect.cell, units)
-                if chosen is not None and self._consider(chosen, units, lean=alone):
+            search = DomainSearch(bounds, nodes, domain.cell, cost, budget)
+            for first in search.solutions(at_most(), None):
+                chosen = self._for_other_shapes(first, domain.cell, eligible)
+                if chosen is not None and self._consider(chosen, eligible, minimal=one_shape):
                     break
-                for other in clearing.solutions(at_most(), self._binding()):
-                    if (chosen := self._with_followers(other, prospect.cell, units)) is not None:
-                        self._consider(chosen, units)
+                for other in search.solutions(at_most(), PolicyCheck(self._allows, self._owed)):
+                    if (chosen := self._for_other_shapes(other, domain.cell, eligible)) is not None:
+                        self._consider(chosen, eligible)
 
-    def _binding(self) -> PolicyCheck:
-        case, scale = self._case, self._scale
+    def _allows(self, numbers: list[int]) -> bool:
+        """Asks the policy, once for all the sets that it cannot tell apart."""
+        policy = self._context.policy
+        kinds = Counter(
+            (v.queue, v.charges) if v.whole and not v.overlaps else v
+            for v in self._table.pick(numbers)
+            if not v.whole or v.overlaps or policy.is_foreign(v) or policy.own_victims_help
+        )
+        if (key := frozenset(kinds.items())) not in self._verdicts:
+            self._budget.spend(10)
+            self._verdicts[key] = self._context.allows(numbers)
+        return self._verdicts[key]
 
-        def permits(numbers: list[int]) -> bool:
-            kinds = Counter(
-                (u.gang.queue, u.charges) if u.whole and not u.alternative else u
-                for u in case.units(numbers)
-                if not u.whole
-                or u.alternative
-                or case.law.is_foreign(u)
-                or case.law.own_work_counts
-            )
-            if (key := frozenset(kinds.items())) not in self._verdicts:
-                self._effort.spend(10)
-                self._verdicts[key] = case.permits(numbers)
-            return self._verdicts[key]
+    def _owed(self, numbers: list[int]) -> int:
+        policy, missing = self._context.policy, Counter[str]()
+        for short in policy.shortages(self._table.pick(numbers)) if policy.short else ():
+            missing[short.key[1]] = max(missing[short.key[1]], short.missing)
+        self._budget.spend(5 * bool(policy.short))
+        return sum(self._cost.size_of(resource, amount) for resource, amount in missing.items())
 
-        def owed(numbers: list[int]) -> int:
-            missing: dict[str, int] = defaultdict(int)
-            for shortage in case.law.shortages(case.units(numbers)) if case.law.short else ():
-                missing[shortage.pool[1]] = max(missing[shortage.pool[1]], shortage.missing)
-            self._effort.spend(5 * bool(case.law.short))
-            return sum(scale.size_of(resource, amount) for resource, amount in missing.items())
-
-        return PolicyCheck(permits, owed)
-
-    def _with_followers(self, chosen: list[int], cell: int, units: Mask) -> list[int] | None:
-        """Adds the victims that the other shapes need, each beside those before it."""
-        case, effort = self._case, self._effort
+    def _for_other_shapes(self, chosen: list[int], cell: int, eligible: Mask) -> list[int] | None:
+        """Adds victims for each further shape in turn, beside the shapes that are placed so far."""
+        table, cost, budget = self._table, self._cost, self._budget
         pinned: dict[Group, int] = {}
-        seated: list[tuple[Tree, Seating]] = []
+        placed: TreePlacements = []
         for target, follower in zip(self._targets, self._targets[1:]):
-            floor = TreeView.of(target.tree, self._free(chosen, seated))
-            inside = floor.inside(target.layer, cell)
-            if not (seating := seat_shape(Group([target.shape]), inside, Budget(0))):
+            freed = self._context.capacity_without(chosen, self._resources)
+            view = TreeView.of(target.tree, freed.taking(load_in(placed)))
+            inside = view.inside(target.layer, cell)
+            if not (found := place_shape(Group([target.shape]), inside, Budget(0))):
                 return None
-            seated.append((target.tree, seating))
-            for group, _ in target.within:
-                pinned[group] = seating[0].positions[0]
+            placed.append((target.tree, found))
+            pinned |= {group: found[0].positions[0] for group, _ in target.within}
             mask = follower.shape.mask.copy()
             for group, layer in follower.within:
                 if group in pinned:
-                    low, high = floor.below(layer, floor.layers[layer].cell_at(pinned[group]), 0)
-                    mask[floor.slots[:low]] = mask[floor.slots[high:]] = False
-            gangs, whole, gone = (
-                case.table.rows["gang"],
-                case.table.rows["whole"],
-                case.mask(chosen),
+                    low, high = view.below(layer, view.layers[layer].cell_at(pinned[group]), 0)
+                    mask[view.node_ids[:low]] = mask[view.node_ids[high:]] = False
+            gone, whole = table.mask(chosen), table.rows["whole"]
+            left = (
+                eligible & ~gone & ~table.of_gangs(gone & whole) & ~(whole & table.of_gangs(gone))
             )
-            left = units & ~gone & ~np.isin(gangs, gangs[gone & whole])
-            left &= ~(whole & np.isin(gangs, gangs[gone]))
             narrowed = replace(follower, shape=replace(follower.shape, mask=mask))
-            quarry = self._quarry(narrowed, self._free(chosen, seated), left)
-            seam, prospects = quarry.survey(left, self._scale)
-            effort.spend(300 + len(left) // 50)
+            bounds = narrowed.bounds(freed.taking(load_in(placed)), table, left)
+            nodes, domains = bounds.ranked(left, cost)
+            budget.spend(300 + len(left) // 50)
             options = [
-                (self._scale.harm(more), more, prospect.cell)
-                for prospect in effort.capped(prospects, _FREE_CELLS)
-                for clearing in [DomainSearch(quarry, seam, prospect.cell, self._scale, effort)]
-                for more in clearing.solutions(None, None)
+                (cost.harm(more), more, domain.cell)
+                for domain in budget.capped(domains, budget.FREE_VICTIM_CELLS)
+                for more in DomainSearch(bounds, nodes, domain.cell, cost, budget).solutions(
+                    None, None
+                )
             ]
             if not options:
                 return None
             _, more, cell = min(options)
-            chosen = case.distinct(chosen + more)
+            chosen = self._context.distinct(chosen + more)
         return chosen
 
-    def _free(self, chosen: list[int], seated: Sequence[tuple[Tree, Seating]]) -> Rows:
-        free: Rows = self._case.free_after(chosen, self._resources)
-        for tree, seating in seated:
-            free = less_seating(free, tree, seating)
-        return free
-
     def _place(self, chosen: Sequence[int]) -> Placement | None:
-        self._effort.spend(100 + len(self._request.snapshot.fleet.nodes) // 100)
-        return place(self._request, self._case.free_after(chosen, self._resources), self._effort)
+        self._budget.spend(100 + self._context.capacity.size // 100)
+        capacity = self._context.capacity_without(chosen, self._resources)
+        return place(self._request, capacity, self._budget)
 
-    def _consider(self, chosen: list[int], open_units: Mask, *, lean: bool = False) -> bool:
-        """Keeps the set if it can be made the best so far. Returns whether it stood as given."""
-        case, scale = self._case, self._scale
-        given, chosen = chosen, case.distinct(chosen)
-        if not case.permits(chosen):
-            return False
-        topped = top_up(case, scale, chosen, open_units, self._effort) if case.law.short else chosen
-        if topped is None:
-            return False
-        stands = topped == given
-        if not (lean and stands and self.best and scale.harm(topped) >= self.best.harm):
-            self._keep(sorted(topped, key=lambda n: -scale.ties[n]), lean=lean and stands)
-        return stands
+    def _consider(self, given: list[int], eligible: Mask, *, minimal: bool = False) -> bool:
+        """Completes the set for quota and keeps it if it is the best. True if it needed no change.
 
-    def _keep(self, chosen: list[int], *, lean: bool) -> None:
-        """`chosen` is lawful and settles the quota. The first are the first to be spared."""
-        case = self._case
+        `minimal` says that the nodes need every victim in it.
+        """
+        context, cost = self._context, self._cost
+        if not context.allows(distinct := context.distinct(given)):
+            return False
+        if (chosen := add_quota_victims(context, cost, distinct, eligible, self._budget)) is None:
+            return False
+        minimal = minimal and chosen == given
+        if not (minimal and self._best and cost.harm(chosen) >= self._best.harm):
+            self._keep(sorted(chosen, key=lambda number: -cost.ties[number]), minimal=minimal)
+        return chosen == given
+
+    def _keep(self, chosen: list[int], *, minimal: bool) -> None:
+        """Places the gang, spares all that it can in this order, and keeps the best set."""
+        context = self._context
         if not (placement := self._place(chosen)):
             return
-        chosen = case.needed(chosen, placement.load())
-        for number in () if lean and not self._effort.incomplete else list(chosen):
+        chosen = context.reprieve(chosen, placement.load())
+        # Another placement may do without a victim that this one needs.
+        for number in () if minimal and not self._budget.incomplete else list(chosen):
             fewer = [other for other in chosen if other != number]
-            if number not in chosen or not self._crowded or not self._effort.spend(0):
+            if number not in chosen or not self._lacks_room or not self._budget.spend(0):
                 continue
-            if case.lawful(fewer) and (moved := self._place(fewer)):
-                placement, chosen = moved, case.needed(fewer, moved.load())
-        harm = self._scale.harm(chosen)
-        if (not self.best or harm < self.best.harm) and case.permits(chosen):
-            self.best = Found(case, chosen, placement, harm)
+            if context.still_valid(fewer) and (moved := self._place(fewer)):
+                placement, chosen = moved, context.reprieve(fewer, moved.load())
+        harm = self._cost.harm(chosen)
+        if (not self._best or harm < self._best.harm) and context.allows(chosen):
+            victims = self._table.pick(sorted(chosen))
+            self._best = VictimSet(context.policy, chosen, victims, placement, harm)
 
-    def _largest(self, units: Mask) -> list[int]:
-        """In tie order, and with no pod whose whole gang is there too."""
-        rows, order = self._case.table.rows, self._scale.order
-        numbers: list[int] = order[(units & (rows["whole"] | ~rows["alternative"]))[order]].tolist()
+    def _all(self, eligible: Mask) -> list[int]:
+        """The candidates in tie order, less each pod whose whole gang is among them."""
+        rows, order = self._table.rows, self._cost.order
+        numbers: list[int] = order[(eligible & (rows["whole"] | ~rows["overlaps"]))[order]].tolist()
         return numbers
 
-    def _lawful(self, numbers: list[int]) -> Iterator[int]:
-        """As many from the front of each queue as the law allows."""
-        case = self._case
-        lots: dict[object, list[int]] = defaultdict(list)
-        for number, unit in zip(numbers, case.units(numbers)):
-            lots[unit.gang.queue if unit.whole else unit.gang].append(number)
+    def _allowed_prefixes(self, numbers: list[int]) -> Iterator[int]:
+        """As many from the front of each queue, and of each gang's pods, as the policy allows."""
+        runs: dict[object, list[int]] = defaultdict(list)
+        for number, victim in zip(numbers, self._table.pick(numbers)):
+            runs[victim.queue if victim.whole else victim.gang].append(number)
         taken: list[int] = []
-        for lot in lots.values():
+        for run in runs.values():
 
-            def too_many(count: int, lot: list[int] = lot) -> bool:
-                return not case.permits(chain(taken, lot[: count + 1]))
+            def too_many(last: int, run: list[int] = run) -> bool:
+                return not self._context.allows(chain(taken, run[: last + 1]))
 
-            self._effort.spend(20 + (len(taken) + len(lot)) // 4)
-            whole_lot = not too_many(len(lot))
-            count = len(lot) if whole_lot else bisect_left(range(len(lot)), True, key=too_many)
-            taken.extend(lot[:count])
-        return iter(sorted(taken, key=self._scale.ties.__getitem__))
+            self._budget.spend(20 + (len(taken) + len(run)) // 4)
+            all_fit = not too_many(len(run))
+            count = len(run) if all_fit else bisect_left(range(len(run)), True, key=too_many)
+            taken.extend(run[:count])
+        return iter(sorted(taken, key=self._cost.ties.__getitem__))
 
     def _sweep(self, numbers: Iterable[int]) -> None:
-        """Takes units in this order until the gang fits, then spares all that it can."""
+        """Takes victims in this order until the gang can start, and then spares all that it can."""
         chosen: list[int] = []
 
         def fits(count: int) -> bool:
-            units = chosen[:count]
-            return self._case.settles_quota(units) and (
-                not self._crowded or bool(self._place(units))
+            return self._context.frees_quota(chosen[:count]) and (
+                not self._lacks_room or bool(self._place(chosen[:count]))
             )
 
         while more := list(islice(numbers, 1 + len(chosen))):
-            short = len(chosen)
+            too_few = len(chosen)
             chosen += more
             if fits(len(chosen)):
-                count = bisect_left(range(len(chosen)), True, short, key=fits)
-                self._keep(chosen[:count][::-1], lean=False)
+                count = bisect_left(range(len(chosen)), True, too_few, key=fits)
+                self._keep(chosen[:count][::-1], minimal=False)
                 return
 
 
@@ -319,4 +312,7 @@ def _targets(tree: Tree, group: Group, within: list[tuple[Group, int]]) -> Itera
 
 
 def _weight(shape: Shape, asked: Mapping[str, int]) -> float:
-    return sum(shape.count * n / asked[r] for r, n in shape.requests.items() if r in asked)
+    """How much of the gang the shape is. The heaviest is the one that is searched exactly."""
+    return sum(
+        shape.count * n / asked[r] for r, n in shape.needs.items() if r in asked and r != PODS
+    )

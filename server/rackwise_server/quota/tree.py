@@ -1,58 +1,55 @@
-"""The queue tree, with a share, a floor and a ceiling for each pool of each queue."""
+"""The queue tree, with a share, a floor and a ceiling for each flavor and resource of each queue.
+
+Both quota models come down to those three. A share is what a queue may use without borrowing, a
+floor is what stays reserved for it while it is idle, and a ceiling is the most that it may use.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 
-from ..model.decisions import Problem
-from ..model.objects import Kind, Queue, ResourceGroup, VictimRule
+from msgspec import Struct
+
+from ..model.objects import Queue, ResourceGroup, VictimRule
 from ..model.reasons import Code, Reason
-from ..model.values import FlavorResource
+from ..model.values import FlavorResource, add_into
 
 MAX_DEPTH = 64
 
-_BUILT_IN = {
-    name: Queue(
-        name,
-        parent=parent,
-        divided=True,
-        within_queue=VictimRule.LOWER_PRIORITY,
-        reclaim=VictimRule.ANY,
-    )
+_BUILT_IN = [
+    Queue(name, parent, True, within_queue=VictimRule.LOWER_PRIORITY, reclaim=VictimRule.ANY)
     for name, parent in (("root", ""), ("default", "root"))
-}
+]
 
 
-@dataclass(eq=False, slots=True)
-class QueueNode:
-    queue: Queue
+class QueueNode(Struct, eq=False):
+    """A queue in its place in the tree. Only `build_queue_tree` writes to it."""
+
+    name: str
+    spec: Queue
     listed: bool = True
-    lineage: tuple[QueueNode, ...] = ()
-    """Itself, then each ancestor."""
-    children: list[QueueNode] = field(default_factory=list)
-    share: dict[FlavorResource, int] = field(default_factory=dict)
-    """A pool that is absent differs from one of 0."""
-    floor: dict[FlavorResource, int] = field(default_factory=dict)
-    guarantee: dict[FlavorResource, int] = field(default_factory=dict)
-    ceiling: dict[FlavorResource, int] = field(default_factory=dict)
-    reserving: dict[FlavorResource, list[QueueNode]] = field(default_factory=dict)
+    """False for a built-in queue, and for a parent that exists only by being named."""
+    path: tuple[QueueNode, ...] = ()
+    """Itself, then each ancestor up to the root."""
+    children: list[QueueNode] = []
+    share: dict[FlavorResource, int] = {}
+    """An absent key differs from a share of 0."""
+    floor: dict[FlavorResource, int] = {}
+    guarantee: dict[FlavorResource, int] = {}
+    ceiling: dict[FlavorResource, int] = {}
+    reserving: dict[FlavorResource, list[QueueNode]] = {}
     """The children with a floor in their subtree."""
     groups: tuple[ResourceGroup, ...] = ()
     fault: Reason | None = None
     """Why nothing can start under it."""
 
     @property
-    def name(self) -> str:
-        return self.queue.name
-
-    @property
     def root(self) -> QueueNode:
-        return self.lineage[-1]
+        return self.path[-1]
 
     def branch(self, other: QueueNode) -> tuple[QueueNode, ...]:
-        """Its lineage, short of the first account that it shares with the other."""
-        return tuple(account for account in self.lineage if account not in other.lineage)
+        """Its path, short of the first queue that is on the other's path too."""
+        return tuple(queue for queue in self.path if queue not in other.path)
 
     def leaves(self) -> Iterator[QueueNode]:
         if not self.children:
@@ -64,80 +61,68 @@ class QueueNode:
 QueueTree = Mapping[str, QueueNode]
 
 
-def build_queue_tree(queues: Mapping[str, Queue]) -> QueueTree:
-    accounts = {name: QueueNode(queue) for name, queue in queues.items()}
+def build_queue_tree(specs: Mapping[str, Queue]) -> QueueTree:
+    queues = {name: QueueNode(name, spec) for name, spec in specs.items()}
+    for spec in specs.values():
+        if spec.parent and not spec.divided and spec.parent not in queues:
+            queues[spec.parent] = QueueNode(spec.parent, Queue(spec.parent), listed=False)
+    if "root" not in queues or queues["root"].spec.divided:
+        for spec in _BUILT_IN:
+            queues.setdefault(spec.name, QueueNode(spec.name, spec, listed=False))
+    queues = dict(sorted(queues.items()))
     for queue in queues.values():
-        if queue.parent and not queue.divided and queue.parent not in accounts:
-            accounts[queue.parent] = QueueNode(Queue(queue.parent), listed=False)
-    if "root" not in accounts or accounts["root"].queue.divided:
-        for name, queue in _BUILT_IN.items():
-            accounts.setdefault(name, QueueNode(queue, listed=False))
-    accounts = dict(sorted(accounts.items()))
-    for account in accounts.values():
-        _trace(account, accounts)
-    for account in accounts.values():
-        if len(account.lineage) > 1:
-            account.lineage[1].children.append(account)
-    for account in sorted(accounts.values(), key=lambda a: -len(a.lineage)):
-        _set_limits(account)
-    return accounts
+        _set_path(queue, queues)
+        if len(queue.path) > 1:
+            queue.path[1].children.append(queue)
+    for queue in sorted(queues.values(), key=lambda queue: -len(queue.path)):
+        _set_limits(queue)
+    return queues
 
 
-def _trace(account: QueueNode, accounts: QueueTree) -> None:
-    lineage = [account]
-    while (name := lineage[-1].queue.parent) and not account.fault:
-        parent = accounts.get(name)
+def _set_path(queue: QueueNode, queues: QueueTree) -> None:
+    path = [queue]
+    while (name := path[-1].spec.parent) and not queue.fault:
+        parent = queues.get(name)
         if parent is None:
-            account.fault = Reason(Code.DANGLING, f"its ancestor {name} does not exist; add it")
-        elif parent in lineage:
-            account.fault = Reason(Code.CYCLE, f"{name} is its own ancestor; change a parent")
-        elif parent.queue.divided != account.queue.divided:
+            queue.fault = Reason(Code.DANGLING, f"its ancestor {name} does not exist; add it")
+        elif parent in path:
+            queue.fault = Reason(Code.CYCLE, f"{name} is its own ancestor; change a parent")
+        elif parent.spec.divided != queue.spec.divided:
             message = f"its ancestor {name} has another quota model; use one throughout a tree"
-            account.fault = Reason(Code.MIXED_QUOTA_MODELS, message)
-        elif len(lineage) >= MAX_DEPTH:
+            queue.fault = Reason(Code.MIXED_QUOTA_MODELS, message)
+        elif len(path) >= MAX_DEPTH:
             message = f"it is more than {MAX_DEPTH} queues deep; flatten the tree"
-            account.fault = Reason(Code.LIMIT_EXCEEDED, message)
+            queue.fault = Reason(Code.LIMIT_EXCEEDED, message)
         else:
-            lineage.append(parent)
-    account.lineage = (account,) if account.fault else tuple(lineage)
+            path.append(parent)
+    queue.path = (queue,) if queue.fault else tuple(path)
 
 
-def _set_limits(account: QueueNode) -> None:
-    """Its children's limits are set already."""
-    queue = account.queue
-    for pool, quota in queue.quotas.items():
-        if quota.share is not None or quota.guarantee is not None or not queue.divided:
-            account.share[pool] = max(quota.share or 0, quota.guarantee or 0)
-    for child in account.children:
-        for pool in child.floor.keys() | child.reserving.keys():
-            account.reserving.setdefault(pool, []).append(child)
-        if not queue.divided:
-            for pool, share in child.share.items():
-                account.share[pool] = account.share.get(pool, 0) + share
-    for pool, quota in queue.quotas.items():
-        share = account.share.get(pool, 0)
+def _set_limits(queue: QueueNode) -> None:
+    """Works out its shares, floors and ceilings. Those of its children must be set already."""
+    spec = queue.spec
+    for key, quota in spec.quotas.items():
+        if quota.share is not None or quota.guarantee is not None or not spec.divided:
+            queue.share[key] = max(quota.share or 0, quota.guarantee or 0)
+    for child in queue.children:
+        for key in child.floor.keys() | child.reserving.keys():
+            queue.reserving.setdefault(key, []).append(child)
+        if not spec.divided:
+            add_into(queue.share, child.share)
+    for key, quota in spec.quotas.items():
+        share = queue.share.get(key, 0)
         kept = 0 if quota.lending_limit is None else share - quota.lending_limit
         if floor := max(kept, quota.guarantee or 0):
-            account.floor[pool] = floor
+            queue.floor[key] = floor
         if quota.guarantee:
-            account.guarantee[pool] = quota.guarantee
+            queue.guarantee[key] = quota.guarantee
         borrowing = None if quota.borrowing_limit is None else share + quota.borrowing_limit
         if ceilings := [limit for limit in (quota.ceiling, borrowing) if limit is not None]:
-            account.ceiling[pool] = min(ceilings)
-    if account is account.root and not queue.divided:
-        for pool, share in account.share.items():
-            account.ceiling[pool] = min(share, account.ceiling.get(pool, share))
-    account.groups = queue.resource_groups or _implied_groups(queue)
-
-
-def _implied_groups(queue: Queue) -> tuple[ResourceGroup, ...]:
-    flavors = tuple(dict.fromkeys(flavor for flavor, _ in queue.quotas))
-    resources = tuple(dict.fromkeys(resource for _, resource in queue.quotas))
-    return (ResourceGroup(resources, flavors),) if resources else ()
-
-
-def queue_problems(accounts: QueueTree) -> Iterator[Problem]:
-    for account in accounts.values():
-        if fault := account.fault:
-            message = f"queue {account.name} starts nothing: {fault.message}"
-            yield Problem(Kind.QUEUE, account.name, Reason(fault.code, message))
+            queue.ceiling[key] = min(ceilings)
+    if queue is queue.root and not spec.divided:
+        for key, share in queue.share.items():
+            queue.ceiling[key] = min(share, queue.ceiling.get(key, share))
+    flavors = tuple(dict.fromkeys(flavor for flavor, _ in spec.quotas))
+    resources = tuple(dict.fromkeys(resource for _, resource in spec.quotas))
+    implied = (ResourceGroup(resources, flavors),) if resources else ()
+    queue.groups = spec.resource_groups or implied

@@ -1,8 +1,10 @@
 """The empty cluster that a replay starts on, and the workload that a job becomes in it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
+
+from msgspec.structs import replace
 
 from ..lifecycle.transaction import Transaction
 from ..model.objects import (
@@ -106,7 +108,7 @@ class Cluster:
             )
 
     def _check_queues(self, trace: Trace) -> None:
-        known = {name for name, account in self.snapshot.accounts.items() if not account.children}
+        known = {name for name, queue in self.snapshot.queues.items() if not queue.children}
         for job in trace.jobs:
             if job.queue and job.queue not in known:
                 raise refusal(
@@ -123,7 +125,7 @@ class Cluster:
                 if (layer := tree.layer_of(level)) is None:
                     continue
                 names = [node.name for node in self._nodes]
-                positions = tree.positions([self.snapshot.slots[node] for node in names])
+                positions = tree.positions([self.snapshot.node_ids[node] for node in names])
                 self.rack_of = dict(zip(names, tree.layers[layer].cells_at(positions).tolist()))
                 return {
                     "required": TopologyRequest(required=level),

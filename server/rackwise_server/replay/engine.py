@@ -9,15 +9,20 @@ import heapq
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from itertools import islice
 from math import inf
 
+from ..analysis.explain import waiting_reason
 from ..cycle.cycle import Cycle
+from ..cycle.order import waiting_by_queue
 from ..lifecycle.release import Release, release
 from ..lifecycle.transaction import Transaction
 from ..model.changes import Delete
 from ..model.decisions import Admission, Decision, DecisionKind
 from ..model.objects import Kind
 from ..model.reasons import Reason
+from ..planner.plan import PlanOptions
+from ..preemption.candidates import CandidateCache
 from .cluster import Cluster
 from .trace import Job
 
@@ -42,7 +47,7 @@ class JobResult:
 
     job: Job
     remaining: float
-    stints: list[Run] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
     finished: bool = False
     reason: Reason | None = None
     """Why it was still waiting when nothing else was left to happen."""
@@ -64,66 +69,69 @@ class _Replay:
     def __init__(self, cluster: Cluster, jobs: Sequence[Job], on_finish: Callable[[], None]):
         self._cluster, self._on_finish = cluster, on_finish
         # Padded, since jobs that were submitted together are served in order of name.
-        self._fates = {
+        self._results = {
             f"default/job-{i:09}": JobResult(job, job.duration) for i, job in enumerate(jobs)
         }
-        self._events = [(f.job.submit, _Event.SUBMIT, name, 0) for name, f in self._fates.items()]
-        """A heap of the time, the event, the job, and how many stints it had had by then."""
+        self._events = [(f.job.submit, _Event.SUBMIT, name, 0) for name, f in self._results.items()]
+        """A heap of the time, the event, the job, and how many runs it had had by then."""
         heapq.heapify(self._events)
 
     def run(self) -> list[JobResult]:
         snapshot, events, now = self._cluster.snapshot, self._events, -inf
-        cycle = Cycle(snapshot)
+        cycle, cache = Cycle(snapshot), CandidateCache()
         while events:
             wake = cycle.next_wake(snapshot)
             now = min(events[0][0], inf if wake is None else max(wake, now + _LEAST_STEP))
-            txn = Transaction(snapshot, now)
+            txn = Transaction(snapshot, now, cache=cache)
             self._report(txn)
             while cycle.run(txn, _ATTEMPTS):
                 pass
             for decision in txn.decisions:
                 self._obey(decision)
             snapshot = txn.snapshot
-        for name, fate in self._fates.items():
-            fate.reason = cycle.waitlist.reason(snapshot, name)
-        return list(self._fates.values())
+        options = PlanOptions(now, (), cache, victims=True)
+        for line in waiting_by_queue(snapshot).values():
+            for index, gang in enumerate(line):
+                reason = waiting_reason(snapshot, gang, islice(line, index), options, trusted=True)
+                self._results[gang.name].reason = reason
+        return list(self._results.values())
 
     def _report(self, txn: Transaction) -> None:
         """Tells the scheduler of all that is due."""
         submitted, finished = [], []
         while self._events and self._events[0][0] <= txn.now:
-            _, event, name, stints = heapq.heappop(self._events)
-            fate = self._fates[name]
+            _, event, name, runs = heapq.heappop(self._events)
+            result = self._results[name]
             if event is _Event.SUBMIT:
-                submitted.append(self._cluster.workload(name, fate.job))
-            elif stints != len(fate.stints) or fate.stints[-1].end < inf:
-                continue  # That stint has ended the other way.
+                submitted.append(self._cluster.workload(name, result.job))
+            elif runs != len(result.runs) or result.runs[-1].end < inf:
+                continue  # That run has ended the other way.
             elif event is _Event.FINISH:
-                fate.stints[-1].end, fate.finished = txn.now, True
+                result.runs[-1].end, result.finished = txn.now, True
                 finished.append(Delete(Kind.WORKLOAD, name))
                 self._on_finish()
             else:
-                self._leave(txn, name, fate)
+                self._leave(txn, name, result)
         txn.apply([*finished, *submitted])
 
-    def _leave(self, txn: Transaction, name: str, fate: JobResult) -> None:
-        stint, interval = fate.stints[-1], self._cluster.rules.checkpoint_every
-        ran = txn.now - stint.start
-        stint.end, stint.lost = txn.now, ran % interval if interval else ran
-        fate.remaining -= ran - stint.lost
+    def _leave(self, txn: Transaction, name: str, result: JobResult) -> None:
+        run, interval = result.runs[-1], self._cluster.rules.checkpoint_every
+        ran = txn.now - run.start
+        run.end, run.lost = txn.now, ran % interval if interval else ran
+        result.remaining -= ran - run.lost
         eviction = txn.snapshot.standings[name].eviction
         assert eviction
         release(txn, Release(name, eviction.id))
 
     def _obey(self, decision: Decision) -> None:
         name, now, record = decision.workload, decision.time, decision.record
-        fate = self._fates[name]
+        result = self._results[name]
         if decision.kind is DecisionKind.ADMITTED:
             assert isinstance(record, Admission)
-            fate.stints.append(Run(now, frozenset(n for a in record.assignments for n in a.nodes)))
-            due, event = now + fate.remaining, _Event.FINISH
+            result.runs.append(Run(now, frozenset(n for a in record.assignments for n in a.nodes)))
+            due, event = now + result.remaining, _Event.FINISH
         elif decision.kind is DecisionKind.EVICTING:
             due, event = now + self._cluster.rules.eviction_delay, _Event.LEAVE
         else:
             return
-        heapq.heappush(self._events, (due, event, name, len(fate.stints)))
+        heapq.heappush(self._events, (due, event, name, len(result.runs)))

@@ -65,36 +65,36 @@ class Result:
     timeline: Timeline
 
 
-def measure(name: str, cluster: Cluster, fates: Sequence[JobResult]) -> Result:
-    done = [fate for fate in fates if fate.finished]
-    stints = [(stint, fate.job) for fate in fates for stint in fate.stints]
-    busy = [(stint.start, stint.end, job.gpus) for stint, job in stints]
+def measure(name: str, cluster: Cluster, results: Sequence[JobResult]) -> Result:
+    done = [result for result in results if result.finished]
+    runs = [(run, result.job) for result in results for run in result.runs]
+    busy = [(run.start, run.end, job.gpus) for run, job in runs]
     end = max((until for _, until, _ in busy), default=0.0)
     # After the last submission the cluster only drains, which says little about a policy.
-    window = fates[-1].job.submit or end or 1.0
+    window = results[-1].job.submit or end or 1.0
     racks = Counter(
-        len({cluster.rack_of[node] for node in stint.nodes})
-        for stint, job in stints
+        len({cluster.rack_of[node] for node in run.nodes})
+        for run, job in runs
         if cluster.rack_of and cluster.pods(job) > 1
     )
     by_size, by_queue = defaultdict(list), defaultdict(list)
-    for fate in done:
-        wait = sum(until - since for since, until, _ in _waiting(fate))
-        by_size[(fate.job.gpus - 1).bit_length()].append(wait)
-        by_queue[fate.job.queue or NO_QUEUE].append(wait)
+    for result in done:
+        wait = sum(until - since for since, until, _ in _waiting(result))
+        by_size[(result.job.gpus - 1).bit_length()].append(wait)
+        by_queue[result.job.queue or NO_QUEUE].append(wait)
     edges = np.linspace(0, end or 1.0, _TIMELINE_STEPS + 1, dtype=np.float64)
-    waiting = [span for fate in done for span in _waiting(fate)]
+    waiting = [span for result in done for span in _waiting(result)]
     return Result(
         name=name,
         nodes=cluster.nodes,
         gpus=cluster.gpus,
         finished=len(done),
-        unfinished=_unfinished(fates),
+        unfinished=_unfinished(results),
         makespan_seconds=round(end, 3),
         utilisation=round(float(_mean_gpus(busy, np.array([0, window]))[0]) / cluster.gpus, 4),
-        evictions=sum(stint.lost is not None for stint, _ in stints),
+        evictions=sum(run.lost is not None for run, _ in runs),
         gpu_hours=round(sum((until - since) * gpus for since, until, gpus in busy) / 3600, 3),
-        gpu_hours_lost=round(sum((stint.lost or 0) * job.gpus for stint, job in stints) / 3600, 3),
+        gpu_hours_lost=round(sum((run.lost or 0) * job.gpus for run, job in runs) / 3600, 3),
         racks_per_gang=round(float(np.mean(list(racks.elements()))), 3) if racks else None,
         gangs_by_racks=dict(sorted(racks.items())),
         wait=_waits([wait for waits in by_size.values() for wait in waits]) if done else None,
@@ -108,9 +108,9 @@ def measure(name: str, cluster: Cluster, fates: Sequence[JobResult]) -> Result:
     )
 
 
-def _waiting(fate: JobResult) -> list[Span]:
-    sinces = [fate.job.submit, *(stint.end for stint in fate.stints)]
-    return [(since, stint.start, fate.job.gpus) for since, stint in zip(sinces, fate.stints)]
+def _waiting(result: JobResult) -> list[Span]:
+    sinces = [result.job.submit, *(run.end for run in result.runs)]
+    return [(since, run.start, result.job.gpus) for since, run in zip(sinces, result.runs)]
 
 
 def _size_name(power: int) -> str:
@@ -134,10 +134,10 @@ def _mean_gpus(spans: Sequence[Span], edges: Floats) -> Floats:
     return means
 
 
-def _unfinished(fates: Sequence[JobResult]) -> list[Unfinished]:
+def _unfinished(results: Sequence[JobResult]) -> list[Unfinished]:
     groups = defaultdict(list)
-    for fate in fates:
-        if not fate.finished:
-            assert fate.reason, "the cycle has tried every job that still waits"
-            groups[str(fate.reason.code)].append((fate.job.line, fate.reason.message))
+    for result in results:
+        if not result.finished:
+            assert result.reason, "the cycle has tried every job that still waits"
+            groups[str(result.reason.code)].append((result.job.line, result.reason.message))
     return [Unfinished(code, len(jobs), *min(jobs)) for code, jobs in sorted(groups.items())]

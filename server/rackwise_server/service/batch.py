@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from google.protobuf.message import Message
@@ -36,14 +36,18 @@ class Batch:
     receipts: dict[str, Receipt] = field(default_factory=dict)
     events: list[Events] = field(default_factory=list)
 
-    def fork(self) -> Batch:
-        return replace(
-            self,
-            txn=self.txn.fork(),
-            sources=dict(self.sources),
-            receipts=dict(self.receipts),
-            events=list(self.events),
+    def savepoint(self) -> Callable[[], None]:
+        """Returns a function that undoes all that is done from now on."""
+        start, kept = (
+            self.txn.savepoint(),
+            (dict(self.sources), dict(self.receipts), [*self.events]),
         )
+
+        def undo() -> None:
+            self.txn.roll_back(start)
+            self.sources, self.receipts, self.events = kept
+
+        return undo
 
     def header(self) -> Header:
         header = self.view.header()

@@ -39,7 +39,7 @@ def largest_gangs(snapshot: Snapshot) -> list[LargestGang]:
     for tree in snapshot.forest.shown()[:MOST_TREES]:
         levels, usable = _levels(tree), snapshot.fleet.usable()[tree.order]
         for resource in resources[:MOST_RESOURCES]:
-            size, row = snapshot.allocatable.rows[resource], snapshot.room.free.get(resource)
+            size, row = snapshot.allocatable.rows[resource], snapshot.available.free.get(resource)
             free = np.maximum(0 if row is None else row[tree.order], 0) * usable
             whole = (free == size[tree.order]) & (free > 0)
             amounts, nodes = free.astype(np.float64), whole.astype(np.float64)

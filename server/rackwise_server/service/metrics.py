@@ -16,7 +16,6 @@ from prometheus_client import (
 )
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from ..cycle.node_health import is_outage
 from ..model.decisions import Admission, Decision, DecisionKind, State
 from ..model.objects import Kind
 from ..model.reasons import Code
@@ -94,7 +93,7 @@ class Metrics:
 
     def _label(self, snapshot: Snapshot, queue: str) -> str:
         """The first queues to be busy keep their names for as long as they exist."""
-        if queue in snapshot.accounts and len(self._named_queues) < MOST_QUEUES:
+        if queue in snapshot.queues and len(self._named_queues) < MOST_QUEUES:
             self._named_queues.add(queue)
         return queue if not queue or queue in self._named_queues else OTHER_QUEUES
 
@@ -106,7 +105,7 @@ class Metrics:
         snapshot = reader.snapshot
         states, lines = reader.cached(_census)
         with self._naming:
-            for queue in [name for name in self._named_queues if name not in snapshot.accounts]:
+            for queue in [name for name in self._named_queues if name not in snapshot.queues]:
                 self._named_queues.remove(queue)
                 self._waits.remove(queue)
             labels = {queue: self._label(snapshot, queue) for queue in lines}
@@ -156,7 +155,11 @@ def _of_server(reader: Reader) -> Iterator[Metric]:
         ("stale_sources", "Sources that are silent past their promise", len(view.stale_sources)),
         ("holds", "Workloads that room is kept for", len(snapshot.holders)),
         ("unplannable_workloads", "Workloads whose planning raised an error", len(view.failures)),
-        ("repair_paused", "1 while too many nodes are not ready to repair", is_outage(snapshot)),
+        (
+            "repair_paused",
+            "1 while too many nodes are not ready to repair",
+            snapshot.fleet.is_in_outage(),
+        ),
     ):
         yield GaugeMetricFamily(f"rackwise_{name}", meaning, value)
     faults = {fault.code for fault in view.store_faults()}

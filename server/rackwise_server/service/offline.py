@@ -41,7 +41,8 @@ class Offline:
     def plan_waiting(self, strategy: int = 0) -> PlanResponse:
         """Every workload with pods to place, in order, each seeing the plans before it."""
         response = PlanResponse(header=self.reader.view.header())
-        txn = Transaction(self.reader.snapshot, self.reader.now)
-        for plan in plan_waiting(txn, fields.member("strategy", strategy, Strategy)):
+        for plan in plan_waiting(
+            self.reader.scratch(fields.member("strategy", strategy, Strategy))
+        ):
             write_plan(plan, response.plans.add())
         return response

@@ -1,5 +1,7 @@
 """A plan request, read and answered."""
 
+from msgspec.structs import replace
+
 from rackwise.v1 import objects_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 
@@ -9,6 +11,7 @@ from ..lifecycle.transaction import Transaction
 from ..model.decisions import Outcome, Plan
 from ..model.objects import Mode, Strategy, Workload
 from ..model.reasons import Code, RefusedError
+from ..planner.plan import PlanOptions
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..wire import fields as f
@@ -28,6 +31,8 @@ def gang_named(snapshot: Snapshot, field: str, name: str) -> Gang:
 
 
 class PlanCall:
+    """One call of `Plan` or `PlanPreemption`."""
+
     def __init__(self, request: pb.PlanRequest, *, victims: bool) -> None:
         self.request, self.victims = request, victims
         self.strategy = f.member("strategy", request.strategy, Strategy)
@@ -51,7 +56,7 @@ class PlanCall:
             if self._inline
             else gang_named(snapshot, "names[0]", self._names[0]).spec
         )
-        if len(spec.pod_sets) != 1 or spec.name in snapshot.pods_by_workload or snapshot.vague:
+        if len(spec.pod_sets) != 1 or spec.name in snapshot.pods_by_workload or snapshot.unlocated:
             return False
         [only] = spec.pod_sets
         rigid = only.min_count is None and spec.min_count is None
@@ -70,17 +75,20 @@ class PlanCall:
             f.limited("workloads", pods, limits.PODS_IN_A_PLAN, "pods in a plan request")
         return specs
 
-    def plan(self, snapshot: Snapshot, now: float) -> tuple[list[Workload], list[Plan]]:
-        txn = Transaction(snapshot, now)
+    def options(self, txn: Transaction) -> PlanOptions:
+        return replace(txn.plan_options, victims=self.victims, strategy=self.strategy)
+
+    def plan(self, view: View, now: float) -> tuple[list[Workload], list[Plan]]:
+        txn = Transaction(snapshot := view.snapshot, now, cache=view.candidates)
         if supposed := self.request.supposed:
             f.at_most("supposed", supposed, limits.EVENTS_IN_A_BATCH, "events in a batch")
             txn.apply(Events("").add_events(supposed).strictly("supposed", snapshot))
         specs, independent = self.specs(txn.snapshot, now), self.request.independent
-        return specs, plan_listed(txn, specs, self.victims, self.strategy, independent=independent)
+        return specs, plan_listed(txn, specs, self.options(txn), independent=independent)
 
     def respond(self, view: View, now: float) -> pb.PlanResponse:
         response = pb.PlanResponse(header=view.header())
-        for index, (spec, plan) in enumerate(zip(*self.plan(view.snapshot, now))):
+        for index, (spec, plan) in enumerate(zip(*self.plan(view, now))):
             self.answer(index, spec, plan, response)
         return response
 

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import re
 import sys
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import takewhile
 from math import inf
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from rackwise._version import __version__
 from rackwise.v1 import scheduler_pb2 as pb
@@ -19,18 +23,20 @@ from rackwise.v1.objects_pb2 import Event, ObjectRef
 from rackwise.v1.objects_pb2 import Kind as KindMessage
 
 from ..analysis.dry_run import plan_listed
-from ..analysis.explain import explain, explain_gone
+from ..analysis.explain import Explanation, explain, explain_gone, waiting_reason
 from ..analysis.problems import problems
 from ..analysis.what_if import what_if
-from ..cycle.order import queue_position, waiting_by_queue
+from ..cycle.order import waiting_by_queue
+from ..cycle.pending import equivalence_key, is_queued, is_strict
 from ..lifecycle.commit import digest
-from ..lifecycle.repair import failed_nodes, plan_repair
 from ..lifecycle.transaction import Transaction
 from ..model.decisions import Decision, DecisionKind, Problem, State
 from ..model.objects import Kind, Strategy, Workload, namespace_of
-from ..model.reasons import Code, RefusedError
+from ..model.reasons import Code, Reason, RefusedError
 from ..model.values import INT64_MAX
-from ..preemption.candidates import queue_key
+from ..planner.plan import PlanOptions
+from ..planner.repair import failed_nodes, plan_repair
+from ..planner.unschedulable import as_plan
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..topology.tree import TOP, Tree
@@ -55,6 +61,14 @@ _derived: WeakKeyDictionary[Snapshot, dict[object, Any]] = WeakKeyDictionary()
 class Reader:
     def __init__(self, view: View, now: float) -> None:
         self.view, self.snapshot, self.now = view, view.snapshot, now
+        self._options = PlanOptions(now, (), view.candidates, victims=True)
+        self._reasons: dict[object, Reason | None] = {}
+
+    def scratch(self, strategy: Strategy = Strategy.UNSPECIFIED) -> Transaction:
+        """A transaction that is never stored."""
+        txn = Transaction(self.snapshot, self.now)
+        txn.plan_options = replace(self._options, strategy=strategy)
+        return txn
 
     def cached(self, work_out: Callable[[Snapshot], T]) -> T:
         """Worked out once for each snapshot."""
@@ -74,9 +88,27 @@ class Reader:
         gang = gang_named(self.snapshot, "name", request.name)
         return pb.GetWorkloadResponse(
             header=self.view.header(),
-            workload=statuses.workload_status(self.view, gang),
+            workload=self._status(gang),
             story=map(write_decision, self.story(gang)),
         )
+
+    def _status(self, gang: Gang) -> pb.WorkloadStatus:
+        """Its status, with a reason that is worked out now, once for all that ask for the same."""
+        if not (reason := self.view.failures.get(gang.name)) and (gang.waiting or gang.spec.paused):
+            strict = is_strict(self.snapshot, gang.queue)
+            alike = is_queued(gang) and not strict and not gang.standing.workload
+            if (key := equivalence_key(gang) if alike else gang) not in self._reasons:
+                line = self.cached(waiting_by_queue).get(gang.queue_key, []) if strict else []
+                ahead, trusted = takewhile(lambda other: other is not gang, line), self.view.trusted
+                self._reasons[key] = waiting_reason(
+                    self.snapshot, gang, ahead, self._options, trusted=trusted
+                )
+            reason = self._reasons[key]
+        return statuses.workload_status(gang, reason)
+
+    def _ahead(self, gang: Gang) -> list[Gang]:
+        line = self.cached(waiting_by_queue)[gang.queue_key] if gang.waiting else []
+        return line[: bisect_left(line, gang.position(), key=Gang.position)]
 
     def story(self, gang: Gang) -> list[Decision]:
         return statuses.story_of(gang, self.view.history, self.snapshot.revision)
@@ -97,11 +129,11 @@ class Reader:
             raise RefusedError(Code.NOT_FOUND, message, f"{field}.path")
         return tree, index
 
-    def _slots(self, field: str, names: Sequence[str]) -> list[int]:
+    def _node_ids(self, field: str, names: Sequence[str]) -> list[int]:
         for name in names:
             if self.snapshot.node(name) is None:
                 raise RefusedError(Code.NOT_FOUND, f"there is no node {name[:80]}", field)
-        return [self.snapshot.slots[name] for name in names]
+        return [self.snapshot.node_ids[name] for name in names]
 
     def get_common_ancestor(
         self, request: pb.GetCommonAncestorRequest
@@ -109,7 +141,9 @@ class Reader:
         if not request.nodes:
             raise f.invalid("nodes", "there are none; name at least one node")
         tree = self.tree("tree", request.tree)
-        index = tree.common_ancestor(tree.positions(self._slots("nodes", request.nodes)).tolist())
+        index = tree.common_ancestor(
+            tree.positions(self._node_ids("nodes", request.nodes)).tolist()
+        )
         [domain] = statuses.domains(self.snapshot, tree, [index])
         return pb.GetCommonAncestorResponse(header=self.view.header(), domain=domain)
 
@@ -140,7 +174,7 @@ class Reader:
         snapshot, (tree, index) = self.snapshot, self.domain("under", request.under)
         names = snapshot.fleet.names
         if index != TOP:
-            nodes = (snapshot.fleet.nodes[slot] for slot in tree.nodes_under(index).tolist())
+            nodes = (snapshot.fleet.nodes[node_id] for node_id in tree.nodes_under(index).tolist())
             names = sorted(node.name for node in nodes if node)
         if request.names:
             names = sorted(set(request.names).intersection(names))
@@ -157,16 +191,15 @@ class Reader:
     ) -> pb.ListQueuesResponse:
         snapshot, waiting = self.snapshot, self.cached(waiting_by_queue)
         running = self.cached(_running_by_queue)
-        names = sorted(name for name in snapshot.accounts if search in name)
+        names = sorted(name for name in snapshot.queues if search in name)
 
         def status(name: str) -> pb.QueueStatus | None:
-            account = snapshot.accounts[name]
+            queue = snapshot.queues[name]
             # The built-in queues would only puzzle someone who has never used them.
-            if account.listed or any(
-                leaf.listed or running[leaf.name] or leaf.name in waiting
-                for leaf in account.leaves()
+            if queue.listed or any(
+                leaf.listed or running[leaf.name] or leaf.name in waiting for leaf in queue.leaves()
             ):
-                return statuses.queue_status(snapshot, account, running, waiting)
+                return statuses.queue_status(snapshot, queue, running, waiting)
             return None
 
         page, token = page_by_name(request.page, names, status)
@@ -182,9 +215,7 @@ class Reader:
             gang = self.snapshot.gangs[name]
             wanted = namespace in ("", namespace_of(name)) and queue in ("", gang.queue)
             return (
-                statuses.workload_status(self.view, gang)
-                if wanted and state in (0, gang.state) and keep(gang)
-                else None
+                self._status(gang) if wanted and state in (0, gang.state) and keep(gang) else None
             )
 
         page, token = page_by_name(request.page, self.cached(_workload_names), status)
@@ -274,16 +305,11 @@ class Reader:
             found = explain_gone(story)
         else:
             gang = gang_named(snapshot, "workload", name)
-            line = self.cached(waiting_by_queue).get(queue_key(gang), []) if gang.waiting else []
-            found = explain(
-                snapshot,
-                gang,
-                line,
-                self.story(gang),
-                self.now,
-                trusted=self.view.trusted,
-                failure=self.view.failures.get(name),
-            )
+            if failure := self.view.failures.get(name):
+                found = Explanation(gang.state, failure)
+            else:
+                past = self._ahead(gang), self.story(gang)
+                found = explain(snapshot, gang, *past, self._options, trusted=self.view.trusted)
         response = pb.ExplainResponse(
             header=self.view.header(),
             state=pb.State.ValueType(found.state),
@@ -298,8 +324,8 @@ class Reader:
         for short in found.shortages:
             response.shortages.add(
                 queue=short.queue,
-                flavor=short.pool[0],
-                resource=short.pool[1],
+                flavor=short.key[0],
+                resource=short.key[1],
                 needed=min(short.needed, INT64_MAX),
                 available=min(short.available, INT64_MAX),
                 borrowers={name: min(n, INT64_MAX) for name, n in short.borrowers.items()},
@@ -312,7 +338,7 @@ class Reader:
     def what_if(self, request: pb.WhatIfRequest) -> pb.WhatIfResponse:
         snapshot = self.snapshot
         f.at_most("changes", request.changes, limits.EVENTS_IN_A_BATCH, "events in a batch")
-        slots = self._slots("drain_nodes", request.drain_nodes)
+        node_ids = self._node_ids("drain_nodes", request.drain_nodes)
         f.at_most("drain_domains", request.drain_domains, limits.LIST_LENGTH)
         for index, ref in enumerate(request.drain_domains):
             if not ref.path:
@@ -320,10 +346,12 @@ class Reader:
                     f"drain_domains[{index}].path", "it is empty; name the domain to drain"
                 )
             tree, domain = self.domain(f"drain_domains[{index}]", ref)
-            slots += tree.nodes_under(domain).tolist()
-        drained = {node.name for slot in set(slots) if (node := snapshot.fleet.nodes[slot])}
+            node_ids += tree.nodes_under(domain).tolist()
+        drained = {
+            node.name for node_id in set(node_ids) if (node := snapshot.fleet.nodes[node_id])
+        }
         changes = Events("").add_events(request.changes).strictly("changes", snapshot)
-        forecast = what_if(snapshot, drained, changes, self.now)
+        forecast = what_if(self.scratch(), drained, changes)
         response = pb.WhatIfResponse(header=self.view.header(), truncated=forecast.truncated)
         for field in ("displaced", "started", "waiting"):
             for plan in getattr(forecast, field):
@@ -334,13 +362,13 @@ class Reader:
         """Supposes the events, and plans the workloads among them that have pods to place."""
         f.at_most("changes", events, limits.EVENTS_IN_A_BATCH, "objects")
         changes = Events("").add_events(events).strictly("changes", self.snapshot)
-        txn = Transaction(self.snapshot, self.now)
+        txn = self.scratch(strategy)
         txn.apply(changes)
         named = {txn.snapshot.gangs[c.name] for c in changes if isinstance(c, Workload)}
-        gangs = sorted((gang for gang in named if gang.waiting), key=queue_position)
+        gangs = sorted((gang for gang in named if gang.waiting), key=Gang.position)
         f.at_most("changes", gangs, limits.WORKLOADS_IN_A_PLAN, "workloads")
         response = pb.PlanResponse(header=self.view.header())
-        for plan in plan_listed(txn, [gang.spec for gang in gangs], True, strategy):
+        for plan in plan_listed(txn, [gang.spec for gang in gangs], txn.plan_options):
             write_plan(plan, response.plans.add())
         return response
 
@@ -349,7 +377,7 @@ class Reader:
         gang = gang_named(self.snapshot, "workload", request.workload)
         response = pb.RepairResponse(header=self.view.header())
         failed = failed_nodes(self.snapshot, gang, request.failed_nodes)
-        write_plan(plan_repair(self.snapshot, gang, failed), response.plan)
+        write_plan(as_plan(gang, plan_repair(self.snapshot, gang, failed)), response.plan)
         return response
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from ..model.changes import Delete
 from ..model.objects import Object
 from ..state.advance import advance
-from ..state.snapshot import Snapshot
+from ..state.snapshot import Draft, Snapshot
 from ..store.journal import FellBehindError, Journal, StoreError
 from ..wire import records
 from ..wire.records_pb2 import Head, Receipt, Source
@@ -76,7 +76,7 @@ class Replica:
         ]
         snapshot = advance(self.snapshot, [*superseded, *contents.changes], head.revision).snapshot
         if snapshot.revision != head.revision:  # The entry's facts came to nothing in the end.
-            snapshot = snapshot.successor(head.revision)
+            snapshot = Draft(snapshot, head.revision).frozen()
         self.history.record(contents.decisions, head.horizon)
         by_age = sorted(contents.receipts.items(), key=lambda e: e[1].revision if e[1] else 0)
         self._adopt(snapshot, head, contents.sources, by_age)

@@ -117,28 +117,28 @@ class Service:
         return await asyncio.wrap_future(self.writer.submit(act, size))
 
     async def plan(self, request: pb.PlanRequest, *, victims: bool) -> pb.PlanResponse:
-        question, clock = PlanCall(request, victims=victims), self.writer.clock
+        call, clock = PlanCall(request, victims=victims), self.writer.clock
         if request.commit and not self.view.is_writer:
             raise not_writer()
         view = self.view
         if request.commit:
-            return await self._plan_and_commit(question, view)
-        if question.is_quick(view.snapshot):
-            return question.respond(view, clock())
-        return await self.work(lambda: question.respond(self.view, clock()), search=victims)
+            return await self._plan_and_commit(call, view)
+        if call.is_quick(view.snapshot):
+            return call.respond(view, clock())
+        return await self.work(lambda: call.respond(self.view, clock()), search=victims)
 
-    async def _plan_and_commit(self, question: PlanCall, view: View) -> pb.PlanResponse:
+    async def _plan_and_commit(self, call: PlanCall, view: View) -> pb.PlanResponse:
         plans = None
         # A refusal here may be of a retry that has a receipt, so the writer has the last word.
         try:
-            if not question.is_quick(view.snapshot):
-                job = partial(question.plan, view.snapshot, self.writer.clock())
-                _, plans = await self.work(job, search=question.victims)
+            if not call.is_quick(view.snapshot):
+                job = partial(call.plan, view, self.writer.clock())
+                _, plans = await self.work(job, search=call.victims)
         except RefusedError as error:
             if error.code is Code.OVERLOADED:
                 raise
-        size = question.request.ByteSize()
-        return await self.write(lambda batch: writes.plan_and_commit(batch, question, plans), size)
+        size = call.request.ByteSize()
+        return await self.write(lambda batch: writes.plan_and_commit(batch, call, plans), size)
 
 
 def _log_decisions(batch: Batch) -> None:

@@ -8,11 +8,10 @@ import numpy as np
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef
 
-from ..model.decisions import Decision, State
+from ..model.decisions import Decision
 from ..model.objects import Node
-from ..model.reasons import Code
+from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, INT64_MAX, PODS, Ints
-from ..planner.admission import paused
 from ..quota.tree import QueueNode
 from ..state.gang import Gang
 from ..state.occupancy import UNLIMITED_PODS
@@ -21,7 +20,6 @@ from ..topology.tree import Tree
 from ..wire.decisions import write_reason, write_standing
 from ..wire.write_objects import write_object
 from .history import History
-from .view import View
 
 _WAITING_SHOWN = 100
 
@@ -29,7 +27,7 @@ _WAITING_SHOWN = 100
 def domains(snapshot: Snapshot, tree: Tree, indexes: Sequence[int]) -> list[pb.Domain]:
     starts, ends = tree.starts[list(indexes)], tree.ends[list(indexes)]
     low, high = int(starts.min(initial=0)), int(ends.max(initial=0))
-    slots, room = tree.order[low:high], snapshot.room
+    node_ids = tree.order[low:high]
     found = [
         pb.Domain(
             ref=DomainRef(tree=tree.name, path=domain.path),
@@ -45,12 +43,12 @@ def domains(snapshot: Snapshot, tree: Tree, indexes: Sequence[int]) -> list[pb.D
         totals = np.concatenate([np.zeros(1, exact.dtype), exact.cumsum()])
         return [min(n, INT64_MAX) for n in (totals[ends - low] - totals[starts - low]).tolist()]
 
-    usable, none = snapshot.fleet.usable()[slots], np.zeros(snapshot.spare.size, np.int64)
+    usable = snapshot.fleet.usable()[node_ids]
     for resource, whole in snapshot.allocatable.rows.items():
-        size = whole[slots]
+        size = whole[node_ids]
         stated = size != UNLIMITED_PODS if resource == PODS else True
-        used = size - room.now.get(resource, none)[slots]
-        free = np.maximum(room.free.get(resource, none)[slots], 0) * usable
+        used = size - snapshot.current.row(resource)[node_ids]
+        free = np.maximum(snapshot.available.row(resource)[node_ids], 0) * usable
         for message, *amounts in zip(found, sums(size * stated), sums(used), sums(free * stated)):
             for field, amount in zip((message.allocatable, message.used, message.free), amounts):
                 if amounts[0] or amount:
@@ -59,57 +57,57 @@ def domains(snapshot: Snapshot, tree: Tree, indexes: Sequence[int]) -> list[pb.D
 
 
 def node_status(snapshot: Snapshot, tree: Tree, node: Node) -> pb.NodeStatus:
-    slot = snapshot.slots[node.name]
-    now, size = snapshot.room.now, snapshot.allocatable
+    node_id = snapshot.node_ids[node.name]
+    now, size = snapshot.current.free, snapshot.allocatable
     used = {
-        r: size.at(r, slot) - (int(now[r][slot]) if r in now else 0)
+        r: size.at(r, node_id) - (int(now[r][node_id]) if r in now else 0)
         for r in now.keys() | size.rows.keys()
     }
-    home = tree.domains[tree.common_ancestor(tree.positions([slot]).tolist())]
+    home = tree.domains[tree.common_ancestor(tree.positions([node_id]).tolist())]
     return pb.NodeStatus(
         node=write_object(node).node,
         used={resource: amount for resource, amount in used.items() if amount},
-        held={r: n for r in snapshot.held.rows if (n := snapshot.held.at(r, slot))},
+        held={r: n for r in snapshot.held.rows if (n := snapshot.held.at(r, node_id))},
         workloads=snapshot.gangs_on.get(node.name, ()),
         domain=DomainRef(tree=tree.name, path=home.path),
     )
 
 
 def queue_status(
-    snapshot: Snapshot, account: QueueNode, running: Counter[str], waiting: dict[str, list[Gang]]
+    snapshot: Snapshot, queue: QueueNode, running: Counter[str], waiting: dict[str, list[Gang]]
 ) -> pb.QueueStatus:
-    ledger, held = snapshot.ledger_now(), snapshot.charged_held.get(account.name, EMPTY)
-    pools = {*account.share, *account.queue.quotas}
-    pools |= {pool for pool in (*ledger.pools_used(account), *held) if pool[1] != PODS}
+    usage, held = snapshot.current.quota, snapshot.charged_held.get(queue.name, EMPTY)
+    keys = {*queue.share, *queue.spec.quotas}
+    keys |= {key for key in (*usage.keys_used(queue), *held) if key[1] != PODS}
 
     def cut(amount: int | None) -> int | None:
         return None if amount is None else min(amount, INT64_MAX)
 
     quotas = []
-    for pool in sorted(pools):
-        used, share = ledger.used(account, pool), account.share.get(pool)
-        limited = pool in account.ceiling or account is account.root
+    for key in sorted(keys):
+        used, share = usage.used(queue, key), queue.share.get(key)
+        limited = key in queue.ceiling or queue is queue.root
         quotas.append(
             pb.QuotaStatus(
-                flavor=pool[0],
-                resource=pool[1],
+                flavor=key[0],
+                resource=key[1],
                 share=cut(share),
-                floor=cut(account.floor.get(pool, 0)) or 0,
-                ceiling=cut(ledger.ceiling(account, pool)) if limited else None,
+                floor=cut(queue.floor.get(key, 0)) or 0,
+                ceiling=cut(usage.ceiling(queue, key)) if limited else None,
                 used=cut(used) or 0,
                 borrowed=0 if share is None else cut(max(0, used - share)) or 0,
-                held=cut(held.get(pool, 0)) or 0,
+                held=cut(held.get(key, 0)) or 0,
             )
         )
-    unweighted, share_of_parent = ledger.dominant_share(account)
-    leaves = [leaf.name for leaf in account.leaves()]
+    unweighted, share_of_parent = usage.dominant_share(queue)
+    leaves = [leaf.name for leaf in queue.leaves()]
     return pb.QueueStatus(
-        queue=write_object(account.queue).queue,
+        queue=write_object(queue.spec).queue,
         quotas=quotas,
         dominant_share=float(INT64_MAX) if unweighted else share_of_parent,
         running=sum(running[leaf] for leaf in leaves),
         waiting=sum(len(waiting.get(leaf, ())) for leaf in leaves),
-        waiting_order=[gang.name for gang in waiting.get(account.name, ())[:_WAITING_SHOWN]],
+        waiting_order=[gang.name for gang in waiting.get(queue.name, ())[:_WAITING_SHOWN]],
     )
 
 
@@ -122,14 +120,11 @@ def story_of(gang: Gang, history: History, revision: int) -> list[Decision]:
     return [decision for decision in story[first:] if decision.time >= gang.created]
 
 
-def workload_status(view: View, gang: Gang) -> pb.WorkloadStatus:
+def workload_status(gang: Gang, reason: Reason | None) -> pb.WorkloadStatus:
     nodes: Counter[str] = Counter()
-    for seat in gang.seats:
-        nodes[seat.node] += seat.count
+    for allocation in gang.allocations:
+        nodes[allocation.node] += allocation.count
     del nodes[""]
-    reason = view.waiting_reason(view.snapshot, gang.name) if gang.waiting else None
-    if gang.spec.paused and gang.state is State.PENDING:
-        reason = paused(gang)
     return pb.WorkloadStatus(
         name=gang.name,
         spec=write_object(gang.spec).workload,

@@ -7,12 +7,9 @@ from rackwise.v1.scheduler_pb2 import Header
 
 from ..model.reasons import Reason
 from ..model.values import EMPTY
+from ..preemption.candidates import CandidateCache
 from ..state.snapshot import Snapshot
 from .history import History
-
-
-def _no_reason(snapshot: Snapshot, workload: str) -> None:
-    return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +24,9 @@ class View:
     writer: str = ""
     store_faults: Callable[[], list[Reason]] = list
     """What is wrong with the store now. It may wait for the disk."""
-    waiting_reason: Callable[[Snapshot, str], Reason | None] = _no_reason
+    candidates: CandidateCache = field(default_factory=CandidateCache)
     failures: Mapping[str, Reason] = EMPTY
-    """The workloads whose planning raised an error, and waits to be tried again."""
+    """The workloads whose planning raised an error, and that wait to be tried again."""
 
     def header(self) -> Header:
         revision, stale = self.snapshot.revision, self.stale_sources

@@ -25,6 +25,7 @@ from ..cycle.cycle import Cycle
 from ..lifecycle.reconcile import reconcile
 from ..lifecycle.transaction import Transaction
 from ..model.reasons import Code, RefusedError
+from ..model.values import EMPTY
 from ..store.journal import Journal, NotWriterError, StoreError, StoreFullError
 from ..wire import limits
 from .batch import Batch
@@ -171,18 +172,19 @@ class Writer:
         tick = time.monotonic()
         stale = presence.stale(replica.sources, tick)
         trusted = not stale and not presence.in_grace(tick)
-        txn = Transaction(replica.snapshot, self.clock(), trusted=trusted, errors=[])
+        cache = self.view.candidates
+        txn = Transaction(replica.snapshot, self.clock(), trusted=trusted, cache=cache, errors=[])
         view = replace(self.view, stale_sources=stale)
         batch = Batch(txn, view, presence, replica.sources, replica.receipts)
         answers: list[tuple[Callable[[Any], None], Any]] = []
         for command in commands:
-            before = batch.fork()
+            undo = batch.savepoint()
             try:
                 result = command.act(batch)
                 reconcile(batch.txn)
                 answers.append((command.future.set_result, result))
             except Exception as error:
-                batch = before
+                undo()
                 if isinstance(error, RefusedError):
                     detach(error)
                 answers.append((command.future.set_exception, error))
@@ -240,9 +242,9 @@ class Writer:
             is_writer=presence is not None and not self.failure,
             writer=replica.journal.writer,
             store_faults=replica.journal.faults,
+            candidates=old.candidates,
+            failures=self._cycle.failures if self._cycle else EMPTY,
         )
-        if cycle := self._cycle:
-            view = replace(view, waiting_reason=cycle.waitlist.reason, failures=cycle.failures)
         if view.stale_sources != old.stale_sources:
             log.warning("stale sources", sources=view.stale_sources)
         if view != old or self.failure:

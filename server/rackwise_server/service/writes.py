@@ -9,11 +9,13 @@ from rackwise.v1 import scheduler_pb2 as pb
 from ..analysis.dry_run import plan_listed
 from ..lifecycle.commit import commit
 from ..lifecycle.release import Action, Release, release
-from ..lifecycle.repair import failed_nodes, repair
+from ..lifecycle.repair import repair
 from ..lifecycle.transaction import APPLIED, Transaction
 from ..model.decisions import Outcome, Plan, Proposal, Standing
 from ..model.objects import Kind
 from ..model.reasons import ConflictError
+from ..planner.repair import failed_nodes
+from ..planner.unschedulable import as_plan
 from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import read_proposal, read_ranks, write_plan, write_standing
@@ -54,18 +56,18 @@ def commit_plan(batch: Batch, request: pb.CommitRequest) -> pb.CommitResponse:
 
 
 def plan_and_commit(
-    batch: Batch, question: PlanCall, earlier: Sequence[Plan] | None
+    batch: Batch, call: PlanCall, earlier: Sequence[Plan] | None
 ) -> pb.PlanResponse:
     """`earlier` plans were made off this thread. One that no longer holds is made again here."""
-    request, txn = question.request, batch.txn
+    request, txn = call.request, batch.txn
 
     def act() -> pb.PlanResponse:
         response, within, fresh = pb.PlanResponse(), _bind_within(request), earlier is None
-        for index, spec in enumerate(question.specs(txn.snapshot, txn.now)):
-            given = spec if question.is_inline(index) else None
+        for index, spec in enumerate(call.specs(txn.snapshot, txn.now)):
+            given = spec if call.is_inline(index) else None
             while True:
                 if fresh or earlier is None:
-                    [plan] = plan_listed(txn, [spec], question.victims, question.strategy)
+                    [plan] = plan_listed(txn, [spec], call.options(txn))
                 else:
                     plan = earlier[index]
                 try:
@@ -77,7 +79,7 @@ def plan_and_commit(
                     if fresh:
                         raise
                     fresh = True
-            question.answer(index, spec, plan, response)
+            call.answer(index, spec, plan, response)
         response.header.CopyFrom(batch.header())
         return response
 
@@ -111,7 +113,8 @@ def release_pods(batch: Batch, request: pb.ReleaseRequest) -> pb.ReleaseResponse
 def repair_gang(batch: Batch, request: pb.RepairRequest) -> pb.RepairResponse:
     def act() -> pb.RepairResponse:
         gang = gang_named(batch.txn.snapshot, "workload", request.workload)
-        plan = repair(batch.txn, gang, failed_nodes(batch.txn.snapshot, gang, request.failed_nodes))
+        failed = failed_nodes(batch.txn.snapshot, gang, request.failed_nodes)
+        plan = as_plan(gang, repair(batch.txn, gang, failed))
         response = pb.RepairResponse(header=batch.header())
         write_plan(plan, response.plan)
         if plan.outcome is Outcome.PLACED:

@@ -7,20 +7,22 @@ alone, not on the order in which they came.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from immutables import Map
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ..model.changes import Change, Cursor, Delete
 from ..model.decisions import Standing
 from ..model.objects import Kind, Node, Object, Pod, Workload
 from ..model.values import EMPTY, HOSTNAME, Charges
-from ..quota.tree import QueueNode, build_queue_tree
+from ..quota.tree import build_queue_tree
 from ..quota.usage import with_charges
 from .gang import Gang
 from .occupancy import Occupancy
-from .snapshot import Epochs, Names, Snapshot
+from .snapshot import SHARDS, Draft, Epochs, Names, Snapshot
 
 _Edits = dict[str, tuple[Any, Any]]
 """Name to the object before and after; None where there is none."""
@@ -31,12 +33,20 @@ _INDEXES: Mapping[str, Callable[[Gang], object]] = {
     "unbound": lambda gang: (a := gang.standing.admission) and a.bind_deadline is not None,
     "refused": lambda gang: gang.standing.refusal,
     "preempted": lambda gang: any(r.expires is None for r in gang.standing.preempted_by),
-    "vague": lambda gang: gang.report and any(not seat.node for seat in gang.seats),
+    "unlocated": lambda gang: (
+        gang.report and any(not allocation.node for allocation in gang.allocations)
+    ),
+}
+_USAGES: Mapping[str, Callable[[Gang], Charges]] = {
+    "charged": attrgetter("charges"),
+    "charged_leaving": attrgetter("leaving_charges"),
+    "charged_held": attrgetter("held.charges"),
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
+    """The result of `advance`."""
+
     snapshot: Snapshot
     effective: list[Change]
     """The changes that made a difference."""
@@ -51,13 +61,28 @@ def advance(snapshot: Snapshot, changes: Iterable[Change], revision: int | None 
     if not effective:
         return Step(snapshot, effective, EMPTY)
     touched = builder.finish()
-    return Step(builder.new, effective, touched)
+    return Step(builder.new.frozen(), effective, touched)
+
+
+def supposing(snapshot: Snapshot, changes: Iterable[Change]) -> Snapshot:
+    """A scratch snapshot with these changes, at the same revision."""
+    return advance(snapshot, changes, snapshot.revision).snapshot
+
+
+def without_hold(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]:
+    """Both as they would be without the gang's hold, which must not stand in its own way."""
+    if not gang.standing.hold:
+        return snapshot, gang
+    snapshot = supposing(snapshot, [replace(gang.standing, hold=None)])
+    return snapshot, snapshot.gang_for(gang.spec)
 
 
 class _Builder:
+    """Takes changes one by one, and then updates each index once for them all."""
+
     def __init__(self, old: Snapshot, revision: int) -> None:
         self.old = old
-        self.new = old.successor(revision)
+        self.new = Draft(old, revision)
         self.edits: dict[Kind, _Edits] = {}
         self.dirty: set[str] = set()
 
@@ -114,7 +139,7 @@ class _Builder:
         if Kind.POD in edits:
             self._pods(edits[Kind.POD], occupancy)
         if Kind.QUEUE in edits:
-            new.accounts = build_queue_tree(new.objects[Kind.QUEUE])
+            new.queues = build_queue_tree(new.objects[Kind.QUEUE])
         self._references()
         touched = self._gangs(occupancy) if self.dirty else {}
         freed, charged = self._charges(touched) if touched or Kind.QUEUE in edits else (0, 0)
@@ -122,11 +147,13 @@ class _Builder:
         if occupancy.moves or Kind.TOPOLOGY in edits or Kind.HYPER_NODE in edits:
             topologies, hypernodes = new.objects[Kind.TOPOLOGY], new.objects[Kind.HYPER_NODE]
             new.forest = old.forest.updated(
-                topologies, hypernodes, new.fleet, new.slots, occupancy.moves
+                topologies, hypernodes, new.fleet, new.node_ids, occupancy.moves
             )
-        reshaped = any(kind not in (Kind.NODE, Kind.WORKLOAD, Kind.POD) for kind in edits)
+        config = any(kind not in (Kind.NODE, Kind.WORKLOAD, Kind.POD) for kind in edits)
         was = old.epochs
-        new.epochs = Epochs(was.reshaped + reshaped, was.freed + freed, was.charged + charged)
+        new.epochs = Epochs(
+            was.config_changed + config, was.capacity_freed + freed, was.usage_grew + charged
+        )
         return touched
 
     def _nodes(self, edits: dict[str, tuple[Node | None, Node | None]], into: Occupancy) -> None:
@@ -154,24 +181,24 @@ class _Builder:
 
     def _pods(self, edits: dict[str, tuple[Pod | None, Pod | None]], into: Occupancy) -> None:
         new = self.new
-        claims: dict[str, dict[str, Pod]] = {}
+        by_owner: dict[str, dict[str, Pod]] = {}
         for name, (before, after) in edits.items():
             for pod, sign in ((before, -1), (after, 1)):
                 if pod is None:
                     continue
                 if pod.node:
                     into.add_pod(pod, sign)
-                if claim := pod.workload:
-                    if (members := claims.get(claim)) is None:
-                        members = claims[claim] = dict(new.pods_by_workload.get(claim, EMPTY))
+                if owner := pod.workload:
+                    if (members := by_owner.get(owner)) is None:
+                        members = by_owner[owner] = dict(new.pods_by_workload.get(owner, EMPTY))
                     if sign > 0:
                         members[name] = pod
                     else:
                         del members[name]
-        for claim in claims:
-            self.dirty.update(new.claimants(claim))
-        if claims:
-            changed = {claim: (None, pods or None) for claim, pods in claims.items()}
+        for owner in by_owner:
+            self.dirty.update(new.workloads_named(owner))
+        if by_owner:
+            changed = {owner: (None, pods or None) for owner, pods in by_owner.items()}
             new.pods_by_workload = _edited(new.pods_by_workload, changed)
 
     def _references(self) -> None:
@@ -181,7 +208,7 @@ class _Builder:
         flavors = Kind.FLAVOR in self.edits or any(
             (before and before.groups) != (after and after.groups)
             for name in self.edits.get(Kind.QUEUE, EMPTY)
-            for before, after in [(self.old.accounts.get(name), self.new.accounts.get(name))]
+            for before, after in [(self.old.queues.get(name), self.new.queues.get(name))]
         )
         if classes or local_queues or flavors:
             self.dirty.update(
@@ -189,13 +216,15 @@ class _Builder:
                 for gang in self.old.gangs.values()
                 if gang.spec.priority_class in classes
                 or gang.spec.local_queue in local_queues
-                or (flavors and (gang.seats or gang.report))
+                or (flavors and (gang.allocations or gang.report))
             )
 
     def _gangs(self, occupancy: Occupancy) -> dict[str, Gang | None]:
+        """Makes each dirty gang again, and returns it as it was."""
         old, new = self.old, self.new
         edits: dict[str, tuple[Gang | None, Gang | None]] = {}
-        sitters: dict[str, set[str]] = {}
+        occupants: dict[str, set[str]] = {}
+        running = list(old.running)
         for name in self.dirty:
             spec = new.objects[Kind.WORKLOAD].get(name)
             before, after = old.gangs.get(name), new.gang_for(spec) if spec else None
@@ -204,42 +233,42 @@ class _Builder:
             edits[name] = before, after
             was, now = occupancy.add_gang(before, -1), occupancy.add_gang(after, 1)
             for node in was ^ now:
-                if (there := sitters.get(node)) is None:
-                    there = sitters[node] = set(new.gangs_on.get(node, ()))
+                if (there := occupants.get(node)) is None:
+                    there = occupants[node] = set(new.gangs_on.get(node, ()))
                 there ^= {name}
             for index, belongs in _INDEXES.items():
                 if bool(before and belongs(before)) != (joins := bool(after and belongs(after))):
                     names: Names = getattr(new, index)
                     setattr(new, index, names.set(name, None) if joins else names.delete(name))
-        new.gangs = _edited(old.gangs, edits)
-        changed = {node: (None, tuple(sorted(there)) or None) for node, there in sitters.items()}
+            if (before and before.charges) or (after and after.charges):
+                shard = hash(name) % SHARDS
+                runs = after if after and after.charges else None
+                running[shard] = _edited(running[shard], {name: (before, runs)})
+        new.gangs, new.running = _edited(old.gangs, edits), tuple(running)
+        changed = {node: (None, tuple(sorted(there)) or None) for node, there in occupants.items()}
         new.gangs_on = _edited(new.gangs_on, changed)
         return {name: before for name, (before, _) in edits.items()}
 
     def _charges(self, touched: Mapping[str, Gang | None]) -> tuple[int, int]:
-        """Brings the tallies up to date, and says whether any charge fell, and any rose."""
+        """Brings the queues' usage up to date, and says whether any charge fell, and any rose."""
         new = self.new
         pairs = [(before, new.gangs.get(name)) for name, before in touched.items()]
         if Kind.QUEUE in self.edits:
             new.charged = new.charged_leaving = new.charged_held = EMPTY
             pairs = [(None, gang) for gang in new.gangs.values()]
         fell = rose = 0
-        for tally, field in (
-            ("charged", "charges"),
-            ("charged_leaving", "leaving_charges"),
-            ("charged_held", "held_charges"),
-        ):
-            entries: list[tuple[QueueNode, Charges, int]] = []
+        for total, charges_of in _USAGES.items():
+            entries: list[tuple[str, Charges, int]] = []
             for before, after in pairs:
-                was = getattr(before, field) if before else EMPTY
-                now = getattr(after, field) if after else EMPTY
+                was = charges_of(before) if before else EMPTY
+                now = charges_of(after) if after else EMPTY
                 if was == now and (not was or _alike(before, after)):
                     continue
                 fell, rose = fell | bool(was), rose | bool(now)
-                for gang, charges, sign in ((before, was, -1), (after, now, 1)):
-                    if gang and charges and (account := new.account(gang)):
-                        entries.append((account, charges, sign))
-            setattr(new, tally, with_charges(getattr(new, tally), entries))
+                entries += [(before.queue, was, -1)] if before and was else ()
+                entries += [(after.queue, now, 1)] if after and now else ()
+            if entries:
+                setattr(new, total, with_charges(getattr(new, total), new.queues, entries))
         return fell, rose
 
 

@@ -1,54 +1,27 @@
-"""A workload joined with its pods and its standing: where it sits and what it is charged.
+"""A workload joined with its pods and its standing: where it runs and what it is charged.
 
-A seat is room that the gang takes. A bound pod takes one where it really is, and fills one of
-those that are reserved, so nothing is counted twice.
+An admission, or a report from another scheduler, reserves room. A bound pod takes room where it
+really is, and fills one of the reservations, so that nothing is counted twice.
 """
 
-from __future__ import annotations
-
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Protocol
 
-from ..model.decisions import UNDECIDED, Assignment, Standing, State
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..model.decisions import Standing, State
 from ..model.objects import MAIN, Pod, PodSet, PriorityClass, Running, Workload
-from ..model.values import EMPTY, HOSTNAME, Charges, Labels, Resources, charges_of
+from ..model.values import EMPTY, HOSTNAME, FlavorResource, FrozenMap, Labels, charges_of
+from .allocation import Allocation, Footprint, allocations_of, total_charges
+
+QueuePosition = tuple[bool, bool, int, bool, float, str]
+"""Lower goes first. The last field is the workload's name."""
 
 
-@dataclass(slots=True)
-class Allocation:
-    """Room for one or more pods of one shape on one node. Not changed once its Gang is made."""
-
-    pod_set: str
-    node: str
-    """Empty if it is only known to be among the nodes with the labels `within`."""
-    requests: Resources
-    flavors: Labels
-    count: int
-    ranks: Sequence[int] = ()
-    """Empty for a bound pod that fills no reserved seat."""
-    pod: Pod | None = None
-    """The pod that is bound to it."""
-    meant_for: str = ""
-    within: Labels = EMPTY
-    leaving: bool = False
-
-    def singly(self) -> Iterator[Allocation]:
-        if self.count == 1:
-            yield self
-            return
-        for rank in self.ranks:
-            yield Allocation(
-                self.pod_set, self.node, self.requests, self.flavors, 1, (rank,),
-                within=self.within, leaving=self.leaving,
-            )  # fmt: skip
-
-
-@dataclass(slots=True, eq=False)
-class Gang:
-    """Not changed once it is made."""
+class Gang(Struct, frozen=True, eq=False):
+    """All that is known of one workload in one snapshot."""
 
     name: str
     spec: Workload
@@ -59,16 +32,15 @@ class Gang:
     never_preempts: bool
     protected: bool
     """Also while its PriorityClass is missing, since its true priority may be any."""
-    report: Running | None = None
-    pods: Sequence[Pod] = ()
-    seats: Sequence[Allocation] = ()
-    charges: Charges = EMPTY
-    """For what stays."""
-    leaving_charges: Charges = EMPTY
-    held: Sequence[Allocation] = ()
-    held_charges: Charges = EMPTY
-    unseated: Sequence[Pod] = ()
-    """Pods with no seat yet, where pods make up the pod sets."""
+    report: Running | None
+    pods: Sequence[Pod]
+    allocations: Sequence[Allocation] = ()
+    charges: FrozenMap[FlavorResource, int] = EMPTY
+    """For the pods that stay."""
+    leaving_charges: FrozenMap[FlavorResource, int] = EMPTY
+    held: Footprint = Footprint("", (), EMPTY)
+    unplaced: Sequence[Pod] = ()
+    """Pods with no allocation yet, where pods make up the pod sets."""
     waiting: int = 0
     """How many pods are still to place."""
 
@@ -87,18 +59,46 @@ class Gang:
         return min((pod.started for pod in self.pods if pod.node), default=0.0) or self.created
 
     @property
-    def is_leaving(self) -> bool:
-        return bool(self.leaving_charges)
-
-    @property
     def state(self) -> State:
-        if self.standing.eviction or (self.is_leaving and not self.charges):
+        if self.standing.eviction or (self.leaving_charges and not self.charges):
             return State.EVICTING
         if self.standing.hold:
             return State.HOLDING
         if self.charges or self.report:
             return State.RUNNING
         return State.FINISHED if self.standing.finished else State.PENDING
+
+    @property
+    def queue_key(self) -> str:
+        """Its queue, but a gang whose LocalQueue is missing is kept apart from those with none."""
+        return self.queue or (self.spec.local_queue and "\0missing")
+
+    @property
+    def is_gathering(self) -> bool:
+        return (hold := self.standing.hold) is not None and hold.gathering
+
+    @property
+    def is_preempting(self) -> bool:
+        """Whether it has a hold on the room of victims that have yet to leave."""
+        return (hold := self.standing.hold) is not None and not hold.gathering
+
+    def is_growing(self) -> bool:
+        """Whether it runs with its minimum, so that any pods still to place are extra."""
+        return bool(self.charges) and sum(self.members().values()) >= self.minimum()
+
+    def position(self) -> QueuePosition:
+        """Preemptors, then gangs yet to start, then those that only grow; by priority, then age.
+
+        One that gathers room is first within its priority only, or it would block a strict queue.
+        """
+        first = not self.is_preempting, self.is_growing(), -self.priority
+        return *first, not self.standing.hold, self.created, self.name
+
+    def staying(self) -> list[Allocation]:
+        return [allocation for allocation in self.allocations if not allocation.leaving]
+
+    def charged_flavors(self) -> Labels:
+        return FrozenMap({resource: flavor for flavor, resource in self.charges if flavor})
 
     def set_of(self, pod: Pod) -> str:
         sets = self.spec.pod_sets
@@ -109,9 +109,9 @@ class Gang:
         counts: dict[str, int] = {}
         if admission := self.standing.admission:
             counts = {name: len(ranks) for name, ranks in admission.finished.items()}
-        for seat in self.seats:
-            if not seat.leaving:
-                counts[seat.pod_set] = counts.get(seat.pod_set, 0) + seat.count
+        for a in self.allocations:
+            if not a.leaving:
+                counts[a.pod_set] = counts.get(a.pod_set, 0) + a.count
         return counts
 
     def set_minimums(self) -> Mapping[str, int]:
@@ -129,11 +129,11 @@ class Gang:
             return self.spec.min_count
         if self.spec.pod_sets:
             return sum(self.set_minimums().values())
-        return sum(self.members().values()) + len(self.unseated)
+        return sum(self.members().values()) + len(self.unplaced)
 
 
 class Context(Protocol):
-    """What a gang's references are resolved against."""
+    """What a workload's references are resolved against."""
 
     def priority_class(self, name: str) -> PriorityClass | None: ...
     def queue_behind(self, local_queue: str) -> str: ...
@@ -141,105 +141,73 @@ class Context(Protocol):
     def likely_flavors(self, queue: str, node: str) -> Labels: ...
 
 
-def make_gang(
-    context: Context, spec: Workload, pods: Sequence[Pod] = (), standing: Standing = UNDECIDED
-) -> Gang:
-    """`pods` come sorted by name."""
+def make_gang(context: Context, spec: Workload, pods: Sequence[Pod], standing: Standing) -> Gang:
+    """Joins a workload with its standing and its pods, which come sorted by name."""
     kind = context.priority_class(spec.priority_class) if spec.priority_class else None
-    lacks_class = bool(spec.priority is None and spec.priority_class and not kind)
     report = spec.running
     if report and (standing.admission or report.started == standing.void_report):
         report = None
     record = standing.admission or report
     gang = Gang(
-        name=spec.name,
-        spec=spec,
-        standing=standing,
-        queue=(record and record.queue) or spec.queue or context.queue_behind(spec.local_queue),
-        priority=spec.priority if spec.priority is not None else kind.value if kind else 0,
-        never_preempts=spec.never_preempts or bool(kind and kind.never_preempts),
-        protected=spec.protected or lacks_class,
-        report=report,
-        pods=pods,
+        spec.name,
+        spec,
+        standing,
+        (record and record.queue) or spec.queue or context.queue_behind(spec.local_queue),
+        spec.priority if spec.priority is not None else kind.value if kind else 0,
+        spec.never_preempts or any(of and of.never_preempts for of in (kind, *pods)),
+        spec.protected or bool(spec.priority is None and spec.priority_class and not kind),
+        report,
+        pods,
     )
     if pods or record:
-        gang.never_preempts |= any(pod.never_preempts for pod in pods)
-        gang.seats = _seats(context, gang)
-        _charge(context, gang)
+        gang = _charged(context, replace(gang, allocations=_allocations(context, gang)))
     if standing.hold:
-        gang.held = allocations_of(standing.hold.assignments)
-        gang.held_charges = total_charges(gang.held)
-    _count_waiting(gang)
-    return gang
+        held = list(allocations_of(standing.hold.assignments))
+        gang = replace(gang, held=Footprint(gang.queue, held, total_charges(held)))
+    return _with_waiting(gang)
 
 
-def allocations_of(assignments: Sequence[Assignment]) -> list[Allocation]:
-    seats = []
-    for a in assignments:
-        if a.pods:
-            seats += [
-                Allocation(a.pod_set, node, a.requests, a.flavors, 1, (rank,), meant_for=pod)
-                for node, rank, pod in zip(a.node_of_each(), a.ranks, a.pods)
-            ]
-            continue
-        first = 0
-        for node, count in zip(a.nodes, a.counts):
-            ranks = a.ranks[first : first + count]
-            seats.append(Allocation(a.pod_set, node, a.requests, a.flavors, count, ranks))
-            first += count
-    return seats
-
-
-def total_charges(seats: Sequence[Allocation]) -> Charges:
-    return charges_of((seat.requests, seat.flavors, seat.count) for seat in seats)
-
-
-def _reported_seats(context: Context, gang: Gang, report: Running) -> list[Allocation]:
+def _reported(context: Context, gang: Gang, report: Running) -> list[Allocation]:
     sets = {pod_set.name: pod_set for pod_set in gang.spec.pod_sets}
-    next_rank: dict[str, int] = defaultdict(int)
-    seats = []
+    next_rank, found = Counter[str](), []
     for given in report.seats:
         node = given.node or context.node_of_host(given.labels.get(HOSTNAME, ""))
-        first = next_rank[given.pod_set]
+        ranks = range(next_rank[given.pod_set], next_rank[given.pod_set] + given.count)
         next_rank[given.pod_set] += given.count
         requests = sets.get(given.pod_set, PodSet()).requests
         flavors = EMPTY if report.charges else context.likely_flavors(gang.queue, node)
-        ranks = range(first, first + given.count)
-        within = EMPTY if node else given.labels
-        seats.append(
-            Allocation(given.pod_set, node, requests, flavors, len(ranks), ranks, within=within)
-        )
-    return seats
+        allocation = Allocation(given.pod_set, node, requests, flavors, len(ranks), ranks)
+        found.append(allocation if node else replace(allocation, within=given.labels))
+    return found
 
 
-def _seats(context: Context, gang: Gang) -> list[Allocation]:
+def _allocations(context: Context, gang: Gang) -> list[Allocation]:
+    """Its reservations, then its bound pods that fill none; each marked if it is leaving."""
     admission, eviction, report = gang.standing.admission, gang.standing.eviction, gang.report
-    reserved = allocations_of(admission.assignments) if admission else []
+    found = list(allocations_of(admission.assignments)) if admission else []
     if report:
-        reserved = _reported_seats(context, gang, report)
+        found = _reported(context, gang, report)
     bound = [pod for pod in gang.pods if pod.node]
     if bound or (eviction and eviction.ranks):
-        reserved = [single for seat in reserved for single in seat.singly()]
-    seats = reserved
-    for pod in _fill(gang, reserved, bound) if reserved else bound:
-        flavors = context.likely_flavors(gang.queue, pod.node)
-        name = gang.set_of(pod)
-        seats.append(Allocation(name, pod.node, pod.requests, flavors, 1, (), pod))
-        seats[-1].leaving = pod.terminating
+        found = [single for allocation in found for single in allocation.singly()]
+    for pod in _fill(gang, found, bound) if found and bound else bound:
+        name, flavors = gang.set_of(pod), context.likely_flavors(gang.queue, pod.node)
+        found.append(
+            Allocation(name, pod.node, pod.requests, flavors, 1, pod=pod, leaving=pod.terminating)
+        )
     if (report and report.leaving) or (eviction and eviction.whole and (admission or report)):
-        for seat in seats:
-            seat.leaving = True
-    elif eviction:
-        for seat in seats:
-            named = seat.pod and eviction.pods.get(seat.pod.name) == seat.pod.uid
-            ranked = seat.ranks and seat.ranks[0] in eviction.ranks.get(seat.pod_set, ())
-            seat.leaving |= bool(named or ranked)
-    return seats
+        return [replace(allocation, leaving=True) for allocation in found]
+    for index, a in enumerate(found) if eviction else ():
+        assert eviction
+        named = a.pod and eviction.pods.get(a.pod.name) == a.pod.uid
+        if named or (a.ranks and a.ranks[0] in eviction.ranks.get(a.pod_set, ())):
+            found[index] = replace(a, leaving=True)
+    return found
 
 
-def _fill(gang: Gang, seats: list[Allocation], pods: list[Pod]) -> list[Pod]:
-    """Puts each pod in the reserved seat that suits it best, and returns those left over."""
-    known = {seat.pod_set for seat in seats}
+def _fill(gang: Gang, reserved: list[Allocation], pods: list[Pod]) -> list[Pod]:
+    """Puts each pod in the reservation that matches it best, and returns those left over."""
+    known = {allocation.pod_set for allocation in reserved}
     present = {pod.name for pod in gang.pods}
     evicted = gang.standing.eviction.pods if gang.standing.eviction else EMPTY
 
@@ -250,87 +218,60 @@ def _fill(gang: Gang, seats: list[Allocation], pods: list[Pod]) -> list[Pod]:
         return not pod.terminating and pod.name not in evicted
 
     matches: list[tuple[Callable[[Allocation], Hashable], Callable[[Pod], Hashable]]] = [
-        (lambda s: s.meant_for, lambda p: p.name),
-        (lambda s: (s.pod_set, s.node, s.ranks[0]), lambda p: (gang.set_of(p), p.node, p.rank)),
-        (lambda s: (s.pod_set, s.node), lambda p: (gang.set_of(p), p.node)),
-        (lambda s: s.node, lambda p: stray(p) and p.node),
-        # A pod on its way out must not draw a seat away from the node that it was moved to.
-        (lambda s: s.pod_set, lambda p: stays(p) and gang.set_of(p)),
-        (lambda s: True, lambda p: stays(p) and stray(p)),
+        (lambda a: a.meant_for, lambda p: p.name),
+        (lambda a: (a.pod_set, a.node, a.ranks[0]), lambda p: (gang.set_of(p), p.node, p.rank)),
+        (lambda a: (a.pod_set, a.node), lambda p: (gang.set_of(p), p.node)),
+        (lambda a: a.node, lambda p: stray(p) and p.node),
+        # A pod on its way out must not draw a reservation away from the node that it was moved to.
+        (lambda a: a.pod_set, lambda p: stays(p) and gang.set_of(p)),
+        (lambda a: True, lambda p: stays(p) and stray(p)),
     ]
-    # Where a pod and its replacement are both bound, the replacement gets the seat.
+    # Where a pod and its replacement are both bound, the replacement gets the reservation.
     pods = sorted(pods, key=lambda pod: pod.terminating)
-    for of_seat, of_pod in matches:
-        if not pods or not seats:
+    unfilled: Sequence[int] = range(len(reserved))
+    for of_allocation, of_pod in matches:
+        if not pods or not unfilled:
             break
-        vacant = defaultdict(list)
-        for seat in reversed(seats):
-            vacant[of_seat(seat)].append(seat)
-        left = []
+        vacant, left = defaultdict(list), []
+        for index in reversed(unfilled):
+            vacant[of_allocation(reserved[index])].append(index)
         for pod in pods:
             if suited := vacant.get(of_pod(pod)):
-                seat = suited.pop()
-                seat.pod, seat.node, seat.requests = pod, pod.node, pod.requests
+                at = suited.pop()
+                reserved[at] = replace(reserved[at], pod=pod, node=pod.node, requests=pod.requests)
             else:
                 left.append(pod)
         pods = left
-        seats = [seat for seat in seats if not seat.pod and seat.meant_for not in present]
+        unfilled = [
+            i for i in unfilled if not (reserved[i].pod or reserved[i].meant_for in present)
+        ]
     return pods
 
 
-def _charge(context: Context, gang: Gang) -> None:
-    report, eviction = gang.report, gang.standing.eviction
+def _charged(context: Context, gang: Gang) -> Gang:
+    """With its charges: as a report states or implies them, or else by its allocations."""
+    report, allocations = gang.report, gang.allocations
     if report and (report.charges or not report.seats):
-        flavors = context.likely_flavors(gang.queue, gang.seats[0].node if gang.seats else "")
+        flavors = context.likely_flavors(gang.queue, allocations[0].node if allocations else "")
         asked = charges_of((s.requests, flavors, s.count) for s in gang.spec.pod_sets)
         if charges := report.charges or asked:
-            if report.leaving or eviction:
-                gang.leaving_charges = charges
-            else:
-                gang.charges = charges
-            return
-    gang.charges = total_charges([seat for seat in gang.seats if not seat.leaving])
-    gang.leaving_charges = total_charges([seat for seat in gang.seats if seat.leaving])
+            leaving = report.leaving or gang.standing.eviction
+            return replace(gang, **{"leaving_charges" if leaving else "charges": charges})
+    going = total_charges(allocation for allocation in allocations if allocation.leaving)
+    return replace(gang, charges=total_charges(gang.staying()), leaving_charges=going)
 
 
-def _count_waiting(gang: Gang) -> None:
+def _with_waiting(gang: Gang) -> Gang:
     eviction = gang.standing.eviction
     if gang.report or gang.standing.finished or (eviction and eviction.whole):
-        return
+        return gang
     if not gang.spec.pod_sets:
-        seated = {seat.meant_for for seat in gang.seats}
-        gang.unseated = [
-            pod for pod in gang.pods if not (pod.node or pod.terminating or pod.name in seated)
-        ]
-        gang.waiting = len(gang.unseated)
-        return
+        placed = {allocation.meant_for for allocation in gang.allocations}
+        unplaced = [p for p in gang.pods if not (p.node or p.terminating or p.name in placed)]
+        return replace(gang, unplaced=unplaced, waiting=len(unplaced))
     taken = gang.members()
-    for seat in gang.seats:
-        if seat.leaving and seat.ranks:  # Its rank is not free until it has gone.
-            taken[seat.pod_set] = taken.get(seat.pod_set, 0) + seat.count
-    for pod_set in gang.spec.pod_sets:
-        gang.waiting += max(0, pod_set.count - taken.get(pod_set.name, 0))
-
-
-def without_ranks(
-    assignments: Sequence[Assignment], gone: Mapping[str, frozenset[int]]
-) -> tuple[Assignment, ...]:
-    """The assignments with these seats taken out."""
-    kept = []
-    for a in assignments:
-        ranks = gone.get(a.pod_set, frozenset())
-        stay = [index for index, rank in enumerate(a.ranks) if rank not in ranks]
-        if len(stay) == len(a.ranks):
-            kept.append(a)
-        elif stay:
-            each = list(a.node_of_each())
-            nodes, counts = run_lengths([each[index] for index in stay])
-            pods = tuple(a.pods[index] for index in stay) if a.pods else ()
-            left = tuple(a.ranks[index] for index in stay)
-            kept.append(replace(a, nodes=nodes, counts=counts, ranks=left, pods=pods))
-    return tuple(kept)
-
-
-def run_lengths(each: Sequence[str]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    runs = [(node, len(list(run))) for node, run in groupby(each)]
-    return tuple(node for node, _ in runs), tuple(count for _, count in runs)
+    for a in gang.allocations:
+        if a.leaving and a.ranks:  # Its rank is not free until it has gone.
+            taken[a.pod_set] = taken.get(a.pod_set, 0) + a.count
+    missing = (pod_set.count - taken.get(pod_set.name, 0) for pod_set in gang.spec.pod_sets)
+    return replace(gang, waiting=sum(count for count in missing if count > 0))

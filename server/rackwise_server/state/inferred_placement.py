@@ -5,61 +5,58 @@ present alone. Once the pods themselves are streamed, they take over.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
+from msgspec.structs import replace
 
-from ..model.values import PODS, FrozenMap, Ints, Labels
+from ..model.values import FrozenMap, Ints, Labels, device_count
 from ..topology.fleet import Fleet
-from .gang import Allocation, Gang
+from .allocation import Allocation
+from .capacity import needs_of, pods_that_fit
+from .gang import Gang
 from .table import BOUND, Rows
 
 
-def settle(gangs: Sequence[Gang], fleet: Fleet, free: Rows) -> dict[str, list[Allocation]]:
+def infer_nodes(gangs: Sequence[Gang], fleet: Fleet, free: Rows) -> dict[str, list[Allocation]]:
+    """For each gang, its allocations that have no node, each shared out over nodes."""
+
     @cache
-    def slots_with(labels: Labels) -> Ints:
+    def nodes_with(labels: Labels) -> Ints:
         return fleet.by_name[(fleet.labelled(labels) & fleet.usable())[fleet.by_name]]
 
-    homeless = []
+    unlocated = []
     for gang in gangs:
         selectors = {s.name: s.filters.node_selector for s in gang.spec.pod_sets}
-        for seat in gang.seats:
-            if not seat.node:
-                slots = slots_with(FrozenMap({**selectors.get(seat.pod_set, {}), **seat.within}))
-                homeless.append((gang.name, seat, slots if len(slots) else slots_with(seat.within)))
+        for a in gang.allocations:
+            if not a.node:
+                nodes = nodes_with(FrozenMap({**selectors.get(a.pod_set, {}), **a.within}))
+                unlocated.append((gang.name, a, nodes if len(nodes) else nodes_with(a.within)))
     # Those with the least choice go first, or the others would take their only room.
-    homeless.sort(key=lambda entry: (len(entry[2]), _largest_first(entry[1])))
+    unlocated.sort(
+        key=lambda u: (len(u[2]), -device_count(u[1].requests), -u[1].requests.get("cpu", 0))
+    )
     left = {resource: row.copy() for resource, row in free.items()}
-    settled: dict[str, list[Allocation]] = {gang.name: [] for gang in gangs}
-    for name, seat, slots in homeless:
-        if len(slots):
-            settled[name] += _packed(seat, slots, fleet, left)
-    return settled
+    located: dict[str, list[Allocation]] = {gang.name: [] for gang in gangs}
+    for name, allocation, nodes in unlocated:
+        if len(nodes):
+            located[name] += _packed(allocation, nodes, fleet, left)
+    return located
 
 
-def _largest_first(seat: Allocation) -> tuple[int, int]:
-    devices = sum(amount for resource, amount in seat.requests.items() if "/" in resource)
-    return -devices, -seat.requests.get("cpu", 0)
-
-
-def _packed(seat: Allocation, slots: Ints, fleet: Fleet, left: Rows) -> Iterator[Allocation]:
-    """Takes what they use out of `left`."""
-    needs = {r: min(n, BOUND) for r, n in (*seat.requests.items(), (PODS, 1)) if r in left}
-    fits = np.full(len(slots), seat.count)
-    for resource, amount in needs.items():
-        fits = np.minimum(fits, np.maximum(left[resource][slots], 0) // amount)
-    counts = np.zeros(len(slots), np.int64)
-    order = np.argsort(fits, kind="stable")
-    counts[order] = np.diff(np.minimum(fits[order].cumsum(), seat.count), prepend=0)
+def _packed(pods: Allocation, nodes: Ints, fleet: Fleet, left: Rows) -> Iterator[Allocation]:
+    """Puts the pods on the fullest of these nodes first, and takes what they use out of `left`."""
+    needs = {resource: n for resource, n in needs_of(pods.requests).items() if resource in left}
+    fit = pods_that_fit((left[r][nodes] for r in needs), needs.values()) if needs else nodes * 0
+    counts = np.zeros(len(nodes), np.int64)
+    order = np.argsort(fit := np.minimum(fit, pods.count), kind="stable")
+    counts[order] = np.diff(np.minimum(fit[order].cumsum(), pods.count), prepend=0)
     # What fits nowhere is there all the same.
-    counts[order[-1]] += seat.count - counts.sum()
+    counts[order[-1]] += pods.count - counts.sum()
     first = 0
     for index in np.flatnonzero(counts).tolist():
-        slot, count = slots[index], int(counts[index])
-        node = fleet.nodes[slot]
-        assert node
-        yield replace(seat, node=node.name, count=count, ranks=seat.ranks[first : first + count])
-        first += count
+        node_id, count = nodes[index], int(counts[index])
+        ranks, first = pods.ranks[first : first + count], first + count
+        yield replace(pods, node=fleet.name_of(node_id), count=count, ranks=ranks)
         for resource, amount in needs.items():
-            left[resource][slot] = max(int(left[resource][slot]) - amount * count, -BOUND)
+            left[resource][node_id] = max(int(left[resource][node_id]) - amount * count, -BOUND)

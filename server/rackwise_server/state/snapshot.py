@@ -1,18 +1,17 @@
 """Everything that is known at one revision.
 
-A snapshot is never changed once it is published, and shares all that it can with the one before.
-Values that only some callers need are worked out on first use. Two threads may both do that, and
-get the same result.
+A snapshot cannot be changed, and shares all that it can with the one before. Values that only some
+callers need are worked out on first use.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from immutables import Map
+from msgspec import Struct
 
 from ..model.decisions import UNDECIDED, Standing
 from ..model.objects import (
@@ -28,101 +27,82 @@ from ..model.objects import (
     PriorityClass,
     Workload,
 )
-from ..model.values import EMPTY, FrozenMap, Labels, immutable
-from ..preemption.candidates import CandidateTable, Tenancies
+from ..model.values import EMPTY, FrozenMap, Labels, memoized
 from ..quota.tree import QueueNode, QueueTree, build_queue_tree
 from ..quota.usage import QuotaUsage, UsageByQueue
 from ..topology.fleet import Fleet
 from ..topology.forest import Forest
-from .gang import Allocation, Gang, make_gang
-from .inferred_placement import settle
+from .allocation import Allocation
+from .capacity import Capacity
+from .gang import Gang, make_gang
+from .inferred_placement import infer_nodes
 from .table import Deltas, Rows, Table, minus, shifted
 
 _DEFAULT_POLICY = Policy()
+SHARDS = 128
 
 Names = Map[str, None]
 
 
-@immutable
-class Room:
-    """What is free on each node. Victims leave and holders arrive, so there are two answers."""
-
-    now: Rows
-    """With those who are leaving still there."""
-    later: Rows
-    """With them gone, and the holders in their place."""
-    free: Rows
-    """The lesser of the two: what can be had at once, and kept."""
-    vague: Mapping[str, list[Allocation]]
-    """Nodes for the seats that are only known by their domain."""
-
-
-@immutable
-class Epochs:
+class Epochs(Struct, frozen=True):
     """Counters that tell the cycle whether a waiting gang is worth another try."""
 
-    reshaped: int = 0
+    config_changed: int = 0
     """An object other than a node, a workload or a pod changed."""
-    freed: int = 0
+    capacity_freed: int = 0
     """Room or quota was given up."""
-    charged: int = 0
+    usage_grew: int = 0
     """A queue's use grew, so there may be a new victim."""
 
 
-@dataclass(eq=False)
 class Snapshot:
-    revision: int = 0
-    objects: Mapping[Kind, Map[str, Any]] = field(
-        default_factory=lambda: dict.fromkeys(Kind, Map())
-    )
-    standings: Map[str, Standing] = field(default_factory=Map)
-    cursor: int = 0
-    epochs: Epochs = field(default_factory=Epochs)
+    """The objects and standings, and the indexes that follow from them. `Snapshot()` is empty."""
 
-    slots: Map[str, int] = field(default_factory=Map)
+    revision: int = 0
+    objects: Mapping[Kind, Map[str, Any]] = dict.fromkeys(Kind, Map())
+    standings: Map[str, Standing] = Map()
+    cursor: int = 0
+    epochs: Epochs = Epochs()
+
+    node_ids: Map[str, int] = Map()
     unused_node_ids: tuple[int, ...] = ()
-    fleet: Fleet = field(default_factory=Fleet)
-    forest: Forest = field(default_factory=Forest.empty)
-    hosts: Map[str, tuple[str, ...]] = field(default_factory=Map)
+    fleet: Fleet = Fleet()
+    forest: Forest = Forest.empty()
+    hosts: Map[str, tuple[str, ...]] = Map()
     """Hostname label to nodes, where the two differ."""
     hardware: Mapping[str, int] = EMPTY
-    allocatable: Table = field(default_factory=Table)
-    spare: Table = field(default_factory=Table)
-    """Allocatable, less what stays."""
-    leaving: Table = field(default_factory=Table)
-    held: Table = field(default_factory=Table)
+    allocatable: Table = Table()
+    unallocated: Table = Table()
+    """Allocatable, less what the pods that stay take."""
+    leaving: Table = Table()
+    held: Table = Table()
 
-    accounts: QueueTree = field(default_factory=lambda: build_queue_tree({}))
+    queues: QueueTree = build_queue_tree({})
     charged: UsageByQueue = EMPTY
     charged_leaving: UsageByQueue = EMPTY
     charged_held: UsageByQueue = EMPTY
 
-    gangs: Map[str, Gang] = field(default_factory=Map)
-    pods_by_workload: Map[str, Mapping[str, Pod]] = field(default_factory=Map)
-    """By the name that they give for their workload."""
-    aliases: Map[str, tuple[str, ...]] = field(default_factory=Map)
-    gangs_on: Map[str, tuple[str, ...]] = field(default_factory=Map)
-    """Node to the gangs that sit or hold there."""
-    holders: Names = field(default_factory=Map)
-    leavers: Names = field(default_factory=Map)
-    unbound: Names = field(default_factory=Map)
+    gangs: Map[str, Gang] = Map()
+    running: tuple[Map[str, Gang], ...] = (Map(),) * SHARDS
+    """The gangs that are charged, in shards: two snapshots share each shard that is the same."""
+    pods_by_workload: Map[str, Mapping[str, Pod]] = Map()
+    """By the name that they give for their workload, which may be an alias."""
+    aliases: Map[str, tuple[str, ...]] = Map()
+    gangs_on: Map[str, tuple[str, ...]] = Map()
+    """Node to the gangs that run or hold there."""
+    holders: Names = Map()
+    leavers: Names = Map()
+    unbound: Names = Map()
     """Gangs with a deadline to bind."""
-    refused: Names = field(default_factory=Map)
+    refused: Names = Map()
     """Gangs whose eviction was refused, with a cause."""
-    preempted: Names = field(default_factory=Map)
+    preempted: Names = Map()
     """Gangs with a preemption record that has no expiry yet."""
-    vague: Names = field(default_factory=Map)
+    unlocated: Names = Map()
+    """Gangs with pods that are only known by their domain."""
 
-    _room: Room | None = None
-    _tenancy: CandidateTable | None = None
-    _tenancies: Tenancies = field(default_factory=Tenancies)
-
-    def successor(self, revision: int) -> Snapshot:
-        """A copy for the writer to change before it is published."""
-        new = Snapshot.__new__(Snapshot)
-        new.__dict__ = self.__dict__.copy()
-        new.revision, new._room, new._tenancy = revision, None, None
-        return new
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise TypeError("a Snapshot cannot be changed; use advance()")
 
     @property
     def policy(self) -> Policy:
@@ -147,6 +127,9 @@ class Snapshot:
     def priority_class(self, name: str) -> PriorityClass | None:
         return self.objects[Kind.PRIORITY_CLASS].get(name)
 
+    def queue_of(self, gang: Gang) -> QueueNode | None:
+        return self.queues.get(gang.queue)
+
     def queue_behind(self, local_queue: str) -> str:
         found = self.local_queue(local_queue) if local_queue else None
         return found.queue if found else ""
@@ -155,33 +138,27 @@ class Snapshot:
         return self.hosts.get(hostname, (hostname,))[0]
 
     def likely_flavors(self, queue: str, node: str) -> Labels:
-        """For work that was not admitted here: in each group, the first flavor of the node."""
-        account = self.accounts.get(queue)
-        if account is None or all(group.flavors == ("",) for group in account.groups):
+        """Guesses the flavors of work that was not admitted here: the first that has the node."""
+        groups = found.groups if (found := self.queues.get(queue)) else ()
+        if all(group.flavors == ("",) for group in groups):
             return EMPTY
-        labels = found.labels.items() if (found := self.node(node)) else EMPTY.items()
+        labels = on.labels.items() if (on := self.node(node)) else EMPTY.items()
         flavors = {}
-        for group in account.groups:
-            matching = (
-                name
-                for name in group.flavors
-                if (flavor := self.flavor(name)) and flavor.node_labels.items() <= labels
-            )
+        for group in groups:
+            existing = filter(None, map(self.flavor, group.flavors))
+            matching = (f.name for f in existing if f.node_labels.items() <= labels)
             flavors.update(dict.fromkeys(group.resources, next(matching, group.flavors[0])))
         return FrozenMap(flavors)
 
-    def account(self, gang: Gang) -> QueueNode | None:
-        return self.accounts.get(gang.queue)
-
-    def claimants(self, name: str) -> tuple[str, ...]:
-        """The workloads that a pod may mean by this name; the first is the one."""
+    def workloads_named(self, name: str) -> tuple[str, ...]:
+        """The workloads that a pod may mean by this name. It belongs to the first."""
         return (name,) if name in self.objects[Kind.WORKLOAD] else self.aliases.get(name, ())
 
     def gang_for(self, spec: Workload) -> Gang:
         """The workload with the pods and the standing that it has here, be it stored or not."""
         pods = list(self.pods_by_workload.get(spec.name, EMPTY).values())
         for alias in spec.aliases:
-            if alias != spec.name and self.claimants(alias)[:1] in ((), (spec.name,)):
+            if alias != spec.name and self.workloads_named(alias)[:1] in ((), (spec.name,)):
                 pods += self.pods_by_workload.get(alias, EMPTY).values()
         if pods:
             pods.sort(key=lambda pod: (len(pod.name), pod.name))  # So that pod-2 precedes pod-10.
@@ -191,52 +168,79 @@ class Snapshot:
     def among(self, names: Names) -> Iterator[Gang]:
         return (self.gangs[name] for name in sorted(names))
 
-    def ledger(self) -> QuotaUsage:
-        """Of what stays."""
-        return QuotaUsage(self.hardware, self.charged)
+    def gatherers(self) -> list[Gang]:
+        return [gang for gang in self.among(self.holders) if gang.is_gathering]
 
-    def ledger_now(self) -> QuotaUsage:
-        return QuotaUsage(self.hardware, self.charged, self.charged_leaving)
+    def located(self, gang: Gang) -> list[Allocation]:
+        """The gang's allocations, each with a node, if need be an inferred one."""
+        known = [allocation for allocation in gang.allocations if allocation.node]
+        return known + self._inferred[gang.name] if gang.name in self.unlocated else known
 
-    def ledger_later(self) -> QuotaUsage:
-        return QuotaUsage(self.hardware, self.charged, self.charged_held)
+    def usage(self, *others: UsageByQueue) -> QuotaUsage:
+        """What the queues are charged for the pods that stay, and for these others."""
+        return QuotaUsage(self.queues, self.hardware, (self.charged, *others))
 
-    def ledgers(self) -> list[QuotaUsage]:
-        """A workload that starts at once must fit each of these."""
-        if self.charged_leaving and self.charged_held:
-            return [self.ledger_now(), self.ledger_later()]
-        return [self.ledger_now() if self.charged_leaving else self.ledger_later()]
+    @memoized
+    def current(self) -> Capacity:
+        """What is free now, with the pods that are leaving still there."""
+        return self._capacity(minus(*self._rows), self.usage(self.charged_leaving))
 
-    @property
-    def room(self) -> Room:
-        if self._room is None:
-            self._room = self._measure_room()
-        return self._room
+    @memoized
+    def projected(self) -> Capacity:
+        """What is free once the pods that are leaving have gone, and every hold is taken up."""
+        return self._capacity(minus(self._rows[0], self.held.rows), self.usage(self.charged_held))
 
-    def _measure_room(self) -> Room:
-        spare, leaving, held = self.spare.rows, self.leaving.rows, self.held.rows
-        vague: Mapping[str, list[Allocation]] = EMPTY
-        if self.vague:
-            vague = settle(list(self.among(self.vague)), self.fleet, minus(spare, leaving))
-            staying, going = Deltas(), Deltas()
-            for seat in (seat for seats in vague.values() for seat in seats):
-                deltas, sign = (going, 1) if seat.leaving else (staying, -1)
-                deltas.add_pods(self.slots[seat.node], seat.requests, sign * seat.count)
-            spare = shifted(spare, staying, self.spare.size)
-            leaving = shifted(leaving, going, self.spare.size)
-        now, later = minus(spare, leaving), minus(spare, held)
-        if not leaving or not held:
-            return Room(now, later, now if leaving else later, vague)
-        free = {r: np.minimum(now.get(r, 0), later.get(r, 0)) for r in now.keys() | later.keys()}
-        return Room(now, later, free, vague)
+    @memoized
+    def available(self) -> Capacity:
+        """What can be had at once and kept: the lesser of `current` and `projected`."""
+        if not (self._rows[1] or self.charged_leaving):
+            return self.projected
+        if not self.holders:
+            return self.current
+        now, later = self.current, self.projected
+        free = {r: np.minimum(now.row(r), later.row(r)) for r in {*now.free, *later.free}}
+        return self._capacity(free, now.quota, later.quota)
 
-    def seats(self, gang: Gang) -> list[Allocation]:
-        """The gang's seats, each with a node."""
-        known = [seat for seat in gang.seats if seat.node]
-        return known + self.room.vague.get(gang.name, []) if gang.name in self.vague else known
+    @memoized
+    def idle(self) -> Capacity:
+        """What would be free with no work at all."""
+        return self._capacity(self.allocatable.rows, QuotaUsage(self.queues, self.hardware))
 
-    @property
-    def tenancy(self) -> CandidateTable:
-        if self._tenancy is None:
-            self._tenancy = self._tenancies.of(self)
-        return self._tenancy
+    def _capacity(self, free: Rows, *quotas: QuotaUsage) -> Capacity:
+        return Capacity(free, quotas, self.node_ids, self.unallocated.size)
+
+    @memoized
+    def _inferred(self) -> dict[str, list[Allocation]]:
+        free = minus(self.unallocated.rows, self.leaving.rows)
+        return infer_nodes(list(self.among(self.unlocated)), self.fleet, free)
+
+    @memoized
+    def _rows(self) -> tuple[Rows, Rows]:
+        """`unallocated` and `leaving`, with the pods whose nodes are inferred counted too."""
+        if not self.unlocated:
+            return self.unallocated.rows, self.leaving.rows
+        staying, going, size = Deltas(), Deltas(), self.unallocated.size
+        for a in (a for allocations in self._inferred.values() for a in allocations):
+            deltas, sign = (going, 1) if a.leaving else (staying, -1)
+            deltas.add_pods(self.node_ids[a.node], a.requests, sign * a.count)
+        unallocated, leaving = self.unallocated.rows, self.leaving.rows
+        return shifted(unallocated, staying, size), shifted(leaving, going, size)
+
+
+_MEMOS = [name for name, value in vars(Snapshot).items() if isinstance(value, memoized)]
+
+
+class Draft(Snapshot):
+    """The next snapshot, while it is being written."""
+
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
+
+    def __init__(self, old: Snapshot, revision: int) -> None:
+        self.__dict__ = vars(old).copy()
+        self.revision = revision
+        for name in _MEMOS:
+            vars(self).pop(name, None)
+
+    def frozen(self) -> Snapshot:
+        self.__class__ = Snapshot  # type: ignore[assignment]
+        return self

@@ -1,11 +1,11 @@
-"""Amounts by resource and slot. A change copies only the rows that it touches."""
+"""Amounts by resource and node id. A change copies only the rows that it touches."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..model.values import EMPTY, PODS, Ints, Resources
 from ..topology.fleet import resized
@@ -18,31 +18,32 @@ Rows = Mapping[str, Ints]
 
 
 class Deltas(dict[str, dict[int, int]]):
-    """Resource to slot to the amount to add."""
+    """Resource to node id to the amount to add."""
 
-    def add(self, slot: int, amounts: Mapping[str, int], times: int) -> None:
+    def add(self, node_id: int, amounts: Mapping[str, int], times: int) -> None:
         for resource, amount in amounts.items():
             if (row := self.get(resource)) is None:
                 row = self[resource] = {}
-            row[slot] = row.get(slot, 0) + amount * times
+            row[node_id] = row.get(node_id, 0) + amount * times
 
-    def add_pods(self, slot: int, requests: Resources, count: int) -> None:
-        self.add(slot, requests, count)
-        self.add(slot, _POD_SLOT, count)
-
-
-_POD_SLOT = {PODS: 1}
+    def add_pods(self, node_id: int, requests: Resources, count: int) -> None:
+        self.add(node_id, requests, count)
+        self.add(node_id, _ONE_POD, count)
 
 
-@dataclass(frozen=True, slots=True)
-class Table:
+_ONE_POD = {PODS: 1}
+
+
+class Table(Struct, frozen=True):
+    """A read-only row of `size` amounts for each resource."""
+
     rows: Rows = EMPTY
     size: int = 0
     saturated: Mapping[tuple[str, int], int] = EMPTY
 
-    def at(self, resource: str, slot: int) -> int:
+    def at(self, resource: str, node_id: int) -> int:
         row = self.rows.get(resource)
-        return 0 if row is None else int(row[slot])
+        return 0 if row is None else int(row[node_id])
 
     def updated(self, deltas: Deltas, size: int) -> Table:
         if not deltas and size == self.size:
@@ -57,15 +58,15 @@ class Table:
                 continue
             row = rows[resource].copy() if resource in rows else np.zeros(size, np.int64)
             cells, nonzero = row.data, 0
-            for slot, delta in changes.items():
-                value = cells[slot]
+            for node_id, delta in changes.items():
+                value = cells[node_id]
                 if saturated:
-                    value = saturated.pop((resource, slot), value)
+                    value = saturated.pop((resource, node_id), value)
                 value += delta
                 if not -BOUND <= value <= BOUND:
-                    saturated[resource, slot] = value
+                    saturated[resource, node_id] = value
                     value = BOUND if value > 0 else -BOUND
-                cells[slot] = value
+                cells[node_id] = value
                 nonzero |= value
             if nonzero or row.any():
                 rows[resource] = _sealed(row)

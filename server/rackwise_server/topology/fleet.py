@@ -1,18 +1,21 @@
 """The nodes as columns, so that a filter is a vector operation.
 
-Each node name has a slot, which is its index in every column, for as long as the node exists or
-anything is seated on it. Slots depend on the order of arrival, so no tie may be broken by them.
+Each node name has an id, which is its index in every column, for as long as the node exists or any
+pod is on it. Ids depend on the order of arrival, so no tie may be broken by them.
+
+A Fleet owns two memos, of its label columns and of the masks made from them. Each entry is a pure
+function of the nodes, so a hit, a miss or a race between threads changes no answer.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from ..model.objects import Node
 from ..model.selectors import Requirement, Selector
@@ -23,9 +26,8 @@ T = TypeVar("T")
 _MOST_CACHED = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Column:
-    """One trait of every node, as small integers. Code 0 is None, which an empty slot has too."""
+class Column(Struct, frozen=True):
+    """One trait of every node, as small integers. Code 0 is None, as an unused id has too."""
 
     read: Callable[[Node], Hashable]
     codes: Ints
@@ -36,12 +38,12 @@ class Column:
     def build(cls, read: Callable[[Node], Hashable], nodes: Sequence[Node | None]) -> Column:
         return cls(read, np.zeros(0, np.int64), {None: 0}).patched(nodes, range(len(nodes)))
 
-    def patched(self, nodes: Sequence[Node | None], slots: Sequence[int]) -> Column:
+    def patched(self, nodes: Sequence[Node | None], node_ids: Sequence[int]) -> Column:
         codes, values, read = resized(self.codes, len(nodes)), self.values, self.read
-        traits = [read(node) if (node := nodes[slot]) else None for slot in slots]
+        traits = [read(node) if (node := nodes[node_id]) else None for node_id in node_ids]
         if fresh := [trait for trait in dict.fromkeys(traits) if trait not in values]:
             values = values | dict(zip(fresh, count(len(values))))
-        codes[slots] = [values[trait] for trait in traits]
+        codes[node_ids] = [values[trait] for trait in traits]
         return Column(read, codes, values)
 
     def where(self, accepts: Callable[[Any], bool]) -> Mask:
@@ -61,36 +63,38 @@ def resized(column: Ints, size: int, fill: int = 0) -> Ints:
 
 
 class Fleet:
-    """The nodes by slot, and what is derived from all but their capacity."""
+    """The nodes by id, and what is derived from all but their capacity."""
 
-    __slots__ = ("_columns", "_derived", "by_name", "names", "nodes")
+    __slots__ = ("_columns", "_derived", "by_name", "names", "nodes", "version")
 
     def __init__(self) -> None:
         self.nodes: list[Node | None] = []
         self.names: list[str] = []
         """Of the nodes that exist, sorted."""
         self.by_name: Ints = np.zeros(0, np.int64)
-        """The slot of each of `names`."""
+        """The node id of each of `names`."""
+        self.version = 0
+        """Rises when a node is added, removed or changed in more than its capacity."""
         self._columns: dict[Hashable, Column] = {}
         self._derived: dict[Hashable, Any] = {}
 
     def updated(self, changed: Mapping[int, Node | None], size: int) -> Fleet:
-        """The fleet with these slots changed, and `size` slots in all."""
+        """The fleet with these node ids changed, and `size` node ids in all."""
         new = Fleet.__new__(Fleet)
         new.nodes = self.nodes + [None] * (size - len(self.nodes))
-        new.names, new.by_name = self.names, self.by_name
+        new.names, new.by_name, new.version = self.names, self.by_name, self.version
         new._columns, new._derived = self._columns, self._derived
         altered, added, removed = [], {}, []
-        for slot, node in changed.items():
-            old, new.nodes[slot] = new.nodes[slot], node
+        for node_id, node in changed.items():
+            old, new.nodes[node_id] = new.nodes[node_id], node
             if _traits(old) != _traits(node):
-                altered.append(slot)
+                altered.append(node_id)
                 if old and (node is None or node.name != old.name):
                     removed.append(old.name)
                 if node and (old is None or node.name != old.name):
-                    added[node.name] = slot
+                    added[node.name] = node_id
         if altered or size != len(self.nodes):
-            new._derived = {}
+            new._derived, new.version = {}, self.version + 1
             new._columns = {
                 key: column.patched(new.nodes, altered)
                 for key, column in list(self._columns.items())
@@ -110,9 +114,10 @@ class Fleet:
             self.by_name = np.insert(self.by_name, places, [added[name] for name in names])
             self.names = sorted(self.names + names)
 
-    def same_traits(self, other: Fleet) -> bool:
-        """Whether the two differ in capacity at most."""
-        return self._derived is other._derived
+    def name_of(self, node_id: int) -> str:
+        node = self.nodes[node_id]
+        assert node
+        return node.name
 
     def column(self, key: Hashable, read: Callable[[Node], Hashable]) -> Column:
         if (column := self._columns.get(key)) is None:
@@ -122,7 +127,7 @@ class Fleet:
         return column
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
-        """A value that is kept until a node is added, removed or changed in more than capacity."""
+        """A value that is worked out once for each `version`."""
         value: T | None = self._derived.get(key)
         if value is None:
             if len(self._derived) >= _MOST_CACHED:
@@ -152,6 +157,11 @@ class Fleet:
 
         return self.derived("unready", build)
 
+    def is_in_outage(self) -> bool:
+        """Whether over a third of the nodes, and at least three or else both, are not ready."""
+        unready, total = len(self.unready()), len(self.names)
+        return 3 * unready > total > 1 and unready >= min(3, total)
+
     def present(self) -> Mask:
         return self.derived("present", lambda: ~self.health().among([None]))
 
@@ -168,11 +178,11 @@ class Fleet:
         return _meeting(self.column("name", lambda node: node.name), requirement)
 
     def interleaved(self, zone_label: str) -> Ints:
-        """Slots in the order that takes one node from each zone in turn."""
+        """Node ids in the order that takes one node from each zone in turn."""
 
         def build() -> Ints:
             column = self.label(zone_label)
-            zones = ranks_of(column, key=lambda zone: zone or "")[self.by_name]
+            zones = _sort_order(column, key=lambda zone: zone or "")[self.by_name]
             grouped = np.argsort(zones, kind="stable")
             turn = np.arange(len(zones)) - np.searchsorted(zones[grouped], zones[grouped])
             return self.by_name[grouped[np.argsort(turn, kind="stable")]]
@@ -180,13 +190,13 @@ class Fleet:
         return self.derived(("interleaved", zone_label), build)
 
 
-def ranks_of(column: Column, key: Callable[[Any], Any]) -> Ints:
-    """For each slot, the place of its value among the sorted values."""
+def _sort_order(column: Column, key: Callable[[Any], Any]) -> Ints:
+    """For each node id, the place of its value among the sorted values."""
     values = list(column.values)
-    ranks = np.empty(len(values), np.int64)
+    places = np.empty(len(values), np.int64)
     order = sorted(range(len(values)), key=lambda code: (key(values[code]), code))
-    ranks[order] = np.arange(len(values))
-    return ranks[column.codes]
+    places[order] = np.arange(len(values))
+    return places[column.codes]
 
 
 def _traits(node: Node | None) -> object:

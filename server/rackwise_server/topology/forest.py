@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from ..model.decisions import Problem
 from ..model.objects import HYPERNODES, HyperNode, Kind, Node, Topology
@@ -16,8 +16,9 @@ from .hypernodes import Network
 from .tree import TOP, Domain, Tree
 
 
-@dataclass(frozen=True, slots=True)
-class Forest:
+class Forest(Struct, frozen=True):
+    """A tree for each Topology, and one for the HyperNodes."""
+
     trees: Mapping[str, Tree]
     """The default tree first. That of the HyperNodes is always there, if only as a bare top."""
     network: Network
@@ -40,14 +41,14 @@ class Forest:
         topologies: Mapping[str, Topology],
         hypernodes: Mapping[str, HyperNode],
         fleet: Fleet,
-        slots: Mapping[str, int],
+        node_ids: Mapping[str, int],
         moves: Sequence[tuple[int, Node | None, Node | None]],
     ) -> Forest:
-        """`moves` has the slot, old node and new node of each add, delete or change of labels."""
+        """`moves` has the id, old node and new node of each add, delete or change of labels."""
         generation = self.rebuilds
         resized = any(not old or not new or old.name != new.name for _, old, new in moves)
-        moved = [slot for slot, _, _ in moves]
-        network = self.network.updated(hypernodes, fleet, slots, moved)
+        moved = [node_id for node_id, _, _ in moves]
+        network = self.network.updated(hypernodes, fleet, node_ids, moved)
         trees = {HYPERNODES: self.trees[HYPERNODES]}
         reshaped = network.outline.domains != self.network.outline.domains
         homes = network.homes[: len(self.network.homes)]
@@ -114,8 +115,8 @@ def _partly_labelled(tree: Tree, fleet: Fleet) -> Iterator[Problem]:
     if tree.inside is None:
         return
     lacking: dict[str, list[str]] = {}
-    for slot in tree.order[~tree.inside].tolist():
-        if node := fleet.nodes[slot]:
+    for node_id in tree.order[~tree.inside].tolist():
+        if node := fleet.nodes[node_id]:
             label = next(label for label in tree.labels if label not in node.labels)
             lacking.setdefault(label, []).append(node.name)
     for label, names in lacking.items():

@@ -1,8 +1,8 @@
 """The tree that HyperNodes form: a pure function of the objects, kept up incrementally.
 
 An edge whose parent's tier is not above its child's is dropped, which also ends every cycle. Of
-several parents, the one of lowest tier and then first name wins; the others' claims stay on
-record, and revive when the winner lets go.
+several parents, the one of lowest tier and then first name wins; the others are remembered, and
+take over when the winner lets go.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from immutables import Map
 from ..model.decisions import Problem
 from ..model.objects import HYPERNODES, HyperNode, Kind
 from ..model.reasons import Code, Reason
-from ..model.values import Ints
+from ..model.values import Ints, listed
 from .fleet import Fleet, resized
 from .members import MemberIndex
 from .tree import TOP, Domain, Tree
@@ -29,7 +29,7 @@ class Outline:
     def __init__(self, hypernodes: Mapping[str, HyperNode]) -> None:
         self.hypernodes = hypernodes
         self.parents: dict[str, list[str]] = defaultdict(list)
-        """Every lawful claimant, the winner first."""
+        """Every valid parent, the winner first."""
         for parent in sorted(hypernodes.values(), key=lambda h: (h.tier, h.name)):
             for name in dict.fromkeys(parent.children):
                 if name in hypernodes and hypernodes[name].tier < parent.tier:
@@ -53,16 +53,16 @@ class Outline:
     def members(self) -> MemberIndex:
         return MemberIndex(self.hypernodes.values())
 
-    def winner(self, claimants: Iterable[str]) -> str:
-        return min(claimants, key=lambda name: (self.hypernodes[name].tier, name))
+    def winner(self, parents: Iterable[str]) -> str:
+        return min(parents, key=lambda name: (self.hypernodes[name].tier, name))
 
 
 class Network:
-    """An Outline, and which of its HyperNodes claim each node."""
+    """An Outline, and which of its HyperNodes select each node."""
 
-    def __init__(self, outline: Outline, claims: Map[int, frozenset[str]], homes: Ints) -> None:
+    def __init__(self, outline: Outline, matches: Map[int, frozenset[str]], homes: Ints) -> None:
         self.outline = outline
-        self._claims = claims
+        self._matches = matches
         self.homes = homes
 
     @classmethod
@@ -73,51 +73,55 @@ class Network:
         self,
         hypernodes: Mapping[str, HyperNode],
         fleet: Fleet,
-        slots: Mapping[str, int],
+        node_ids: Mapping[str, int],
         moved: Iterable[int],
     ) -> Network:
-        """`moved` are the slots whose node was added, removed or relabelled."""
+        """`moved` are the node ids whose node was added, removed or relabelled."""
         outline, homes = self.outline, resized(self.homes, len(fleet.nodes))
         fresh: dict[int, frozenset[str]] = {}
         moved = set(moved) if hypernodes or outline.hypernodes else set()
         if hypernodes is not outline.hypernodes:
             outline = Outline(hypernodes)
-            fresh = self._reclaimed(outline, fleet, slots, moved)
+            fresh = self._rematched(outline, fleet, node_ids, moved)
             renumbered = [outline.index.get(d.path[-1], TOP) for d in self.outline.domains[1:]]
             homes = np.array([TOP, *renumbered], np.int64)[homes]
-        for slot in moved:
-            node = fleet.nodes[slot]
-            fresh[slot] = frozenset(outline.members.claimants(node) if node else ())
-        claims = self._claims.mutate()
+        for node_id in moved:
+            node = fleet.nodes[node_id]
+            fresh[node_id] = frozenset(outline.members.parents(node) if node else ())
+        matches = self._matches.mutate()
         shared: dict[frozenset[str], frozenset[str]] = {}
-        for slot, claimants in fresh.items():
-            if claimants:
-                claims[slot] = shared.setdefault(claimants, claimants)
-                homes[slot] = outline.index[outline.winner(claimants)]
+        for node_id, parents in fresh.items():
+            if parents:
+                matches[node_id] = shared.setdefault(parents, parents)
+                homes[node_id] = outline.index[outline.winner(parents)]
             else:
-                claims.pop(slot, None)
-                homes[slot] = TOP
-        return Network(outline, claims.finish(), homes)
+                matches.pop(node_id, None)
+                homes[node_id] = TOP
+        return Network(outline, matches.finish(), homes)
 
-    def _reclaimed(
-        self, outline: Outline, fleet: Fleet, slots: Mapping[str, int], skip: set[int]
+    def _rematched(
+        self, outline: Outline, fleet: Fleet, node_ids: Mapping[str, int], skip: set[int]
     ) -> dict[int, frozenset[str]]:
-        """The new claims on the nodes that a changed HyperNode claims, or did."""
+        """The new parents of the nodes that a changed HyperNode selects, or did."""
         old, new = self.outline.hypernodes, outline.hypernodes
         changed = {name for name in {*old, *new} if old.get(name) is not new.get(name)}
         fresh = {
-            slot: claimants - changed
-            for slot, claimants in self._claims.items()
-            if not changed.isdisjoint(claimants)
+            node_id: parents - changed
+            for node_id, parents in self._matches.items()
+            if not changed.isdisjoint(parents)
         }
         index = MemberIndex(new[name] for name in changed if name in new)
         if index.only_exact():
-            candidates = [slots[name] for name in index.exact if name in slots]
+            candidates = [node_ids[name] for name in index.exact if name in node_ids]
         else:
             candidates = fleet.by_name.tolist()
-        for slot in candidates:
-            if slot not in skip and (node := fleet.nodes[slot]) and (won := index.claimants(node)):
-                fresh[slot] = fresh.get(slot, self._claims.get(slot, frozenset())) | won
+        for node_id in candidates:
+            if (
+                node_id not in skip
+                and (node := fleet.nodes[node_id])
+                and (won := index.parents(node))
+            ):
+                fresh[node_id] = fresh.get(node_id, self._matches.get(node_id, frozenset())) | won
         return fresh
 
     def tree(self, fleet: Fleet, generation: int) -> Tree:
@@ -129,9 +133,9 @@ class Network:
             for reason in _faulty_members(hypernode, outline.hypernodes, known):
                 yield Problem(Kind.HYPER_NODE, hypernode.name, reason)
         contested = [(Kind.HYPER_NODE, n, set(p)) for n, p in outline.parents.items() if len(p) > 1]
-        for slot, claimants in self._claims.items():
-            if len(claimants) > 1 and (node := fleet.nodes[slot]):
-                contested.append((Kind.NODE, node.name, set(claimants)))
+        for node_id, matched in self._matches.items():
+            if len(matched) > 1:
+                contested.append((Kind.NODE, fleet.name_of(node_id), set(matched)))
         for kind, name, parents in contested:
             message = (
                 f"{name} is a member of {', '.join(sorted(parents))}; it counts under "
@@ -146,10 +150,9 @@ def _faulty_members(
     absent = [f"node {name}" for name in parent.nodes if name not in nodes]
     absent += [f"HyperNode {name}" for name in parent.children if name not in hypernodes]
     if absent:
-        more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
         yield Reason(
             Code.DANGLING,
-            f"{parent.name} lists members that do not exist: {', '.join(absent[:3])}{more}. "
+            f"{parent.name} lists members that do not exist: {listed(absent)}. "
             "Add them, or remove them from it",
         )
     for name in dict.fromkeys(parent.children):

@@ -1,4 +1,4 @@
-"""Finds the HyperNodes that claim a node, without testing each of them in turn."""
+"""Finds the HyperNodes that select a node, without testing each of them in turn."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -75,7 +75,7 @@ class MemberIndex:
     def only_exact(self) -> bool:
         return not (self._sets or self._by_label or self._unindexed)
 
-    def claimants(self, node: Node) -> set[str]:
+    def parents(self, node: Node) -> set[str]:
         found = set(self.exact.get(node.name, ()))
         name = node.name.encode()
         for together, owners in self._sets:

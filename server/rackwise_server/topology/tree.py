@@ -6,14 +6,12 @@ top. A cell of a tier's layer is the largest domain at or below that tier. A nod
 such domain makes a cell of its own, which is not real and satisfies no request for that tier.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from ..model.objects import Level
 from ..model.values import HOSTNAME, Ints, Mask
@@ -22,8 +20,9 @@ TOP = 0
 """The index of the domain that holds every node."""
 
 
-@dataclass(frozen=True, slots=True)
-class Domain:
+class Domain(Struct, frozen=True):
+    """A rack, a block or the like. `parent` is an index into its tree's domains."""
+
     path: tuple[str, ...]
     tier: int
     level: str
@@ -31,8 +30,9 @@ class Domain:
     parent: int
 
 
-@dataclass(frozen=True, slots=True)
-class Layer:
+class Layer(Struct, frozen=True):
+    """All the nodes, cut into the cells of one tier."""
+
     edges: Ints
     """Cell i covers the positions from edges[i] up to edges[i + 1]."""
     children: Ints
@@ -51,6 +51,8 @@ class Layer:
 
 
 class Tree:
+    """The domains of one Topology, or of the HyperNodes, with the nodes in depth-first order."""
+
     def __init__(
         self,
         name: str,
@@ -63,7 +65,7 @@ class Tree:
     ) -> None:
         """`domains` come in depth-first order, the top first.
 
-        `by_name` lists the nodes' slots. For each slot, `homes` gives the domain that holds it
+        `by_name` lists the nodes' ids. For each id, `homes` gives the domain that holds the node
         directly, and `inside` whether it has all of a Topology's `labels`.
         """
         self.name = name
@@ -71,7 +73,7 @@ class Tree:
         self.domains = domains
         self.labels = labels
         self.order: Ints = by_name[np.argsort(homes[by_name], kind="stable")]
-        """The slot at each position."""
+        """The node id at each position."""
         self._homes = homes[self.order]
         self._positions = np.full(len(homes) + 1, -1, np.int64)
         self._positions[self.order] = np.arange(len(self.order))
@@ -110,9 +112,9 @@ class Tree:
         whole = np.array([0, size] if size else [0])
         return [*layers, Layer(whole, layers[-1].edges.searchsorted(whole), None)]
 
-    def positions(self, slots: Ints | Sequence[int]) -> Ints:
-        """Where these slots lie; -1 for one that holds no node."""
-        return self._positions.take(slots, mode="clip")
+    def positions(self, node_ids: Ints | Sequence[int]) -> Ints:
+        """Where these node ids lie; -1 for one that holds no node."""
+        return self._positions.take(node_ids, mode="clip")
 
     def layer_of(self, level: Level, *, preferred: bool = False) -> int | None:
         """The layer that a request for this level means, if the tree has one."""

@@ -224,8 +224,8 @@ def _read_admission(m: pb.Admission) -> Admission:
 
 def _read_hold(m: pb.Hold) -> Hold:
     within = f.seconds("bind_within", m.bind_within) if m.HasField("bind_within") else None
-    seats, expires = _read_assignments(m.assignments), f.moment("expire_time", m.expire_time)
-    return Hold(m.id, m.queue, seats, tuple(m.victims), expires, m.gathering, within)
+    assignments, expires = _read_assignments(m.assignments), f.moment("expire_time", m.expire_time)
+    return Hold(m.id, m.queue, assignments, tuple(m.victims), expires, m.gathering, within)
 
 
 def _read_eviction(m: pb.Eviction) -> Eviction:

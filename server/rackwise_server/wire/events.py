@@ -79,7 +79,7 @@ class Events:
         self, snapshot: Snapshot, leaving: Iterable[Delete] = ()
     ) -> list[Object | Delete]:
         """The changes, but for those that would take the whole cluster past a limit."""
-        kinds = {*snapshot.allocatable.rows, *snapshot.spare.rows, *snapshot.leaving.rows}
+        kinds = {*snapshot.allocatable.rows, *snapshot.unallocated.rows, *snapshot.leaving.rows}
         census = _Census(snapshot, len(self.changes))
         for delete in leaving:
             census.take(delete)

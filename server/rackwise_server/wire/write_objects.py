@@ -1,8 +1,9 @@
 """The model's objects as the API's messages. Reading one back gives an equal object."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any
+
+from msgspec.structs import asdict
 
 from rackwise.v1 import objects_pb2 as pb
 

@@ -1,0 +1,81 @@
+"""How hard one plan may search. Every limit on a search is here."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Budget:
+    """The steps that are left, and whether any search has been cut short.
+
+    Searches count steps, since a clock would make plans vary. A few tries are made even with no
+    steps left, so that a small budget gives a worse answer rather than none. The caps bound what
+    could otherwise outgrow memory or time between two looks at the steps. Whoever meets a cap
+    marks the plan `incomplete`, unless an exact search follows.
+    """
+
+    # Tried whatever the steps.
+    FREE_FLAVOR_PLACEMENTS = 64
+    FREE_FLAVOR_SEARCHES = 16
+    FREE_CELLS = 4  # For several shapes, in each layer.
+    FREE_VICTIM_CELLS = 2
+
+    # Flavors and partial admission.
+    FLAVOR_BRANCHES = 2000
+    MINIMUMS_FOR_PREEMPTION = 4
+    MINIMUMS = 48  # Ways to meet a gang's minimums exactly.
+    MINIMUMS_GROWN = 6
+    COUNT_AXES = 32
+    COUNT_BRANCHES = 2000
+    COUNT_ATTEMPTS = 48
+
+    # Placing several shapes.
+    ORDERS = 6
+    CELLS_COMPARED = 8
+    REGIONS = 16
+    CELLS_IN_A_REGION = 12
+    SPARE_CELLS = 8  # Beyond twice as many as are needed, for the fewest domains.
+    EXACT_BITS = 1 << 21
+    MIXES = 4096
+    GREEDY_ROUNDS = 24
+    TREE_RETRIES = 64
+
+    # Choosing victims.
+    KNAPSACK_NODES = 192
+    BEAM = 48
+    NARROWEST_BEAM = 2
+    OFFERS = 10  # From one node, for one number of slots.
+    OFFER_BRANCHES = 120
+    KNAPSACK_RESULTS = 8
+    COVER_DEPTH = 400
+    QUOTA_ROUNDS = 4
+    QUOTA_CANDIDATES = 300
+    QUOTA_BRANCHES = 400
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+        self.incomplete = False
+
+    def spend(self, steps: int) -> bool:
+        """Takes the steps if any are left. If none are, the search is incomplete and must stop."""
+        if self.steps <= 0:
+            self.incomplete = True
+            return False
+        self.steps -= steps
+        return True
+
+    def ration(self, items: Iterable[T], free: int, steps: int) -> Iterator[T]:
+        """The first `free` items, and then more at so many steps each while the steps last."""
+        for tries, item in enumerate(items):
+            if tries >= free and not self.spend(steps):
+                return
+            yield item
+
+    def capped(self, items: Iterable[T], cap: int) -> Iterator[T]:
+        """The first `cap` items. If another is asked for and there is one, the search was cut."""
+        for tries, item in enumerate(items):
+            if tries == cap:
+                self.incomplete = True
+                return
+            yield item
