@@ -19,9 +19,7 @@ class AntiAffinity:
         self._namespace_labels = namespace_labels
         self._terms: dict[str, tuple[Json, dict[str, str]]] = {}
         """Each distinct term, with the pods that have it and their nodes."""
-
-    def __bool__(self) -> bool:
-        return bool(self._terms)
+        self._changed: dict[str, Json] = {}
 
     def count(self, member: Member, bound: bool) -> None:
         """Notes that a pod came to its node or left."""
@@ -29,17 +27,24 @@ class AntiAffinity:
             key = json.dumps(term, sort_keys=True)
             _, pods = self._terms.setdefault(key, (term, {}))
             pods.pop(member.name, None)
+            self._changed[key] = term
             if bound:
                 pods[member.name] = member.pod.node
             elif not pods:
                 del self._terms[key]
 
+    def take_changes(self) -> list[Json]:
+        """The terms whose pods have come, gone or been counted again since the last call."""
+        changed, self._changed = self._changed, {}
+        return list(changed.values())
+
     def applies(self, term: Json, member: Member) -> bool:
         namespace = member.pod.namespace
-        return selects(term.get("labelSelector"), member.labels) and (
-            namespace in (term.get("namespaces") or ())
-            or selects(term.get("namespaceSelector"), self._namespace_labels(namespace))
+        in_scope = namespace in (term.get("namespaces") or ()) or (
+            "namespaceSelector" in term
+            and selects(term["namespaceSelector"], self._namespace_labels(namespace))
         )
+        return in_scope and selects(term.get("labelSelector"), member.labels)
 
     def affinities(self, member: Member) -> Iterator[tuple[str, list[NodeSelectorTerm]]]:
         """If some domains are closed to the pod, what to call the rule and the nodes it leaves."""

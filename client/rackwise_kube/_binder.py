@@ -1,7 +1,7 @@
-"""Binds pods to their seats.
+"""Binds pods to the nodes that they were admitted to.
 
 The API server checks nothing on a bind, a bind cannot be undone, and other schedulers know
-nothing of Rackwise's reservations. So every seat is checked before the first bind of a gang, and
+nothing of Rackwise's reservations. So every node is checked before the first bind of a gang, and
 each again before its own.
 """
 
@@ -23,7 +23,9 @@ _AT_ONCE = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class Placement:
+    """The room that an admission reserves for one pod."""
+
     assignment: Assignment
     rank: int
     node: str
@@ -31,20 +33,22 @@ class Seat:
     """May be empty, or name a pod that has gone."""
 
 
-def seats_of(admission: Admission) -> Iterator[Seat]:
+def placements_of(admission: Admission) -> Iterator[Placement]:
     """In rank order within each pod set, which is their order along the tree."""
     for assignment in admission.assignments:
         nodes = chain.from_iterable(map(repeat, assignment.nodes, assignment.counts))
         for index, node in enumerate(nodes):
             rank = assignment.ranks[index] if assignment.ranks else index
-            yield Seat(assignment, rank, node, assignment.pods[index] if assignment.pods else "")
+            yield Placement(
+                assignment, rank, node, assignment.pods[index] if assignment.pods else ""
+            )
 
 
 @dataclass
 class Outcome:
     bound: int = 0
     spoiled: dict[str, str] = field(default_factory=dict)
-    """Pods whose seats can no longer take them, and why."""
+    """Pods whose nodes can no longer take them, and why."""
     failure: ApiError | None = None
 
 
@@ -57,50 +61,54 @@ class Binder:
         """By node, the pods that are about to be bound to it."""
 
     async def bind(
-        self, gang: Gang, work: Sequence[tuple[Seat, Member]], still_wanted: Callable[[], bool]
+        self, gang: Gang, work: Sequence[tuple[Placement, Member]], still_wanted: Callable[[], bool]
     ) -> Outcome:
-        """Binds in order, and stops at the first seat or bind that fails."""
+        """Binds in order, and stops at the first placement or bind that fails."""
         outcome, remaining = Outcome(), iter(work)
         record = BindRecord(gang.name, gang.shape.size, gang.shape.generation)
 
         async def take_turns() -> None:
-            for seat, member in remaining:
+            for placement, member in remaining:
                 async with self._turns:
                     if outcome.spoiled or outcome.failure or not still_wanted():
                         return
-                    if fault := self._fault(seat, member):
+                    if fault := self._fault(placement, member):
                         outcome.spoiled[member.name] = fault
                         return
                     try:
-                        await self._bind(member, seat.node, record)
+                        await self._bind(member, placement.node, record)
                         outcome.bound += 1
                     except ApiError as error:
                         outcome.failure = error
 
-        for seat, member in work:
-            self._claims[seat.node][member.name] = member
+        for placement, member in work:
+            self._claims[placement.node][member.name] = member
         try:
-            for seat, member in work:
-                if fault := self._fault(seat, member):
+            for placement, member in work:
+                if fault := self._fault(placement, member):
                     outcome.spoiled[member.name] = fault
                     # Its neighbours on the node may fit without it.
-                    del self._claims[seat.node][member.name]
+                    del self._claims[placement.node][member.name]
             if not outcome.spoiled:
-                await in_parallel(self._add_tolerations(seat, member) for seat, member in work)
+                await in_parallel(
+                    self._add_tolerations(placement, member) for placement, member in work
+                )
             await asyncio.gather(*(take_turns() for _ in range(min(_AT_ONCE, len(work)))))
         except ApiError as error:
             outcome.failure = error
         finally:
-            for seat, member in work:
-                self._claims[seat.node].pop(member.name, None)
-                if not self._claims[seat.node]:
-                    del self._claims[seat.node]
+            for placement, member in work:
+                self._claims[placement.node].pop(member.name, None)
+                if not self._claims[placement.node]:
+                    del self._claims[placement.node]
         return outcome
 
-    async def _add_tolerations(self, seat: Seat, member: Member) -> None:
+    async def _add_tolerations(self, placement: Placement, member: Member) -> None:
         """Gives the pod its flavors' tolerations. Without them a NoExecute taint would kill it."""
         own = member.pod.template.tolerations
-        if not (missing := [each for each in self._flavor_tolerations(seat) if each not in own]):
+        if not (
+            missing := [each for each in self._flavor_tolerations(placement) if each not in own]
+        ):
             return
         keys = ("key", "operator", "value", "effect")
         added = [{key: getattr(each, key) for key in keys} for each in missing]
@@ -116,7 +124,7 @@ class Binder:
         except ApiError as error:
             if not error.forbidden:
                 raise
-            node = self._cluster.node(seat.node)
+            node = self._cluster.node(placement.node)
             for taint in untolerated(node.taints if node else (), own):
                 if taint.effect == "NoExecute":
                     message = (
@@ -146,12 +154,12 @@ class Binder:
                 raise
         self._cluster.assume_bound(member, node, record)
 
-    def _fault(self, seat: Seat, member: Member) -> str:
+    def _fault(self, placement: Placement, member: Member) -> str:
         cluster = self._cluster
-        if (node := cluster.node(seat.node)) is None:
-            return f"node {seat.node} is gone"
+        if (node := cluster.node(placement.node)) is None:
+            return f"node {placement.node} is gone"
         if fault := cluster.obstacle(member) or mismatch(
-            cluster.constraints(member), node, self._flavor_tolerations(seat)
+            cluster.constraints(member), node, self._flavor_tolerations(placement)
         ):
             return fault
         tenants = self._claims[node.name] | {m.name: m for m in cluster.pods.bound_to(node.name)}
@@ -163,7 +171,7 @@ class Binder:
                 return f"node {node.name} no longer has the {resource}"
         return ""
 
-    def _flavor_tolerations(self, seat: Seat) -> Iterator[Toleration]:
-        for name in sorted(set(seat.assignment.flavors.values())):
+    def _flavor_tolerations(self, placement: Placement) -> Iterator[Toleration]:
+        for name in sorted(set(placement.assignment.flavors.values())):
             if found := self._cluster.get(Kind.KIND_FLAVOR, name):
                 yield from found.flavor.tolerations

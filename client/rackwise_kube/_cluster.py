@@ -60,6 +60,8 @@ class Cluster:
         self._namesakes: dict[tuple[str, str], dict[GangKey, Gang]] = {}
         """All the gangs, by namespace and plain name."""
         self._gang_of_owner: dict[str, GangKey] = {}
+        self._volumes_changed = False
+        self._changed_namespaces: set[str] = set()
         self._changed_pods: set[str] = set()
         self._changed_gangs: set[GangKey] = set()
 
@@ -117,21 +119,21 @@ class Cluster:
         if resource == PODS:
             self._take_pod(name, read_member(name, manifest, self._settings) if manifest else None)
         elif resource in (CLAIMS, VOLUMES):
-            if self._volumes.put(resource, name, manifest):
-                self._review(lambda member: bool(member.claims))
+            self._volumes_changed |= self._volumes.put(resource, name, manifest)
+            self.on_change()
         elif resource in WORKLOAD_KINDS or resource in DEFINE_GANGS:
             self._take_workload(resource, name, manifest)
         elif resource == NODES:
             self._take_node(name, manifest)
         elif self._catalog.take(resource, name, manifest):
             self.on_change()
-            if resource == NAMESPACES and self._anti_affinity:
-                self._review(lambda member: member.pod.namespace == name)
+            if resource == NAMESPACES:
+                self._changed_namespaces.add(name)
 
     def set_access(self, resource: Resource, allowed: bool) -> None:
         if allowed == (resource in self.forbidden):
             self.forbidden ^= {resource}
-            self._review(lambda member: bool(member.claims))
+            self._volumes_changed = True
 
     def assume_bound(self, member: Member, node: str, record: BindRecord) -> None:
         """Counts a bind at once. Until the watch shows it, the room would look free."""
@@ -152,6 +154,7 @@ class Cluster:
 
     def changes(self) -> list[Event]:
         """What differs since this or `everything` was last called."""
+        self._mark_constrained()
         changed = [gang for key in self._changed_gangs if (gang := self._find(key))]
         self._changed_gangs.clear()
         placeholders = [name for gang in changed for name in gang.shape.placeholders]
@@ -236,7 +239,7 @@ class Cluster:
             self._mark(m for m in self.pods.bound_to(name) if m.ours and m.pod.terminating)
         if labels != self._node_labels(name):
             for member in self.pods.bound_to(name):
-                self._review_repelled(member)
+                self._anti_affinity.count(member, bound=True)
 
     def _take_workload(self, resource: Resource, name: str, manifest: Json | None) -> None:
         definition = None
@@ -304,19 +307,30 @@ class Cluster:
         for member, bound in ((old, False), (new, True)):
             if member and member.pod.node and not member.succeeded:
                 self._anti_affinity.count(member, bound)
-                self._review_repelled(member)
-                if self._volumes.count(member, bound):
-                    self._review(lambda other: bool(other.claims))
+                self._volumes_changed |= self._volumes.count(member, bound)
         self._changed_pods.add(name)
         self.on_change()
 
-    def _review_repelled(self, member: Member) -> None:
-        if terms := member.anti_affinity:
-            self._review(lambda other: any(self._anti_affinity.applies(t, other) for t in terms))
-
-    def _review(self, is_affected: Callable[[Member], bool]) -> None:
-        """Marks those of our waiting pods and placeholders that a change elsewhere bears on."""
-        self._mark(m for m in self.pods.unbound.values() if m.ours and is_affected(m))
+    def _mark_constrained(self) -> None:
+        """Marks our waiting pods and placeholders whose volumes or repelling pods have changed."""
+        terms, namespaces = self._anti_affinity.take_changes(), self._changed_namespaces
+        volumes, self._volumes_changed, self._changed_namespaces = (
+            self._volumes_changed,
+            False,
+            set(),
+        )
+        if not (terms or namespaces or volumes):
+            return
+        self._mark(
+            member
+            for member in self.pods.unbound.values()
+            if member.ours
+            and (
+                (volumes and member.claims)
+                or member.pod.namespace in namespaces
+                or any(self._anti_affinity.applies(term, member) for term in terms)
+            )
+        )
         for owner in self.owners.annotated.values():
             for gang in self.gangs_under(owner):
                 self.touch(gang.key)

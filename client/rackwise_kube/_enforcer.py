@@ -26,7 +26,7 @@ from rackwise import (
     WatchExpired,
 )
 from rackwise_kube._api import Api
-from rackwise_kube._binder import Binder, Seat, seats_of
+from rackwise_kube._binder import Binder, Placement, placements_of
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._evictor import Evictor
 from rackwise_kube._gangs import Gang
@@ -59,7 +59,7 @@ class _Watch:
     outdated: bool = False
     """A decision has come since its standing was read."""
     since: dict[Hashable, float] = field(default_factory=dict)
-    """When each vacant seat, or the gang's being short, was first seen."""
+    """When each vacant placement, or the gang's being short, was first seen."""
 
 
 class Enforcer:
@@ -181,40 +181,42 @@ class Enforcer:
             self._evictor.wake()
             if standing.eviction.whole:
                 return self._let_go(name)
-        seats = list(seats_of(standing.admission))
-        if any(seat.pod in gang.shape.placeholders for seat in seats):
+        placements = list(placements_of(standing.admission))
+        if any(placement.pod in gang.shape.placeholders for placement in placements):
             self._suspender.admitted.add(name)
         else:
             self._suspender.admitted.discard(name)
-        contested = self._keep_others_off(gang, standing, seats)
+        contested = self._keep_others_off(gang, standing, placements)
         work = [
-            (seat, member)
-            for seat in seats
-            if (member := gang.members.get(seat.pod))
+            (placement, member)
+            for placement in placements
+            if (member := gang.members.get(placement.pod))
             and member.waits
             and member.name not in gang.shape.withheld
-            and seat.rank not in _leaving_ranks(standing, seat)
+            and placement.rank not in _leaving_ranks(standing, placement)
         ]
         pause = math.inf
         if work and len(work) + len(gang.staying) >= gang.shape.workload.min_count:
-            if not self._taints.are_settled(contested & {seat.node for seat, _ in work}):
+            if not self._taints.are_settled(contested & {placement.node for placement, _ in work}):
                 return _TAINT_SECONDS
             after_binding = await self._bind(gang, standing, work, watch)
             if after_binding is None:
                 return None
             pause = after_binding
-        await self._free_unused(gang, standing, seats)
+        await self._free_unused(gang, standing, placements)
         if (expiry := gang.expires_at - time.monotonic()) <= 0:
             self._cluster.touch(gang.key)
         pause = min(pause, max(expiry, _RETRY_SECONDS))
-        return min(pause, await self._time_out(gang, standing, seats, watch))
+        return min(pause, await self._time_out(gang, standing, placements, watch))
 
     def _let_go(self, name: str) -> float:
         self._taints.keep(name, ())
         self._suspender.admitted.discard(name)
         return math.inf
 
-    def _keep_others_off(self, gang: Gang, standing: Standing, seats: list[Seat]) -> set[str]:
+    def _keep_others_off(
+        self, gang: Gang, standing: Standing, placements: list[Placement]
+    ) -> set[str]:
         """Taints what the gang has been promised and does not fill yet.
 
         A node that it is about to be bound to is tainted only if another scheduler may bind a pod
@@ -224,14 +226,16 @@ class Enforcer:
         kept, open_nodes = set(), set()
         if hold.gathering or self._settings.evictions:
             kept = {node for assignment in hold.assignments for node in assignment.nodes}
-        for seat in seats:
-            member = gang.members.get(seat.pod)
-            if seat.pod in shape.placeholders or (member is None and runs and shape.expects_pods):
-                kept.add(seat.node)
+        for placement in placements:
+            member = gang.members.get(placement.pod)
+            if placement.pod in shape.placeholders or (
+                member is None and runs and shape.expects_pods
+            ):
+                kept.add(placement.node)
             elif member and (member.waits or (member.pod.terminating and shape.expects_pods)):
-                open_nodes.add(seat.node)
-            elif member is None and self._taints.is_tainted(seat.node):
-                kept.add(seat.node)
+                open_nodes.add(placement.node)
+            elif member is None and self._taints.is_tainted(placement.node):
+                kept.add(placement.node)
         assignments, contested = standing.admission.assignments, open_nodes
         if not shares_devices(self._cluster, assignments):
             contested = set(rivals(self._cluster, assignments, open_nodes))
@@ -245,7 +249,7 @@ class Enforcer:
         return gang if gang and gang.ours and gang.shape.workload is not None else None
 
     async def _bind(
-        self, gang: Gang, standing: Standing, work: list[tuple[Seat, Member]], watch: _Watch
+        self, gang: Gang, standing: Standing, work: list[tuple[Placement, Member]], watch: _Watch
     ) -> float | None:
         outcome = await self._binder.bind(
             gang, work, lambda: self._mirror.ready and not watch.outdated
@@ -264,50 +268,54 @@ class Enforcer:
             return _REFUSED_SECONDS
         self._reporter.obstacles.pop(gang.name, None)
         if outcome.spoiled:
-            log.warning("giving seats back", gang=gang.name, cause=min(outcome.spoiled.values()))
+            log.warning(
+                "giving placements back", gang=gang.name, cause=min(outcome.spoiled.values())
+            )
             # Until something is bound, the whole gang is free to go elsewhere.
             await self._give_back(standing, pods=list(outcome.spoiled) if gang.staying else None)
-            # If Rackwise were to give the same seats again, this would otherwise spin.
+            # If Rackwise were to give the same placements again, this would otherwise spin.
             await asyncio.sleep(_RETRY_SECONDS)
         return math.inf if outcome.bound == len(work) else _RETRY_SECONDS
 
-    async def _free_unused(self, gang: Gang, standing: Standing, seats: list[Seat]) -> None:
-        """Gives back the places that no pod is going to take."""
+    async def _free_unused(
+        self, gang: Gang, standing: Standing, placements: list[Placement]
+    ) -> None:
+        """Gives back the room that no pod is going to take."""
         shape = gang.shape
-        if gang.changed or not seats:
+        if gang.changed or not placements:
             return
         if shape.is_empty:
             await self._give_back(standing)
             return
-        # By name, so that nothing happens to a place that a new pod has taken meanwhile.
+        # By name, so that nothing happens to a placement that a new pod has taken meanwhile.
         unused = [
-            seat.pod
-            for seat in seats
-            if seat.pod
-            and seat.pod not in shape.placeholders
+            placement.pod
+            for placement in placements
+            if placement.pod
+            and placement.pod not in shape.placeholders
             and (
                 member.succeeded
-                if (member := gang.members.get(seat.pod))
-                else is_placeholder(seat.pod) or not shape.expects_pods
+                if (member := gang.members.get(placement.pod))
+                else is_placeholder(placement.pod) or not shape.expects_pods
             )
         ]
         if unused:
             await self._give_back(standing, pods=unused)
 
     async def _time_out(
-        self, gang: Gang, standing: Standing, seats: list[Seat], watch: _Watch
+        self, gang: Gang, standing: Standing, placements: list[Placement], watch: _Watch
     ) -> float:
         """Ends the waits that have lasted too long, and says how soon more may be due."""
         shape = gang.shape
         troubles: list[Hashable] = [
-            (seat.assignment.pod_set, seat.rank)
-            for seat in seats
-            if seat.pod not in gang.members and seat.pod not in shape.placeholders
+            (placement.assignment.pod_set, placement.rank)
+            for placement in placements
+            if placement.pod not in gang.members and placement.pod not in shape.placeholders
         ]
         staying, minimum = len(gang.staying), shape.whole_at
         waiting = sum(member.name not in shape.withheld for member in gang.waiting)
         # With too few pods it would be no better off elsewhere, so its bound pods are left alone.
-        is_short = staying < minimum <= staying + waiting if staying else waiting and seats
+        is_short = staying < minimum <= staying + waiting if staying else waiting and placements
         if is_short and not (standing.hold.id and not standing.hold.gathering):
             troubles.append(_SHORT)
         now = time.monotonic()
@@ -333,6 +341,6 @@ class Enforcer:
         await self._client.release(name, admission, pods=pods, ranks=ranks, requeue=True)
 
 
-def _leaving_ranks(standing: Standing, seat: Seat) -> list[int]:
+def _leaving_ranks(standing: Standing, placement: Placement) -> list[int]:
     groups = standing.eviction.ranks
-    return [rank for g in groups if g.pod_set == seat.assignment.pod_set for rank in g.ranks]
+    return [rank for g in groups if g.pod_set == placement.assignment.pod_set for rank in g.ranks]

@@ -8,7 +8,7 @@ An eviction ends in Rackwise by itself, once the mirror shows its pods absent.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -59,6 +59,7 @@ class Evictor:
         self._attempts: dict[tuple[str, str], Attempt] = {}
         self._cleared: set[str] = set()
         """Holds whose victims were all found able to go."""
+        self._is_first_pass = True
         self._fresh_until = 0.0
         """When the standings that a pass began with are no longer to be trusted."""
 
@@ -95,6 +96,8 @@ class Evictor:
         orders |= {(name, "") for name in self.rolling_back}
         self._attempts = {key: each for key, each in self._attempts.items() if key in orders}
         self._cleared &= {hold.id for hold in holds.values()}
+        if self._is_first_pass:
+            self._adopt(evicting.values())
         finished = True
         for name, why in list(self.rolling_back.items()):
             finished &= await self._roll_back(name, why, standings.get(name, Standing()))
@@ -105,6 +108,14 @@ class Evictor:
                 self.wake()
                 return False
         return finished
+
+    def _adopt(self, standings: Iterable[Standing]) -> None:
+        """Only their pods can tell which evictions an earlier bridge had begun."""
+        self._is_first_pass = False
+        for standing in standings:
+            if order := self._order(standing):
+                untold = {member.name for member in order.pods}
+                order.attempt.begun = bool(standing.eviction.pods.keys() - untold)
 
     def _attempt(self, standing: Standing) -> Attempt:
         return self._attempts.setdefault((standing.workload, standing.eviction.id), Attempt())
@@ -121,15 +132,9 @@ class Evictor:
             if self._stopper.is_untold(member)
             and (eviction.whole or eviction.pods.get(member.name) == member.pod.uid)
         ]
-        # After a restart, only the pods can tell. One that merely succeeded was not told to go.
-        attempt, untold = self._attempt(standing), {member.name for member in pods}
-        attempt.begun = any(
-            name not in untold and not (name in gang.members and gang.members[name].succeeded)
-            for name in eviction.pods
-        )
         cause = f"{eviction.reason.code}: {eviction.reason.message}"
         reason = "Preempted" if eviction.preemptor else "Evicted"
-        return Order(gang.name, eviction.id, pods, reason, cause, attempt)
+        return Order(gang.name, eviction.id, pods, reason, cause, self._attempt(standing))
 
     async def _see_to(
         self, standing: Standing, holds: dict[str, Hold], evicting: dict[str, Standing]
@@ -137,7 +142,7 @@ class Evictor:
         if (order := self._order(standing)) is None:
             return True
         if not order.pods:
-            # Places with no pod have nothing whose absence would end their eviction.
+            # Placements with no pod have nothing whose absence would end their eviction.
             if not standing.eviction.pods:
                 await self._mirror.settled()
                 await self._client.release(standing.workload, standing.eviction.id)

@@ -89,7 +89,7 @@ async def _compare(
     if plan.outcome != Outcome.OUTCOME_PLACED:
         reason = f"{plan.reason.code}: {plan.reason.message}"
         return Comparison(name, len(pods), _named(actual), {}, "unplaced", reason)
-    planned = domains.spread(node for seats in plan.assignments for node in seats.nodes)
+    planned = domains.spread(node for each in plan.assignments for node in each.nodes)
     # The highest level at which they differ decides.
     gains = (count - planned.get(level, count) for level, count in actual.items())
     gain = next(filter(None, gains), 0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from rackwise import AsyncClient, Kind, Outcome, RackwiseError, Reason, State
+from rackwise import AsyncClient, Kind, RackwiseError, Reason
 from rackwise_kube import _notices
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._catalog import Key
@@ -120,16 +120,11 @@ class Reporter:
             return obstacle, set()
         if not (offered := {member.name for member in gang.waiting} - gang.shape.withheld.keys()):
             return Reason(), set()
-        standing = (await self._client.workload(gang.name)).workload.standing
-        placed = {pod for assignment in standing.admission.assignments for pod in assignment.pods}
-        if offered <= placed:
-            return Reason(), placed
-        # Not the reason in its status, whose figures are those of the cycle's last try.
-        explained = await self._client.explain(gang.name)
-        about_others = explained.state == State.STATE_RUNNING or standing.hold.gathering
-        if about_others and explained.plan.outcome == Outcome.OUTCOME_PENDING:
-            return explained.plan.reason, placed
-        return explained.reason, placed
+        status = (await self._client.workload(gang.name)).workload
+        placed = {pod for each in status.standing.admission.assignments for pod in each.pods}
+        if status.reason.code or offered <= placed:
+            return status.reason, placed
+        return (await self._client.explain(gang.name)).reason, placed
 
     async def _write(self, name: str, gang: str, reason: Reason, wait: _Wait) -> bool:
         """Whether there was anything new to write."""

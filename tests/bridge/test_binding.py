@@ -129,7 +129,7 @@ def test_a_queue_holds_a_gang_back_until_another_succeeds(site):
     eventually(lambda: "first-1" in site.bindings())
 
 
-def test_a_replacement_rejoins_its_gang_and_an_unclaimed_seat_is_freed(site):
+def test_a_replacement_rejoins_its_gang_and_unclaimed_room_is_freed(site):
     site.kube.create(*objects.racks(a=1, b=3))
     site.bridge("enforce", "--gang-timeout=3")
     (job,) = site.kube.create(objects.job(site.namespace, "train", 3))

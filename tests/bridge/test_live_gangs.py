@@ -22,7 +22,7 @@ def tolerating(seconds):
 def test_a_node_fails_only_after_its_pods_toleration_and_not_when_most_do(live):
     nodes = [n["metadata"]["name"] for n in live.kube.create(*objects.racks(a=2, b=2, c=2, d=2))]
     live.bridge("enforce")
-    start(live, "patient", 2, **in_rack("a"))
+    start(live, "patient", 2, tolerations=[{"operator": "Exists"}], **in_rack("a"))
     hasty = live.job("hasty", 2, job={"backoffLimit": 0}, **tolerating(2))
     placed = live.await_running("hasty", 2)
     patient, before = jobs.uids(live, "patient"), jobs.uids(live, "hasty")
@@ -39,6 +39,7 @@ def test_a_node_fails_only_after_its_pods_toleration_and_not_when_most_do(live):
     assert len(racks_of(live.running("hasty")) - racks_of(placed)) == 1
     jobs.assert_unharmed(live, hasty)
     assert jobs.uids(live, "patient") == patient
+    assert live.status("patient").spec.repair_after.seconds > 365 * 86_400
 
 
 def test_a_deleted_node_costs_a_job_one_pod_only_if_it_can_bear_that(live):
@@ -52,6 +53,7 @@ def test_a_deleted_node_costs_a_job_one_pod_only_if_it_can_bear_that(live):
     }
     live.await_running("", 6)
     before = {name: jobs.uids(live, name) for name in made}
+    assert live.status("a").spec.repair_after.seconds == 300
     live.kube.delete(nodes["a1"], nodes["b1"], nodes["c1"])
 
     for name in "bc":
