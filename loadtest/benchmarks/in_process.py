@@ -61,6 +61,8 @@ def _plans(
     *,
     victims: bool = False,
 ) -> float:
+    options = PlanOptions(0, victims=victims)  # One cache of candidates, as in the service.
+
     def changed(number: int) -> Snapshot:
         nonlocal snapshot
         before, snapshot = snapshot, advance(snapshot, [change(snapshot, number)]).snapshot
@@ -68,7 +70,7 @@ def _plans(
         return snapshot
 
     def plan(fresh: Snapshot) -> Plan:
-        return plan_gang(fresh, fresh.gang_for(spec), PlanOptions(0, victims=victims))
+        return plan_gang(fresh, fresh.gang_for(spec), options)
 
     first = plan(snapshot)
     apply_plan(
