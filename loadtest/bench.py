@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean
 
-from benchmarks import in_process, served, watchers
+from benchmarks import backlog, baseline, in_process, running, served, watchers
 from benchmarks.measure import Pair, Row, WrongAnswerError
 
 _SNAPSHOT = (
@@ -26,13 +26,27 @@ PEER_NAMES = {
     "place-10000-grpc": "BenchmarkTASBestFit/nodes=10000",
     "balanced": "BenchmarkTASFlavorAssignment/nodes=2500/workersOnly",
     "balanced-leader": "BenchmarkTASFlavorAssignment/nodes=2500/withLeader",
-    "preempt": "BenchmarkSchedulerTAS/nodes=1000/nodeGroups=8/pods=200/res=30",
+    # Kueue times a whole cycle, so `preempt`, which is the plan alone, has no peer.
+    "preempt-commit": "BenchmarkSchedulerTAS/nodes=1000/nodeGroups=8/pods=200/res=30",
 }
-OWN = ("under-load", "watchers", "growth")
+ALONE = ("preempt", "place-busy")
+PAIRS: dict[str, Callable[[], list[Pair]]] = {
+    "under-load": served.under_load,
+    "watchers": watchers.commit_costs,
+    "backlog": backlog.varied_backlog,
+    "starvation": backlog.starvation,
+    "queues": backlog.many_queues,
+    "burst": backlog.preemptor_burst,
+    "large-gang": running.large_gang,
+    "empty-queue": running.empty_queue,
+    "by-rack": running.reports_by_rack,
+    "baseline": baseline.baseline,
+    "growth": served.growth,
+}
 
 
 def read_peer(text: str) -> tuple[dict[str, float], list[str]]:
-    """From the output of `go test -bench`: each benchmark's median in ms, and Kueue's victims."""
+    """From the output of `go test -bench`: each benchmark's mean in ms, and Kueue's victims."""
     times, name = defaultdict(list), ""
     for line in text.splitlines():
         if found := re.match(r"(Benchmark\S+?)(?:-\d+)?(?:\s|$)", line):
@@ -41,7 +55,7 @@ def read_peer(text: str) -> tuple[dict[str, float], list[str]]:
             times[name].append(float(found[1]) / 1e6)
     listed = re.search(r"Preempted workloads: \[([\d ]+)\]", text)
     victims = [f"default/wl-{number}" for number in listed[1].split()] if listed else []
-    return {name: median(values) for name, values in times.items()}, victims
+    return {name: mean(values) for name, values in times.items()}, victims
 
 
 def run(
@@ -50,8 +64,9 @@ def run(
     pairs: list[Pair] = []
 
     def over_grpc() -> float:
-        pairs.append(served.over_grpc())
-        return pairs[-1].value
+        ms, ratios = served.over_grpc()
+        pairs.extend(ratios)
+        return ms
 
     work: dict[str, Callable[[], float]] = {
         "snapshot-change": partial(in_process.snapshot_change, 1),
@@ -61,35 +76,35 @@ def run(
         "balanced": partial(in_process.balanced, leader=False),
         "balanced-leader": partial(in_process.balanced, leader=True),
         "preempt": partial(in_process.preempt, victims),
+        "preempt-commit": partial(in_process.preempt, victims, commits=True),
+        "place-busy": in_process.place_busy,
     }
     rows = []
     for name in names:
         print(f"timing {name}", file=sys.stderr)
         if name in work:
-            rows.append(Row(name, work[name](), peer.get(PEER_NAMES[name])))
-        elif name == "watchers":
-            pairs += watchers.commit_costs()
+            rows.append(Row(name, work[name](), peer.get(PEER_NAMES.get(name, ""))))
         else:
-            pairs += served.growth() if name == "growth" else served.under_load()
+            pairs += PAIRS[name]()
     return rows, pairs
 
 
 def show(rows: list[Row], pairs: list[Pair]) -> None:
     if rows:
-        print(f"{'row':<40}{'ours, ms':>12}{'Kueue, ms':>12}{'ratio':>9}")
+        print(f"{'row':<44}{'ours, ms':>12}{'Kueue, ms':>12}{'ratio':>9}")
     for row in rows:
         peer = f"{row.peer_ms:>12.3f}{row.ratio:>8.1f}×" if row.ratio else ""
-        print(f"{row.name:<40}{row.ours_ms:>12.3f}{peer}")
+        print(f"{row.name:<44}{row.ours_ms:>12.3f}{peer}")
     if pairs:
-        print(f"\n{'against ourselves':<40}{'base':>12}{'then':>12}{'ratio':>9}")
+        print(f"\n{'against ourselves':<44}{'base':>12}{'then':>12}{'ratio':>9}")
     for pair in pairs:
         print(
-            f"{pair.name:<40}{pair.base:>12.2f}{pair.value:>12.2f}{pair.ratio:>8.2f}×  {pair.unit}"
+            f"{pair.name:<44}{pair.base:>12.2f}{pair.value:>12.2f}{pair.ratio:>8.2f}×  {pair.unit}"
         )
 
 
 def main() -> int:
-    known = [*PEER_NAMES, *OWN]
+    known = [*PEER_NAMES, *ALONE, *PAIRS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "rows",
@@ -110,8 +125,14 @@ def main() -> int:
         parser.error(f"--peer: {error}")
     if options.peer and not peer:
         parser.error(f"{options.peer} has no `ns/op` line; give it the output of `go test -bench`")
+    names = options.rows or known[:-1]
+    if options.peer and not victims and {"preempt", "preempt-commit"} & set(names):
+        parser.error(
+            f"{options.peer} lists no victims, so ours cannot be compared with them; run "
+            "BenchmarkSchedulerTAS with `-v`, or leave out the preempt rows"
+        )
     try:
-        rows, pairs = run(options.rows or known[:-1], peer, victims)
+        rows, pairs = run(names, peer, victims)
     except WrongAnswerError as error:
         print(f"wrong answer: {error}", file=sys.stderr)
         return 1

@@ -9,9 +9,10 @@ from typing import Any
 from msgspec.structs import replace
 
 import rackwise as rw
-from rackwise_server.lifecycle.commit import apply_plan
+from rackwise_server.lifecycle.commit import apply_plan, commit
+from rackwise_server.lifecycle.reconcile import reconcile
 from rackwise_server.lifecycle.transaction import Transaction
-from rackwise_server.model.decisions import Outcome, Plan
+from rackwise_server.model.decisions import Outcome, Plan, Proposal
 from rackwise_server.model.objects import Kind, Object, Workload
 from rackwise_server.model.values import FrozenMap
 from rackwise_server.planner.plan import PlanOptions, plan_gang
@@ -20,7 +21,7 @@ from rackwise_server.state.snapshot import Snapshot
 from rackwise_server.wire.read_objects import read_object
 
 from . import shapes
-from .measure import expect, median_ms
+from .measure import expect, mean_ms
 
 _FIELDS = {field.message_type: field.name for field in rw.Object.DESCRIPTOR.fields}
 
@@ -49,7 +50,7 @@ def snapshot_change(flavors: int) -> float:
             free == (95_000 if revision % 2 else 96_000), "the new capacity is not in the snapshot"
         )
 
-    return median_ms(lambda number: versions[number % 2], change, check, 20_000)
+    return mean_ms(lambda number: versions[number % 2], change, check, 20_000)
 
 
 def _plans(
@@ -60,6 +61,7 @@ def _plans(
     change: Callable[[Snapshot, int], Object],
     *,
     victims: bool = False,
+    commits: bool = False,
 ) -> float:
     options = PlanOptions(0, victims=victims)  # One cache of candidates, as in the service.
 
@@ -70,13 +72,21 @@ def _plans(
         return snapshot
 
     def plan(fresh: Snapshot) -> Plan:
-        return plan_gang(fresh, fresh.gang_for(spec), options)
+        found = plan_gang(fresh, fresh.gang_for(spec), options)
+        if commits:
+            txn = Transaction(fresh, 0, cache=options.cache)
+            standing = commit(txn, Proposal(found, spec), None)
+            reconcile(txn)
+            expect(
+                standing.hold and len(txn.decisions) > len(found.victims), "nothing was committed"
+            )
+        return found
 
     first = plan(snapshot)
     apply_plan(
         Transaction(snapshot, 0), snapshot.gang_for(spec), first
     )  # Raises unless it is lawful.
-    return median_ms(changed, plan, lambda found: check(snapshot, found), rounds)
+    return mean_ms(changed, plan, lambda found: check(snapshot, found), rounds)
 
 
 def _resized(snapshot: Snapshot, number: int) -> Object:
@@ -99,6 +109,39 @@ def place(nodes: int) -> float:
     return _plans(snapshot_of(shapes.cluster(nodes)), gang, check, 5000, _resized)
 
 
+def place_busy() -> float:
+    """Two thirds of the nodes are full, and the plan is the first since a node was added."""
+
+    def node(index: int) -> rw.Node:
+        made = shapes.node(index)
+        made.labels["pool"] = "ab"[index // shapes.NODES_IN_A_RACK % 2]
+        return made
+
+    def added(_: Snapshot, number: int) -> Object:
+        return model_of(node(10_000 + number))  # type: ignore[no-any-return]
+
+    def check(_: Snapshot, plan: Plan) -> None:
+        nodes, counts = plan.assignments[0].nodes, plan.assignments[0].counts
+        (rack, *others) = set(map(shapes.rack_of, nodes))
+        expect(sum(counts) == 64 and max(counts) <= 12 and not others, "not 64 pods in a rack")
+        expect(rack % 2 == 0, "the selector was not honoured")
+        expect(
+            all(int(name[5:]) % 3 == 0 or int(name[5:]) >= 10_000 for name in nodes), "a full node"
+        )
+
+    quotas = shapes.quotas({name: size * 20_000 for name, size in shapes.NODE_SIZE.items()})
+    objects = [shapes.TOPOLOGY, rw.Queue(name="main", quotas=quotas), *map(node, range(10_000))]
+    for index in (index for index in range(10_000) if index % 3):
+        running = rw.Running(seats=[rw.ReportedSeats(node=f"node-{index}", count=10)])
+        pods = rw.PodSet(count=10, requests={"cpu": 9000, "memory": 32 * shapes.GIB})
+        objects.append(
+            rw.Workload(name=f"job-{index}", queue="main", pod_sets=[pods], running=running)
+        )
+    gang = shapes.rack_gang()
+    gang.queue, gang.pod_sets[0].node_selector["pool"] = "main", "a"
+    return _plans(snapshot_of(objects), model_of(gang), check, 300, added)
+
+
 def balanced(*, leader: bool) -> float:
     def check(_: Snapshot, plan: Plan) -> None:
         workers, *others = plan.assignments
@@ -111,9 +154,10 @@ def balanced(*, leader: bool) -> float:
     return _plans(snapshot_of(shapes.cluster(2500)), gang, check, 1500, _resized)
 
 
-def preempt(peer_victims: Sequence[str]) -> float:
+def preempt(peer_victims: Sequence[str], *, commits: bool = False) -> float:
     """With the peer's victims given, ours must be no more harmful."""
     objects, message = shapes.full_cluster()
+    message.mode = rw.Mode.MODE_CALLER
     snapshot, gang = snapshot_of(objects), model_of(message)
     asked = gang.pod_sets[0].requests
 
@@ -136,4 +180,4 @@ def preempt(peer_victims: Sequence[str]) -> float:
         spec = fresh.objects[Kind.WORKLOAD][f"default/wl-{number % 50 + 1}"]
         return replace(spec, running=replace(spec.running, started=number + 1.0))  # type: ignore[no-any-return]
 
-    return _plans(snapshot, gang, check, 600, restarted, victims=True)
+    return _plans(snapshot, gang, check, 300, restarted, victims=True, commits=commits)

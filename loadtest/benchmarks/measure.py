@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import median
+from statistics import mean, median
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -45,18 +45,31 @@ def expect(condition: object, what: str) -> None:
         raise WrongAnswerError(what)
 
 
+def mean_ms(
+    prepare: Callable[[int], Any], work: Callable[[Any], T], check: Callable[[T], None], rounds: int
+) -> float:
+    """For a comparison with `go test -bench`, which gives means."""
+    return mean(_times_ms(prepare, work, check, rounds))
+
+
 def median_ms(
     prepare: Callable[[int], Any], work: Callable[[Any], T], check: Callable[[T], None], rounds: int
 ) -> float:
+    return median(_times_ms(prepare, work, check, rounds))
+
+
+def _times_ms(
+    prepare: Callable[[int], Any], work: Callable[[Any], T], check: Callable[[T], None], rounds: int
+) -> list[float]:
     """Only `work` is timed. Each round has its own input, and each answer is checked."""
     times = []
     for number in range(rounds):
         given = prepare(number)
         began = perf_counter()
         result = work(given)
-        times.append(perf_counter() - began)
+        times.append((perf_counter() - began) * 1000)
         check(result)
-    return median(times) * 1000
+    return times
 
 
 def once_ms(work: Callable[[], object]) -> float:

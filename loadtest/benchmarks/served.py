@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import multiprocessing
-import os
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import chain
 from multiprocessing.synchronize import Event
-from pathlib import Path
 from statistics import mean, median, quantiles
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import rackwise as rw
@@ -22,58 +15,7 @@ import rackwise as rw
 from . import shapes
 from .in_process import check_in_one_rack
 from .measure import Pair, expect, median_ms, once_ms
-
-_EVERY_KIND = [rw.Kind.Value(name) for name in rw.Kind.keys()[1:]]
-_PATIENCE = 1200.0
-
-
-class Server:
-    def __init__(self, folder: Path) -> None:
-        ports = ["--grpc", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
-        store = ["--store", f"sqlite:{folder / 'bench.db'}", "--grace", "0"]
-        self._command = [str(Path(sys.executable).with_name("rackwise")), "serve", *ports, *store]
-        self._log = folder / "log"
-        self.start()
-
-    def start(self) -> None:
-        with self._log.open("w") as log:
-            self.process = subprocess.Popen([*self._command, "--log-format", "json"], stderr=log)
-        while not (
-            lines := [s for s in self._log.read_text().splitlines(True) if '"serving"' in s]
-        ):
-            expect(self.process.poll() is None, f"the server stopped: {self._log.read_text()}")
-            time.sleep(0.01)
-        self.address = json.loads(lines[0])["grpc"]
-        self.client = rw.Client(self.address, timeout=_PATIENCE)
-
-    def kill(self) -> None:
-        self.client.close()
-        self.process.kill()
-        self.process.wait()
-
-    def replace(self, objects: Iterable[Any]) -> None:
-        with self.client.sync("bench") as stream:
-            stream.replace(_EVERY_KIND, objects)
-
-    def cpu_ms(self) -> float:
-        """The processor time of all its threads so far, in steps of 10 ms. Needs Linux."""
-        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) * 1000 / os.sysconf("SC_CLK_TCK")
-
-    def memory(self, field: str) -> float:
-        """In MiB. Needs Linux."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition(f"{field}:")[2].split()[0]) / 1024
-
-
-@contextmanager
-def running_server() -> Iterator[Server]:
-    with TemporaryDirectory() as folder:
-        server = Server(Path(folder))
-        try:
-            yield server
-        finally:
-            server.kill()
+from .server import running_server
 
 
 def _check_placed(plan: rw.Plan) -> None:
@@ -81,25 +23,34 @@ def _check_placed(plan: rw.Plan) -> None:
     check_in_one_rack(plan.assignments[0].nodes, plan.assignments[0].counts)
 
 
-def over_grpc() -> Pair:
-    """An empty call and a placement in turn, each just after a node has changed."""
+def over_grpc() -> tuple[float, list[Pair]]:
+    """An empty call and a placement in turn, each just after a node has changed.
+
+    Returns the placement's time at the client, and its ratios to the empty call.
+    """
     gang, empty, placing = shapes.rack_gang(), [], []
     with running_server() as server:
         client = server.client
         server.replace(shapes.cluster(10_000))
 
-        def timed(number: int, call: Callable[[], Any], times: list[float]) -> Any:
+        def timed(number: int, call: Callable[[], Any], times: list[tuple[float, float]]) -> Any:
             client.apply(shapes.node(number % 1000, cpu=96_001 + number))
-            time.sleep(0.001)  # The writer's thread is still tidying up when the reply arrives.
-            began = time.perf_counter()
+            time.sleep(0.002)  # The server is still tidying up when a reply arrives.
+            cpu, began = server.cpu_ms(), time.perf_counter()
             result = call()
-            times.append((time.perf_counter() - began) * 1000)
+            took = (time.perf_counter() - began) * 1000
+            time.sleep(0.002)
+            times.append((took, server.cpu_ms() - cpu))
             return result
 
         for number in range(0, 2000, 2):
             timed(number, client.status, empty)
             _check_placed(timed(number + 1, lambda: client.plan(gang), placing))
-    return Pair("place-10000-grpc over an empty call", median(empty), median(placing))
+    (empty_ms, empty_cpu), (ms, cpu) = (map(mean, zip(*times)) for times in (empty, placing))
+    return ms, [
+        Pair("a placement over an empty call", empty_cpu, cpu, "CPU ms"),
+        Pair("the same, as the client waits", empty_ms, ms),
+    ]
 
 
 def _stream_events(address: str, stop: Event, sent: Any) -> None:

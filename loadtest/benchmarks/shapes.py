@@ -7,6 +7,7 @@ from typing import Any
 import rackwise as rw
 
 GIB = 2**30
+GPU = "nvidia.com/gpu"
 HOST = "kubernetes.io/hostname"
 NODES_IN_A_RACK = 16
 NODES_IN_A_BLOCK = 256
@@ -33,6 +34,25 @@ def rack_of(name: str) -> int:
 
 def cluster(nodes: int) -> list[Any]:
     return [TOPOLOGY, *map(node, range(nodes))]
+
+
+def gpu_node(index: int, *, cordoned: bool = False) -> rw.Node:
+    made = node(index)
+    made.allocatable[GPU], made.cordoned = 8, cordoned
+    return made
+
+
+def gpu_cluster(nodes: int) -> list[Any]:
+    return [TOPOLOGY, *map(gpu_node, range(nodes))]
+
+
+def quotas(shares: dict[str, int]) -> list[rw.Quota]:
+    return [rw.Quota(resource=resource, share=share) for resource, share in shares.items()]
+
+
+def queued(name: str, pods: int, requests: dict[str, int], **fields: Any) -> rw.Workload:
+    pod_sets = [rw.PodSet(count=pods, requests=requests)]
+    return rw.Workload(name=name, mode="MODE_QUEUED", pod_sets=pod_sets, **fields)
 
 
 def small_pod(index: int) -> rw.Pod:

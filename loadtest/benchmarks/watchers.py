@@ -15,7 +15,7 @@ from rackwise.v1.scheduler_pb2_grpc import SchedulerStub
 
 from . import shapes
 from .measure import Pair, expect
-from .served import Server, running_server
+from .server import Server, running_server
 
 _WATCHERS = 250
 _WRITES = 500
