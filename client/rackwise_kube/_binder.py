@@ -65,7 +65,7 @@ class Binder:
     ) -> Outcome:
         """Binds in order, and stops at the first placement or bind that fails."""
         outcome, remaining = Outcome(), iter(work)
-        record = BindRecord(gang.name, gang.shape.size, gang.shape.generation)
+        record = self._record(gang)
 
         async def take_turns() -> None:
             for placement, member in remaining:
@@ -102,6 +102,14 @@ class Binder:
                 if not self._claims[placement.node]:
                     del self._claims[placement.node]
         return outcome
+
+    def _record(self, gang: Gang) -> BindRecord:
+        shape = gang.shape
+        record = BindRecord(gang.name, shape.size, shape.generation)
+        named = shape.workload.priority_class if shape.workload else ""
+        if found := self._cluster.get(Kind.KIND_PRIORITY_CLASS, named):
+            return record._replace(priority_class=named, priority=found.priority_class.value)
+        return record
 
     async def _add_tolerations(self, placement: Placement, member: Member) -> None:
         """Gives the pod its flavors' tolerations. Without them a NoExecute taint would kill it."""

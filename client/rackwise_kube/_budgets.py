@@ -43,6 +43,10 @@ class Allowance:
         budget = self._budgets[namespace][name]
         status = budget.get("status") or {}
         if status.get("observedGeneration", 0) < budget["metadata"].get("generation", 0):
+            for condition in status.get("conditions") or ():
+                if condition.get("reason") == "SyncFailed":
+                    cause = condition.get("message")
+                    raise RefusedError(f"PodDisruptionBudget {name} cannot be counted: {cause}")
             message = f"PodDisruptionBudget {name} has yet to be counted by its controller"
             raise RefusedError(message, SHORTEST_RETRY_SECONDS)
         allowed = status.get("disruptionsAllowed", 0) - self._spent[name]

@@ -304,10 +304,11 @@ class Cluster:
                 log.warning("cannot place a pod", cause=new.problem)
         if not changed:
             return
-        for member, bound in ((old, False), (new, True)):
-            if member and member.pod.node and not member.succeeded:
-                self._anti_affinity.count(member, bound)
-                self._volumes_changed |= self._volumes.count(member, bound)
+        for member, present in ((old, False), (new, True)):
+            if member and not member.succeeded:
+                self._volumes_changed |= self._volumes.count(member, present)
+                if member.pod.node:
+                    self._anti_affinity.count(member, present)
         self._changed_pods.add(name)
         self.on_change()
 

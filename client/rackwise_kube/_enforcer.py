@@ -46,7 +46,7 @@ log = structlog.get_logger()
 _GATHER_SECONDS = 0.05
 _TAINT_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
-_REFUSED_SECONDS = 5.0
+_SLOW_RETRY_SECONDS = 5.0
 _READS_AT_ONCE = 8
 _SHORT = "short of its minimum"
 
@@ -182,10 +182,12 @@ class Enforcer:
             if standing.eviction.whole:
                 return self._let_go(name)
         placements = list(placements_of(standing.admission))
-        if any(placement.pod in gang.shape.placeholders for placement in placements):
-            self._suspender.admitted.add(name)
+        is_admitted = any(placement.pod in gang.shape.placeholders for placement in placements)
+        # An autoscaler adds nodes only for pods that exist.
+        if is_admitted or status.reason.code == "NEVER_FITS":
+            self._suspender.may_resume.add(name)
         else:
-            self._suspender.admitted.discard(name)
+            self._suspender.may_resume.discard(name)
         contested = self._keep_others_off(gang, standing, placements)
         work = [
             (placement, member)
@@ -195,7 +197,7 @@ class Enforcer:
             and member.name not in gang.shape.withheld
             and placement.rank not in _leaving_ranks(standing, placement)
         ]
-        pause = math.inf
+        pause = _SLOW_RETRY_SECONDS if gang.waits_suspended else math.inf
         if work and len(work) + len(gang.staying) >= gang.shape.workload.min_count:
             if not self._taints.are_settled(contested & {placement.node for placement, _ in work}):
                 return _TAINT_SECONDS
@@ -211,7 +213,7 @@ class Enforcer:
 
     def _let_go(self, name: str) -> float:
         self._taints.keep(name, ())
-        self._suspender.admitted.discard(name)
+        self._suspender.may_resume.discard(name)
         return math.inf
 
     def _keep_others_off(
@@ -265,7 +267,7 @@ class Enforcer:
                 return _RETRY_SECONDS
             obstacle = Reason(code="BIND_REFUSED", message=str(outcome.failure))
             self._reporter.obstacles[gang.name] = obstacle
-            return _REFUSED_SECONDS
+            return _SLOW_RETRY_SECONDS
         self._reporter.obstacles.pop(gang.name, None)
         if outcome.spoiled:
             log.warning(

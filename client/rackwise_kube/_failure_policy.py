@@ -9,8 +9,8 @@ from typing import Self
 
 from rackwise_kube._api import Json
 
-# What a container exits with after SIGKILL and after SIGTERM.
-_EXIT_CODES = (137, 143)
+# A container exits with these after SIGKILL, after SIGTERM, and when it sees its peers go.
+_EXIT_CODES = (137, 143, 1)
 _DEFAULT_BACKOFF_LIMIT = 6
 # The controller waits 10 s after one failure and doubles that for each more, ignored or not.
 _FAILURES_WITH_SHORT_WAIT = 2
@@ -22,29 +22,41 @@ class FailurePolicy:
     backoff_limit: int
     limit_per_index: int | None
     failed: int
+    has_deadline: bool
+    containers: list[str]
 
     @classmethod
     def of(cls, job: Json) -> Self:
         spec, status = job["spec"], job.get("status") or {}
+        pod = spec["template"]["spec"]
         uncounted = (status.get("uncountedTerminatedPods") or {}).get("failed") or ()
         return cls(
             (spec.get("podFailurePolicy") or {}).get("rules") or [],
             spec.get("backoffLimit", _DEFAULT_BACKOFF_LIMIT),
             spec.get("backoffLimitPerIndex"),
             status.get("failed", 0) + len(uncounted),
+            "activeDeadlineSeconds" in spec,
+            [each["name"] for each in (*pod["containers"], *(pod.get("initContainers") or ()))],
         )
 
     def actions(self, *, disrupted: bool) -> set[str]:
-        """What the rules may do about a killed pod, with or without DisruptionTarget."""
+        """What the rules may do about a killed pod, with or without DisruptionTarget.
+
+        Any one container may be the only one that does not exit with 0.
+        """
         return {
-            next(
-                (rule["action"] for rule in self.rules if _matches(rule, code, disrupted)), "Count"
-            )
+            next((r["action"] for r in self.rules if _matches(r, name, code, disrupted)), "Count")
+            for name in self.containers
             for code in _EXIT_CODES
         }
 
-    def eviction_harm(self, pods: int, index_failures: int = 0) -> str:
-        """How evicting so many pods would fail the Job or an index; empty if it would not."""
+    def eviction_harm(self, pods: int, index_failures: int = 0, *, must_wait: bool = True) -> str:
+        """How evicting so many pods would fail the Job or an index; empty if it would not.
+
+        `must_wait` is whether their replacements will have to wait for room.
+        """
+        if must_wait and self.has_deadline:
+            return "leave its activeDeadlineSeconds running while it waits"
         actions = self.actions(disrupted=True)
         if failing := actions & {"FailJob", "FailIndex"}:
             return f"match a {min(failing)} rule of its podFailurePolicy"
@@ -62,9 +74,10 @@ class FailurePolicy:
         return failures <= _FAILURES_WITH_SHORT_WAIT
 
 
-def _matches(rule: Json, exit_code: int, disrupted: bool) -> bool:
+def _matches(rule: Json, container: str, exit_code: int, disrupted: bool) -> bool:
     if codes := rule.get("onExitCodes"):
-        return bool((exit_code in codes["values"]) == (codes["operator"] == "In"))
+        is_listed = (exit_code in codes["values"]) == (codes["operator"] == "In")
+        return bool(is_listed) and codes.get("containerName") in (None, container)
     return disrupted and any(
         (pattern["type"], pattern.get("status", "True")) == ("DisruptionTarget", "True")
         for pattern in rule.get("onPodConditions") or ()

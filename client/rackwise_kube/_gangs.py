@@ -5,12 +5,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from rackwise import Mode, Reason, Workload
+from rackwise import Mode, Pod, Reason, Workload
 from rackwise_kube._definitions import Definition, ReplicatedJob
 from rackwise_kube._jobs import Job
 from rackwise_kube._members import GangKey, Member
 from rackwise_kube._owners import Owner, Owners
+from rackwise_kube._pod_shapes import read_shape
 from rackwise_kube._progress import Progress, declared_minimum, measure, started_with
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
 from rackwise_kube._settings import Settings
@@ -42,6 +44,11 @@ class Shape:
     """Whether it has neither pods nor placeholders."""
 
 
+class _Awaited(NamedTuple):
+    until: float
+    shape: Pod | None
+
+
 class Gang:
     def __init__(self, key: GangKey, settings: Settings, owners: Owners) -> None:
         self.key = key
@@ -57,8 +64,8 @@ class Gang:
         self.changed_at = time.monotonic()
         self._settings = settings
         self._owners = owners
-        self._awaited: dict[str, float] = {}
-        """By uid, the Jobs that Rackwise suspended, and until when their new pods are awaited."""
+        self._awaited: dict[str, _Awaited] = {}
+        """By uid, the Jobs that Rackwise suspended and that have yet to make their new pods."""
         self._last_priority: tuple[str, int] | None = None
 
     @property
@@ -77,7 +84,9 @@ class Gang:
     def waits_suspended(self) -> bool:
         """Whether a Job of its placeholders has a deadline, which runs once it is resumed."""
         makers = {member.controller.uid for member in self.shape.placeholders.values()}
-        return any(job.has_deadline for uid, job in self.jobs.items() if uid in makers)
+        return any(
+            job.failure_policy.has_deadline for uid, job in self.jobs.items() if uid in makers
+        )
 
     @property
     def created(self) -> float:
@@ -88,7 +97,7 @@ class Gang:
     @property
     def expires_at(self) -> float:
         """When its shape changes with time alone."""
-        return min(self._awaited.values(), default=math.inf)
+        return min((each.until for each in self._awaited.values()), default=math.inf)
 
     def reshape(
         self, obstacle: Callable[[Member], str], is_stranded: Callable[[Member], bool]
@@ -190,6 +199,11 @@ class Gang:
     def _set_priority(self, workload: Workload, live: list[Member], queued: bool) -> None:
         """Pods keep the priority that they were made with, whatever becomes of their class."""
         named = workload.priority_class
+        # A class that only the gang names is not copied to its pods, so their binds record it.
+        records = [member.bound_as for member in live if member.stays and member.bound_as]
+        recorded = [record.priority for record in records if record.priority_class == named]
+        if named and recorded and not workload.HasField("priority"):
+            workload.priority = max(recorded)
         if named.startswith(_KUEUE_CLASS_PREFIX):
             for (resource, _), found in self.definitions.items():
                 if resource == KUEUE_WORKLOADS and found.workload and found.workload.priority:
@@ -234,17 +248,20 @@ class Gang:
             if top is None or top.kind.resource == KUEUE_WORKLOADS:
                 continue
             if top.suspended_by_us:
-                awaited[uid] = math.inf
+                awaited[uid] = _Awaited(
+                    math.inf, read_shape(top.pod_shapes, job.template.pod.pod_set)
+                )
             elif uid in self._awaited and not top.suspended and made[uid] < wanted:
-                until = min(self._awaited[uid], now + self._settings.gang_timeout)
-                awaited |= {uid: until} if until > now else {}
+                until = min(self._awaited[uid].until, now + self._settings.gang_timeout)
+                if until > now:
+                    awaited[uid] = self._awaited[uid]._replace(until=until)
             if uid not in awaited or uid in bound or wanted > _MOST_PLACEHOLDERS:
                 continue
             if job.template.problem or obstacle(job.template):
                 continue
-            for member in job.placeholders(wanted):
+            for member in job.placeholders(wanted, awaited[uid].shape):
                 # One with no deadline is resumed at once, and its real pods can preempt.
-                member.pod.never_preempts |= not job.has_deadline
+                member.pod.never_preempts |= not job.failure_policy.has_deadline
                 self.shape.placeholders[member.name] = member
             reason = Reason(code="TOO_FEW_PODS", message=f"Job {job.name} is making its pods again")
             self.shape.withheld |= {m.name: reason for m in live if m.controller.uid == uid}

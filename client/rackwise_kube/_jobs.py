@@ -29,7 +29,6 @@ class Job:
     completed_indexes: list[range]
     failed_indexes: list[range]
     suspended: bool
-    has_deadline: bool
     deleting: bool
     ended_at: float | None
     """When its outcome was settled."""
@@ -58,13 +57,17 @@ class Job:
             return live if self.is_draining(seen_succeeded) else self.parallelism
         return max(0, min(self.parallelism, self.completions - self.ended(seen_succeeded)))
 
-    def placeholders(self, how_many: int) -> Iterator[Member]:
-        """Stand for the pods that it will make once it is resumed."""
+    def placeholders(self, how_many: int, shape: Pod | None = None) -> Iterator[Member]:
+        """Stand for the pods that it will make once it is resumed. Its last ones had `shape`."""
         over = (*self.completed_indexes, *self.failed_indexes)
         indexes = _skipping(sorted(over, key=lambda run: run.start))
         for _, index in zip(range(how_many), indexes):
             pod = Pod()
             pod.CopyFrom(self.template.pod)
+            if shape is not None:
+                pod.ClearField("requests")
+                pod.requests.update(shape.requests)
+                pod.template.CopyFrom(shape.template)
             pod.name = f"{self.name.partition('/')[2]}:{index}"
             if self.indexed:
                 pod.rank = index
@@ -110,7 +113,6 @@ def read_job(name: str, manifest: Json, settings: Settings) -> Job:
         completed_indexes=_runs(status.get("completedIndexes")),
         failed_indexes=_runs(status.get("failedIndexes")),
         suspended=bool(spec.get("suspend")),
-        has_deadline="activeDeadlineSeconds" in spec,
         deleting="deletionTimestamp" in metadata,
         ended_at=min(endings, default=None),
         failure_policy=FailurePolicy.of(manifest),

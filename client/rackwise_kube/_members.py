@@ -232,6 +232,9 @@ def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) 
                 "podManagementPolicy: Parallel); or remove the topology request"
             )
         member.implied = _as_job(metadata, spec, 1)
+        # It was bound in a gang whose Job has since been deleted without its pods.
+        if member.bound_as and member.bound_as.workload != f"{pod.namespace}/{pod.workload}":
+            pod.protected = True
     elif member.definer is None:
         if not (count := _whole_number(marks.get(_GROUP_COUNT))):
             raise ValueError(

@@ -10,6 +10,8 @@ from rackwise_kube._resources import KUEUE_WORKLOADS, Resource
 
 SUSPENDED = "rackwise/suspended"
 """The annotation on what Rackwise has suspended. Its value says why."""
+SUSPENDED_PODS = "rackwise/suspended-pods"
+"""Beside it: what its pods asked for, since admission may have added to their templates."""
 
 _BY_TYPE = {(resource.group, resource.kind): resource for resource in WORKLOAD_KINDS}
 
@@ -44,6 +46,7 @@ class Owner:
     """Who set the field that suspends it, other than Rackwise."""
     cause: str | None
     """The annotation, which may be left from an earlier suspension."""
+    pod_shapes: str
     admitted: bool
     """Whether it is a Workload that Kueue has admitted."""
     api_version: str = field(compare=False)
@@ -70,6 +73,7 @@ class Owner:
 
 def read_owner(resource: Resource, manifest: Json) -> Owner:
     kind, metadata = WORKLOAD_KINDS[resource], manifest["metadata"]
+    annotations = metadata.get("annotations") or {}
     field_path = tuple(f"f:{key}" for key in kind.suspend_path)
     managers = {
         entry.get("manager", "")
@@ -84,7 +88,8 @@ def read_owner(resource: Resource, manifest: Json) -> Owner:
         controller_of(metadata),
         suspended=kind.is_suspended(manifest),
         managers=tuple(sorted(managers - {FIELD_MANAGER})),
-        cause=(metadata.get("annotations") or {}).get(SUSPENDED),
+        cause=annotations.get(SUSPENDED),
+        pod_shapes=annotations.get(SUSPENDED_PODS, ""),
         admitted=lookup(manifest, ("status", "admission")) is not None,
         api_version=manifest["apiVersion"],
         version=metadata["resourceVersion"],

@@ -94,7 +94,7 @@ class Reporter:
         wait.told = {m.pod.uid: wait.told[m.pod.uid] for m in waiting if m.pod.uid in wait.told}
         written = 0
         for member in waiting:
-            reason = self._own_reason(gang, member) or (
+            reason = self._own_reason(gang, member, shared) or (
                 _PLACED if member.name in placed else shared
             )
             # One that is about to be bound is told only if it would be left with an old reason.
@@ -107,10 +107,15 @@ class Reporter:
                 written += 1
                 await asyncio.sleep(1 / _PODS_PER_SECOND)
 
-    def _own_reason(self, gang: Gang, member: Member) -> Reason | None:
+    def _own_reason(self, gang: Gang, member: Member, shared: Reason) -> Reason | None:
         if refusal := self._mirror.refusals.get(Key(Kind.KIND_POD, member.name)):
             return Reason(code="INVALID", message=refusal)
-        return gang.shape.withheld.get(member.name)
+        if member.name in gang.shape.withheld:
+            return gang.shape.withheld[member.name]
+        if shared.code == "TOO_FEW_PODS" and member.controller.kind == "StatefulSet":
+            advice = "a StatefulSet makes them all at once only with podManagementPolicy: Parallel"
+            return Reason(code=shared.code, message=f"{shared.message}; {advice}")
+        return None
 
     async def _reason(self, gang: Gang) -> tuple[Reason, set[str]]:
         """Why the gang's pods wait, and those that have been placed."""

@@ -3,23 +3,24 @@
 import structlog
 
 from rackwise_kube._api import Api, ApiError
-from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, NODES, PODS
+from rackwise_kube._resources import CLAIMS, JOB_SETS, JOBS, KUEUE_WORKLOADS, NODES, PODS
 
 log = structlog.get_logger()
 
 _ONLY_EVICTED = "one is preempted or repaired only if evicting its pods cannot fail it"
-_WITHOUT_PATCH = {
-    NODES: "nobody is preempted while another scheduler's pod waits for the same room",
-    PODS: "a flavor's tolerations are not added, and a pod that needs them is not bound",
-    JOBS: _ONLY_EVICTED,
-    JOB_SETS: _ONLY_EVICTED,
-    KUEUE_WORKLOADS: _ONLY_EVICTED,
+_CONSEQUENCES = {
+    ("patch", NODES): "nobody is preempted while another scheduler's pod waits for the same room",
+    ("patch", PODS): "a flavor's tolerations are not added, and a pod that needs them is not bound",
+    ("patch", JOBS): _ONLY_EVICTED,
+    ("patch", JOB_SETS): _ONLY_EVICTED,
+    ("patch", KUEUE_WORKLOADS): _ONLY_EVICTED,
+    ("list", CLAIMS): "a pod with a claim is neither bound nor stopped",
 }
 
 
 async def report_missing_rights(api: Api) -> None:
-    for resource, consequence in _WITHOUT_PATCH.items():
-        attributes = {"verb": "patch", "group": resource.group, "resource": resource.plural}
+    for (verb, resource), consequence in _CONSEQUENCES.items():
+        attributes = {"verb": verb, "group": resource.group, "resource": resource.plural}
         try:
             review = await api.post(
                 "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
@@ -29,4 +30,4 @@ async def report_missing_rights(api: Api) -> None:
             log.warning("cannot check the bridge's rights", cause=str(error))
             return
         if not review["status"]["allowed"]:
-            log.warning("the bridge lacks a right", right=f"patch {resource}", so=consequence)
+            log.warning("the bridge lacks a right", right=f"{verb} {resource}", so=consequence)

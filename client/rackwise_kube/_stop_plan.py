@@ -58,10 +58,12 @@ class StopPlanner:
         plan = StopPlan()
         for uid, own in by_owner.items():
             owner = self._cluster.owners.get(uid)
-            harm, replaced_soon = await self._weigh_eviction(own)
+            is_whole = owner is None or len(self._running(owner)) <= len(own)
+            must_wait = is_whole or not may_widen
+            harm, replaced_soon = await self._weigh_eviction(own, must_wait)
             if owner is None and harm:
                 raise RefusedError(harm)
-            if owner and (harm or not replaced_soon or len(self._running(owner)) <= len(own)):
+            if owner and (harm or not replaced_soon or is_whole):
                 try:
                     plan.suspensions.append(await self._suspension(owner, own, may_widen))
                     continue
@@ -75,7 +77,7 @@ class StopPlanner:
     def _running(self, owner: Owner) -> list[Member]:
         return [member for member in self._cluster.pods_under(owner) if member.stays]
 
-    async def _weigh_eviction(self, pods: list[Member]) -> tuple[str, bool]:
+    async def _weigh_eviction(self, pods: list[Member], must_wait: bool) -> tuple[str, bool]:
         """How evicting them would fail a job, if it would, and whether new ones would come soon."""
         replaced_soon = True
         for controller, own in _by_controller(pods).items():
@@ -83,7 +85,7 @@ class StopPlanner:
             if controller.resource == JOBS:
                 policy = await self._policy(own[0])
                 index_failures = max(member.index_failures for member in own)
-                if harm := policy.eviction_harm(len(own), index_failures):
+                if harm := policy.eviction_harm(len(own), index_failures, must_wait=must_wait):
                     return f"evicting the pods of {title} would {harm}", False
                 replaced_soon &= policy.replaces_soon(len(own), index_failures)
             elif resource := controller.resource:
@@ -97,7 +99,8 @@ class StopPlanner:
         names, running = {member.name for member in pods}, self._running(owner)
         for member in running:
             if member.name not in names and not (may_widen and member.gang == pods[0].gang):
-                raise RefusedError(f"that would also stop pod {member.name}")
+                advice = "" if member.gang == pods[0].gang else " (make its pods one gang)"
+                raise RefusedError(f"that would also stop pod {member.name}{advice}")
             if not member.ours:
                 raise RefusedError(f"pod {member.name} belongs to another scheduler")
         if (above := owner.parent.resource) and owner.kind.resource != KUEUE_WORKLOADS:

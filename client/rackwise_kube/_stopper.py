@@ -94,6 +94,9 @@ class Stopper:
             raise RefusedError(f"pod {others[0]} belongs to another scheduler")
         planner = StopPlanner(self._api, self._cluster, self._suspender)
         plan = await planner.plan(order.pods, may_widen=not order.is_preemption)
+        for member in plan.pods:
+            if obstacle := self._cluster.obstacle(member):
+                raise RefusedError(f"pod {member.name} could not be started again: {obstacle}")
         for owner, _, _ in plan.suspensions:
             if owner.uid in order.attempt.suspended:
                 raise RefusedError(f"{owner} was suspended, but it was resumed or did not stop")

@@ -13,7 +13,8 @@ import structlog
 from rackwise_kube import _notices
 from rackwise_kube._api import MERGE_PATCH, Api, ApiError
 from rackwise_kube._cluster import Cluster
-from rackwise_kube._owners import SUSPENDED, Owner
+from rackwise_kube._owners import SUSPENDED, SUSPENDED_PODS, Owner
+from rackwise_kube._pod_shapes import write_shapes
 from rackwise_kube._settings import Settings
 
 log = structlog.get_logger()
@@ -25,16 +26,17 @@ _CONTROLLER_SECONDS = 30.0
 
 
 async def resume(api: Api, owner: Owner) -> None:
-    """Takes our annotation off, and ends the suspension if that is ours."""
+    """Takes our annotations off, and ends the suspension if that is ours."""
     patch = owner.kind.suspend_patch(False) if owner.suspended_by_us else {}
-    metadata = {"resourceVersion": owner.version, "annotations": {SUSPENDED: None}}
+    annotations = dict.fromkeys((SUSPENDED, SUSPENDED_PODS))
+    metadata = {"resourceVersion": owner.version, "annotations": annotations}
     await api.patch(owner.path, patch | {"metadata": metadata}, MERGE_PATCH)
 
 
 class Suspender:
     def __init__(self, api: Api, cluster: Cluster, settings: Settings) -> None:
-        self.admitted: set[str] = set()
-        """The gangs whose placeholders have been admitted."""
+        self.may_resume: set[str] = set()
+        """The gangs whose placeholders have been admitted, or need nodes that do not exist."""
         self._api = api
         self._cluster = cluster
         self._timeout = max(settings.gang_timeout, _CONTROLLER_SECONDS)
@@ -50,7 +52,8 @@ class Suspender:
     async def suspend(self, owner: Owner, cause: str, *, dry_run: bool = False) -> None:
         # With the version, this fails if someone else has just suspended it.
         version = {} if dry_run else {"resourceVersion": owner.version}
-        metadata = {"annotations": {SUSPENDED: cause}, **version}
+        shapes = write_shapes(m for m in self._cluster.pods_under(owner) if m.stays)
+        metadata = {"annotations": {SUSPENDED: cause, SUSPENDED_PODS: shapes}, **version}
         patch = owner.kind.suspend_patch(True) | {"metadata": metadata}
         await self._api.patch(owner.path, patch, MERGE_PATCH, dry_run=dry_run)
         if not dry_run:
@@ -91,7 +94,7 @@ class Suspender:
             # If its controller takes no notice, the suspension is of no use.
             return now - since > self._timeout and not any(m.pod.terminating for m in left)
         return all(
-            not gang.changed and (gang.name in self.admitted or not gang.waits_suspended)
+            not gang.changed and (gang.name in self.may_resume or not gang.waits_suspended)
             for gang in cluster.gangs_under(owner)
         )
 

@@ -103,7 +103,10 @@ class Taints:
 
     async def _set(self, name: str, held: bool) -> None:
         node, (retry_at, _) = self._nodes.get(name), self._refusals.get(name, (0.0, ""))
-        if node is None or self._patched.get(name) == node.version or time.monotonic() < retry_at:
+        # A patch that changed nothing would leave the version as it is, and so block the next.
+        if node is None or node.held == held or self._patched.get(name) == node.version:
+            return
+        if time.monotonic() < retry_at:
             return
         try:
             await set_taint(self._api, name, node, held)

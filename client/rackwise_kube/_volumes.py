@@ -28,8 +28,8 @@ class Volumes:
     def __init__(self) -> None:
         self._claims: dict[str, _Claim] = {}
         self._affinities: dict[str, list[NodeSelectorTerm]] = {}
-        self._users: dict[str, set[str]] = {}
-        """By claim, the bound pods that mount it."""
+        self._users: dict[str, dict[str, Member]] = {}
+        """By claim, the pods that mount it."""
 
     def put(self, resource: Resource, name: str, manifest: Json | None) -> bool:
         """Stores or removes a claim or a volume. Returns whether that may matter to a pod."""
@@ -43,12 +43,15 @@ class Volumes:
             self._affinities[name] = _read_affinity(manifest)
         return old_affinity != self._affinities.get(name)
 
-    def count(self, member: Member, bound: bool) -> bool:
-        """Notes that a pod came to its node or left. Returns whether that may matter to another."""
+    def count(self, member: Member, present: bool) -> bool:
+        """Notes that a pod came or left. Returns whether that may matter to another."""
         for name in member.claims:
-            users = self._users.pop(name, set()) - {member.name}
-            if bound or users:
-                self._users[name] = users | {member.name} if bound else users
+            users = self._users.setdefault(name, {})
+            users.pop(member.name, None)
+            if present:
+                users[member.name] = member
+            elif not users:
+                del self._users[name]
         return any(name in self._claims and self._claims[name].single_pod for name in member.claims)
 
     def obstacle(self, member: Member) -> str:
@@ -66,8 +69,9 @@ class Volumes:
                 )
             if claim.volume not in self._affinities:
                 return f"the volume {claim.volume} of {title} does not exist"
-            if claim.single_pod and (others := self._users.get(name, set()) - {member.name}):
-                return f"{title} is ReadWriteOncePod, and pod {min(others)} uses it"
+            users = self._users.get(name, {}).values() if claim.single_pod else ()
+            if others := [other.name for other in users if _goes_first(other, member)]:
+                return f"{title} is ReadWriteOncePod, and pod {min(others)} also mounts it"
         return ""
 
     def affinities(self, member: Member) -> Iterator[tuple[str, list[NodeSelectorTerm]]]:
@@ -75,6 +79,15 @@ class Volumes:
         for name in member.claims:
             if (claim := self._claims.get(name)) and (terms := self._affinities.get(claim.volume)):
                 yield f"the location of volume {claim.volume} (claim {name})", terms
+
+
+def _goes_first(other: Member, member: Member) -> bool:
+    """Of two pods that share a claim for one. Two of one gang keep each other out."""
+    if other.name == member.name or member.pod.node:
+        return False
+    if other.pod.node or other.gang == member.gang:
+        return True
+    return other.ours and (other.created, other.name) < (member.created, member.name)
 
 
 def _read_claim(manifest: Json) -> _Claim:

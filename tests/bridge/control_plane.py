@@ -23,7 +23,7 @@ MODES = ("shadow", "enforce")
 _PLURALS = {
     "Topology": "topologies",
     "PriorityClass": "priorityclasses",
-    "StorageClass": "storageclasses",
+    "RuntimeClass": "runtimeclasses",
     "WorkloadPriorityClass": "workloadpriorityclasses",
 }
 

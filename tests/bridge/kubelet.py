@@ -85,14 +85,15 @@ class Kubelet:
             while not self._stopped.wait(0.05):
                 nodes = {n["metadata"]["name"]: n for n in list(self._seen["nodes"].values())}
                 for uid, pod in list(self._seen["pods"].items()):
-                    version = pod["metadata"]["resourceVersion"]
-                    if pod["spec"].get("nodeName") and self._handled.get(uid) != version:
+                    node = nodes.get(pod["spec"].get("nodeName"))
+                    state = pod["metadata"]["resourceVersion"], node is None
+                    if pod["spec"].get("nodeName") and self._handled.get(uid) != state:
                         with suppress(httpx.HTTPError):
-                            if self._tend(http, pod, nodes.get(pod["spec"]["nodeName"])):
-                                self._handled[uid] = version
+                            if self._tend(http, pod, node):
+                                self._handled[uid] = state
 
     def _tend(self, http, pod, node):
-        """Whether nothing more is to be done until the pod changes."""
+        """Whether nothing more is to be done until the pod changes or its node goes."""
         metadata, phase = pod["metadata"], pod["status"]["phase"]
         if node is None:
             since = self._orphaned_at.setdefault(metadata["uid"], time.monotonic())

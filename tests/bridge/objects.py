@@ -115,6 +115,23 @@ def replicated(kind, namespace, name, size, annotations=(), *, fields=(), **spec
     return manifest("apps/v1", kind, name, namespace, spec=spec | dict(fields))
 
 
+def volume(namespace, name, rack, mode="ReadWriteOnce"):
+    size = {"storage": "1Gi"}
+    shared = {"accessModes": [mode], "storageClassName": ""}
+    rule = {"key": RACK, "operator": "In", "values": [rack]}
+    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
+    spec = {"capacity": size, "local": {"path": "/data"}, "nodeAffinity": affinity}
+    claim = {"resources": {"requests": size}, "volumeName": f"{namespace}-{name}"}
+    return (
+        manifest("v1", "PersistentVolume", claim["volumeName"], spec=shared | spec),
+        manifest("v1", "PersistentVolumeClaim", name, namespace, spec=shared | claim),
+    )
+
+
+def mounting(claim):
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
+
+
 def job_budget(namespace, name, job_name, **spec):
     selector = {"matchLabels": {"batch.kubernetes.io/job-name": job_name}}
     spec = {"selector": selector, **spec}
@@ -134,6 +151,7 @@ def install_basics(kube):
         (KUEUE, "ResourceFlavor", "resourceflavors", "Cluster"),
         (KUEUE, "ClusterQueue", "clusterqueues", "Cluster"),
         (KUEUE, "LocalQueue", "localqueues", "Namespaced"),
+        (KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses", "Cluster"),
         (KUEUE, "Workload", "workloads", "Namespaced"),
         (JOB_SET, "JobSet", "jobsets", "Namespaced"),
         (KUBEFLOW, "PyTorchJob", "pytorchjobs", "Namespaced"),

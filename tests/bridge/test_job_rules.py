@@ -12,6 +12,13 @@ from tests.bridge.jobs import FAIL_ON_ANY_EXIT, IGNORE_DISRUPTION, policy
 FAIL_ON_42 = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [42]}}
 FAIL_ON_DISRUPTION = IGNORE_DISRUPTION | {"action": "FailJob"}
 FAIL_INDEX = FAIL_ON_ANY_EXIT | {"action": "FailIndex"}
+IGNORE_LOGS = {
+    "action": "Ignore",
+    "onExitCodes": FAIL_ON_ANY_EXIT["onExitCodes"] | {"containerName": "logs"},
+}
+WITH_SIDECAR = policy(IGNORE_LOGS, FAIL_ON_ANY_EXIT) | {
+    "template": {"spec": {"containers": [{"name": "main"}, {"name": "logs"}]}}
+}
 
 
 def job(spec, status):
@@ -38,6 +45,8 @@ def job(spec, status):
         pytest.param(policy(FAIL_ON_42), {}, 1, "", id="a code that no kill gives"),
         pytest.param(policy(FAIL_ON_DISRUPTION), {}, 1, "FailJob", id="fails on disruption"),
         pytest.param(policy(FAIL_INDEX), {}, 1, "FailIndex", id="fails the index"),
+        pytest.param({"activeDeadlineSeconds": 9}, {}, 1, "activeDeadline", id="it would run out"),
+        pytest.param(WITH_SIDECAR, {}, 1, "FailJob", id="ignored only in another container"),
         pytest.param({"backoffLimitPerIndex": 0}, {}, 1, "PerIndex of 0", id="no retry per index"),
         pytest.param({"backoffLimitPerIndex": 1}, {}, 1, "", id="one retry per index"),
     ],

@@ -198,19 +198,6 @@ def test_gangs_of_different_kinds_may_share_a_name(live):
     eventually(lambda: sizes() == {"podgroup:train": 1, "group:train": 3}, 60)
 
 
-def volume(namespace, name, rack):
-    size = {"storage": "1Gi"}
-    shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}
-    rule = {"key": objects.RACK, "operator": "In", "values": [rack]}
-    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}}
-    spec = {"capacity": size, "local": {"path": "/data"}, "nodeAffinity": affinity}
-    claim = {"resources": {"requests": size}, "volumeName": f"{namespace}-{name}"}
-    return (
-        manifest("v1", "PersistentVolume", claim["volumeName"], spec=shared | spec),
-        manifest("v1", "PersistentVolumeClaim", name, namespace, spec=shared | claim),
-    )
-
-
 def test_volumes_anti_affinity_and_gates_are_honoured_and_named(live):
     namespace, create = live.namespace, live.kube.create
     create(*objects.racks(a=2, b=1, c=1))
@@ -220,7 +207,7 @@ def test_volumes_anti_affinity_and_gates_are_honoured_and_named(live):
     theirs = {"schedulerName": "default-scheduler", "affinity": quiet, **in_rack("a")}
     (repeller,) = create(objects.pod(namespace, "quiet", gpus=0, **theirs))
     live.await_running("quiet", 1)
-    mounts = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+    mounts = objects.mounting("data")
     create(
         objects.pod(namespace, "mounts", **mounts),
         objects.pod(namespace, "noisy", labels={"noisy": "yes"}, **in_rack("a")),
@@ -232,12 +219,16 @@ def test_volumes_anti_affinity_and_gates_are_honoured_and_named(live):
     live.await_reason("noisy", f"the anti-affinity of pod {namespace}/quiet")
     live.await_explained("pod:gated", "PAUSED", "example.com/approval")
     live.await_explained("held", "PAUSED", f"Job {namespace}/held is suspended")
-    _, claim = create(*volume(namespace, "data", "c"))
+    _, claim = create(*objects.volume(namespace, "data", "c"))
     live.await_explained("pod:mounts", "is not bound to a volume")
     live.kube.patch(claim, {"status": {"phase": "Bound"}}, "status")
     assert live.await_running("mounts", 1) == {"mounts": "c0"}
     create(objects.pod(namespace, "second", **mounts))
     live.await_reason("second", f"the location of volume {namespace}-data")
+    _, single = create(*objects.volume(namespace, "single", "a", "ReadWriteOncePod"))
+    live.kube.patch(single, {"status": {"phase": "Bound"}}, "status")
+    live.group("sharing", 2, **objects.mounting("single"))
+    live.await_explained("sharing", "is ReadWriteOncePod")
     assert live.bindings().keys() == {"quiet", "mounts"}
     live.kube.delete(repeller)
     live.await_running("noisy", 1)

@@ -15,19 +15,25 @@ from tests.servers import RACKWISE, eventually
 
 
 def test_preempted_jobs_are_not_failed_and_keep_their_turn(live):
-    live.kube.create(*objects.racks(a=8, b=2, c=2))
-    live.bridge("enforce", "--evictions-per-minute=6000")
+    # Admission gives the pods of "timed" a toleration that their template does not show.
+    taint = {"key": "example.com/sandbox", "effect": "NoSchedule"}
+    tolerant = {"tolerations": [taint | {"operator": "Exists"}]}
+    sandbox = manifest("node.k8s.io/v1", "RuntimeClass", "box", handler="box", scheduling=tolerant)
+    tainted = (node | {"spec": {"taints": [taint]}} for node in objects.racks(c=2))
+    live.kube.create(*objects.racks(a=8, b=2), *tainted, sandbox)
+    bridge = live.bridge("enforce", "--evictions-per-minute=6000")
+    timed = {"job": {"activeDeadlineSeconds": 600}, "runtimeClassName": "box"}
     strict = policy(IGNORE_DISRUPTION, FAIL_ON_ANY_EXIT) | {"backoffLimit": 0}
     victims = {
         "plain": (8, live.job("plain", 8, **in_rack("a"))),
         "ruled": (2, live.job("ruled", 2, job=strict, **in_rack("b"))),
-        "timed": (2, live.job("timed", 2, job={"activeDeadlineSeconds": 600}, **in_rack("c"))),
+        "timed": (2, live.job("timed", 2, **timed, **in_rack("c"))),
     }
     live.await_running("", 12)
     live.job("younger", 2, **in_rack("b"))
     live.await_reason(eventually(lambda: next(iter(live.pods("younger")), None)), "NO_ROOM")
     live.kubelet.slow.add("ruled")
-    live.job("high", 12, annotations={}, **URGENT)
+    live.job("high", 12, annotations={}, **URGENT, **tolerant)
 
     # The Job controller gets to see a killed container, which the second rule would fail it for.
     eventually(lambda: len(live.terminating("ruled")) == 2, 60)
@@ -36,6 +42,9 @@ def test_preempted_jobs_are_not_failed_and_keep_their_turn(live):
         live.kubelet.finish(pod, "Failed")
     live.kubelet.slow.clear()
     live.await_running("high", 12)
+    eventually(lambda: len(live.pods("plain") | live.pods("ruled")) == 10, 60)
+    bridge.kill()
+    bridge.start()
     for name, (size, _) in victims.items():
         live.await_explained(name, "NO_ROOM", "it was evicted", f"{live.namespace}/high")
         assert (live.status(name).state, live.status(name).waiting) == (State.STATE_PENDING, size)
@@ -47,18 +56,28 @@ def test_preempted_jobs_are_not_failed_and_keep_their_turn(live):
         live.await_running(name, size)
         jobs.assert_unharmed(live, job)
     assert live.bindings("younger") == {}
+    live.kube.delete(sandbox)
     assert live.evictions() == []
     eventually(lambda: not live.tainted())
 
 
 def test_a_job_that_any_stop_would_fail_or_cut_short_is_no_victim(live):
-    live.kube.create(*objects.racks(a=1, b=2, c=1))
+    live.kube.create(*objects.racks(a=1, b=2, c=1, d=1, e=1, f=2))
     live.bridge("enforce")
     live.job("brittle", 1, job=policy(FAIL_ON_ANY_EXIT), **in_rack("a"))
     work_queue = {"completions": None, "completionMode": "NonIndexed"}
     live.job("queue", 2, job=work_queue, **in_rack("b"))
     live.job("guarded", 1, **in_rack("c"))
-    live.await_running("", 4)
+    live.job("uncountable", 1, **in_rack("d"))
+    _, claim = live.kube.create(*objects.volume(live.namespace, "data", "e"))
+    live.kube.patch(claim, {"status": {"phase": "Bound"}}, "status")
+    live.job("mounts", 1, **objects.mounting("data"))
+    live.job("orphans", 2, **in_rack("f"))
+    live.await_running("", 8)
+    live.kube.kubectl("-n", live.namespace, "delete", "job", "orphans", "--cascade=orphan")
+    eventually(lambda: live.status("orphans") is None, 60)
+    live.kube.delete(claim)
+    live.kube.create(objects.job_budget(live.namespace, "share", "uncountable", maxUnavailable=1))
     (budget,) = live.kube.create(
         objects.job_budget(live.namespace, "keep", "guarded", minAvailable=1)
     )
@@ -67,12 +86,16 @@ def test_a_job_that_any_stop_would_fail_or_cut_short_is_no_victim(live):
     eventually(lambda: live.status("queue").spec.protected)
     before = jobs.uids(live, "")
 
-    for name, size, rack in (("high-a", 1, "a"), ("high-b", 2, "b"), ("high-c", 1, "c")):
-        live.job(name, size, **URGENT, **in_rack(rack))
-    live.await_explained("high-a", "brittle", "podFailurePolicy")
+    live.job("high-c", 1, **URGENT, **in_rack("c"))
     live.await_explained("high-c", f"PodDisruptionBudget {live.namespace}/keep")
+    for rack in "abdef":
+        live.job(f"high-{rack}", 2 if rack == "b" else 1, **URGENT, **in_rack(rack))
+    live.await_explained("uncountable", "share cannot be counted", "scale")
+    live.await_explained("mounts", "could not be started again", "is being deleted")
+    live.await_explained("brittle", "podFailurePolicy")
     live.await_explained("guarded", f"PodDisruptionBudget {live.namespace}/keep")
-    live.await_explained("high-b", "NO_ROOM")
+    for name in ("high-b", "high-f"):
+        live.await_explained(name, "NO_ROOM")
     assert jobs.uids(live, "") == before
     eventually(lambda: not live.tainted())
 
@@ -183,10 +206,9 @@ def test_with_only_its_first_rights_it_evicts_nobody_in_vain_and_says_what_it_la
     start(live, "frail", 1, job={"backoffLimit": 0}, **in_rack("e"))
     start(live, "sturdy", 1, **in_rack("f"))
     rival = {"schedulerName": "default-scheduler", **in_rack("a")}
-    claim = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
     live.kube.create(
         objects.pod(live.namespace, "rival", **rival),
-        objects.pod(live.namespace, "mounts", gpus=0, volumes=[claim]),
+        objects.pod(live.namespace, "mounts", gpus=0, **objects.mounting("data")),
     )
     for rack, size in (("a", 2), ("e", 1), ("f", 1)):
         live.job(f"high-{rack}", size, **URGENT, **in_rack(rack))
@@ -256,29 +278,32 @@ def test_a_webhooks_429_refuses_that_victim_alone_for_as_long_as_it_asks(live, t
 
 
 def test_running_work_keeps_its_priority_when_its_class_is_made_again(live):
-    live.kube.create(*objects.racks(a=1))
-    top, low = (
-        manifest("scheduling.k8s.io/v1", "PriorityClass", f"{live.namespace}-{value}", value=value)
-        for value in (1000, 10)
-    )
-    live.kube.create(top, low)
+    live.kube.create(*objects.racks(a=2))
+    classes = [
+        manifest("scheduling.k8s.io/v1", "PriorityClass", "top", value=1000),
+        manifest(KUEUE, "WorkloadPriorityClass", "top", value=1000),
+    ]
+    live.kube.create(*classes)
     live.bridge("enforce")
-    start(live, "top", 1, priorityClassName=top["metadata"]["name"])
+    live.job("top-pods", 1, priorityClassName="top")
+    live.job("top-label", 1, metadata={"labels": {"kueue.x-k8s.io/priority-class": "top"}})
+    live.await_running("top", 2)
     before = jobs.uids(live, "top")
-    live.job("low", 1, priorityClassName=low["metadata"]["name"])
+    live.job("lower", 1, **URGENT)
 
-    def value_of_top():
-        classes = (found.priority_class for found in live.client.dump().objects)
-        return next((c.value for c in classes if c.name == top["metadata"]["name"]), None)
+    def values():
+        found = (each.priority_class for each in live.client.dump().objects)
+        return [each.value for each in found if each.name.endswith("top")]
 
-    live.kube.delete(top)
-    eventually(lambda: value_of_top() is None)
-    live.kube.create(top | {"value": 1})
-    eventually(lambda: value_of_top() == 1)
-    live.await_explained("low", "NO_ROOM")
-    assert (live.status("top").priority, live.status("top").state) == (1000, State.STATE_RUNNING)
+    live.kube.delete(*classes)
+    eventually(lambda: values() == [])
+    live.kube.create(*(each | {"value": 1} for each in classes))
+    eventually(lambda: values() == [1, 1])
+    live.await_explained("lower", "NO_ROOM")
+    for status in map(live.status, ("top-pods", "top-label")):
+        assert (status.priority, status.state) == (1000, State.STATE_RUNNING)
     assert jobs.uids(live, "top") == before
-    live.kube.delete(top, low)
+    live.kube.delete(*classes)
 
 
 def test_the_manuals_job_is_placed_preempted_resumed_and_completed(live):
