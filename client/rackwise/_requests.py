@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
 
 from rackwise._channels import MAX_MESSAGE_BYTES
 from rackwise.v1 import objects_pb2 as objects
 from rackwise.v1.objects_pb2 import Event, Kind, Object, ObjectRef
+from rackwise.v1.scheduler_pb2 import SyncRequest
 
 Stored = (
     objects.Node
@@ -57,6 +58,31 @@ def as_object(item: Stored) -> Object:
     return Object(**{field: item})  # type: ignore[arg-type]
 
 
+def replace_chunks(items: Iterable[Stored]) -> list[SyncRequest]:
+    """The chunks of a replace. Each item is copied once, straight into its chunk."""
+    chunks, run_bytes = [SyncRequest()], 0
+    run = chunks[0].replace.objects
+    for index, item in enumerate(items):
+        field = _FIELD_OF.get(type(item))
+        size = _checked_size(index, item if field else as_object(item))
+        if run and (run_bytes + size > STREAM_CHUNK_BYTES or len(run) == _CHUNK_COUNT):
+            chunks.append(SyncRequest())
+            run, run_bytes = chunks[-1].replace.objects, 0
+        into: Any = getattr(run.add(), field) if field else run.add()
+        into.CopyFrom(item)
+        run_bytes += size
+    return chunks
+
+
+def _checked_size(index: int, message: Change) -> int:
+    if (size := message.ByteSize()) > _LARGEST_PART:
+        raise ValueError(
+            f"item {index} takes {size:,} bytes and a request holds {MAX_MESSAGE_BYTES:,}, "
+            "so nothing was sent; make it smaller"
+        )
+    return size
+
+
 def as_event(item: Change) -> Event:
     return item if isinstance(item, Event) else Event(upsert=as_object(item))
 
@@ -96,12 +122,7 @@ def split(parts: Sequence[_Part], most_bytes: int = _CHUNK_BYTES) -> list[Sequen
     runs = []
     start = run_bytes = 0
     for index, part in enumerate(parts):
-        size = part.ByteSize()
-        if size > _LARGEST_PART:
-            raise ValueError(
-                f"item {index} takes {size:,} bytes and a request holds {MAX_MESSAGE_BYTES:,}, "
-                "so nothing was sent; make it smaller"
-            )
+        size = _checked_size(index, part)
         if index > start and (run_bytes + size > most_bytes or index - start == _CHUNK_COUNT):
             runs.append(parts[start:index])
             start, run_bytes = index, 0

@@ -15,7 +15,7 @@ from rackwise._requests import (
     Stored,
     as_event,
     as_kind,
-    as_object,
+    replace_chunks,
     split,
 )
 from rackwise._routing import out_of_time
@@ -124,8 +124,7 @@ def _replace(
     numbers = [as_kind(kind) for kind in kinds]
     if not numbers:
         raise ValueError("kinds is empty; name the kinds to replace, as in [rackwise.Node]")
-    runs = split([as_object(item) for item in objects], STREAM_CHUNK_BYTES)
-    chunks = [SyncRequest(replace=SyncRequest.Replace(objects=run)) for run in runs]
+    chunks = replace_chunks(objects)
     chunks[0].replace.kinds.extend(numbers)
     chunks[0].replace.acted_through = acted_through
     chunks[-1].replace.last = True

@@ -148,3 +148,13 @@ def test_a_store_of_format_1_opens_whole_whatever_the_limits(tmp_path, format_1)
         assert client.release("low")
         assert client.workload("high").workload.state == State.STATE_RUNNING
         assert RawSync(stub, "inventory").opened.sequence == 2
+
+
+@pytest.mark.parametrize("source", ["", "inventory"])
+@pytest.mark.parametrize("labels", [0, 1, 40, 500])
+def test_a_record_is_what_protobuf_would_write_at_any_length(source, labels):
+    for padding in range(0, 140):
+        given = {f"k{index}": "v" * 100 for index in range(labels)}
+        message = objects_pb2.Object(node={"name": "n" * padding, "labels": given})
+        expected = records_pb2.StoredObject(source=source, object=message)
+        assert records_pb2.StoredObject.FromString(records.object_record(message, source)) == expected

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from google.protobuf.message import Message
+from msgspec.structs import replace
 
 from rackwise.v1.scheduler_pb2 import Header
 
 from ..lifecycle.reconcile import reconcile
 from ..lifecycle.transaction import Transaction
 from ..model.changes import Cursor, Delete
-from ..model.objects import Kind, Object
+from ..model.objects import Kind, Object, Workload
 from ..wire import fields, limits, records
 from ..wire.events import Events
 from ..wire.records_pb2 import Receipt, Source
@@ -99,11 +100,18 @@ class Batch:
 
     def records(self) -> Iterable[tuple[str, bytes | None]]:
         ready: dict[int, bytes] = {}
+        undated: dict[str, Workload] = {}
         for events in self.events:
             ready |= events.records
+            undated |= events.undated
         for fact in self.txn.facts:
+            record = ready.get(id(fact))
+            if record is None and isinstance(fact, Workload) and fact.created is not None:
+                given = undated.get(fact.name)
+                if given and replace(given, created=fact.created) == fact:
+                    record = records.dated_record(ready[id(given)], fact.created)
             if not isinstance(fact, Cursor):
-                yield records.fact_record(fact, ready.get(id(fact)))
+                yield records.fact_record(fact, record)
         if self.txn.decisions:
             key = records.decisions_key(self.txn.revision)
             yield key, records.decisions_record(self.txn.decisions)

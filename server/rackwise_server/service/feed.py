@@ -95,7 +95,7 @@ class Feed:
         if not self._is_next(batch, sequence):
             return self._acknowledge(batch, sequence, ())
         snapshot, deletes, kept = batch.txn.snapshot, [], []
-        for kind in kinds:
+        for kind in (kind for kind in kinds if snapshot.objects[kind]):
             listed = {change.name for change in events.changes if change.kind is kind}
             listed |= {name for of_kind, name in events.refused if of_kind == kind}
             value: Object

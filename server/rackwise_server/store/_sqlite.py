@@ -6,7 +6,6 @@ that may write would fold the log into the file on closing, even one that we had
 """
 
 import sqlite3
-from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -41,7 +40,8 @@ class SqliteJournal:
                 contents,
                 self._sequence,
             ):
-                deque(contents.records, maxlen=0)
+                self._checked: list[tuple[str, bytes]] | None = list(contents.records)
+                """The records as they were checked, for a `load` before any change."""
             self.store_id = contents.store_id
             self._check_nothing_is_missing()
             opened.callback(self._forget_if_at_rest)
@@ -59,6 +59,9 @@ class SqliteJournal:
         return not self._refusal
 
     def load(self) -> list[tuple[str, bytes]]:
+        checked, self._checked = self._checked, None
+        if checked is not None:
+            return checked
         with file.explained(self._path):
             return list(file.records_of(self._connection, self._path))
 
@@ -72,6 +75,7 @@ class SqliteJournal:
             raise NotWriterError(self._refusal)
         if not entry:
             return
+        self._checked = None
         try:
             with file.explained(self._path):
                 self._stage(entry)

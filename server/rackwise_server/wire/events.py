@@ -27,6 +27,8 @@ class Events:
     """The place of each change among the events."""
     records: dict[int, bytes] = field(default_factory=dict)
     """By the id() of each object, its record for the journal."""
+    undated: dict[str, Workload] = field(default_factory=dict)
+    """The workloads that came with no creation time, by name."""
     errors: list[EventError] = field(default_factory=list)
     refused: set[tuple[int, str]] = field(default_factory=set)
     count: int = 0
@@ -62,6 +64,8 @@ class Events:
             self.indexes.append(self.count)
             if self.keep_records:
                 self.records[id(value)] = object_record(message, self.source)
+                if isinstance(value, Workload) and value.created is None:
+                    self.undated[value.name] = value
         self.count += 1
 
     def _refuse(self, index: int, ref: pb.ObjectRef, error: RefusedError) -> None:

@@ -69,7 +69,15 @@ def each(
     if not messages:
         return ()
     at_most(field, messages, limit)
-    return tuple([within(f"{field}[{i}]", read, message) for i, message in enumerate(messages)])
+    values: list[T] = []
+    try:
+        # By index, since iterating a repeated field ends by raising an IndexError, which is slow.
+        for index in range(len(messages)):
+            values.append(read(messages[index]))
+    except RefusedError as error:
+        error.field = f"{field}[{len(values)}]" + (error.field and f".{error.field}")
+        raise
+    return tuple(values)
 
 
 def text(field: str, value: str) -> str:
@@ -117,15 +125,19 @@ def labels(field: str, given: Mapping[str, str]) -> Labels:
     if not given:
         return EMPTY
     at_most(field, given, limits.LABELS, "labels")
-    return FrozenMap([(text(field, key), text(field, given[key])) for key in sorted(given)])
+    keys = sorted(given)
+    values = [given[key] for key in keys]
+    text(field, max(keys + values, key=len))
+    return FrozenMap(zip(map(intern, keys), map(intern, values)))
 
 
 def resources(field: str, given: Mapping[str, int]) -> Resources:
-    at_most(field, given, limits.RESOURCES_IN_AN_OBJECT, "resources")
-    keys = sorted(given)
+    keys = [*given]
+    if len(keys) > limits.RESOURCES_IN_AN_OBJECT:
+        limited(field, len(keys), limits.RESOURCES_IN_AN_OBJECT, "resources")
     if (known := sharing.values.get(key := (field, *keys, *map(given.get, keys)))) is not None:
         return known  # type: ignore[return-value]
-    amounts = {resource: given[resource] for resource in keys}
+    amounts = {resource: given[resource] for resource in sorted(keys)}
     for resource, amount in amounts.items():
         name(field, resource)
         not_negative(f"{field}[{resource}]", amount)

@@ -32,9 +32,10 @@ from ..model.selectors import (
     Taint,
     Toleration,
 )
-from ..model.values import INT64_MAX, FlavorResource, FrozenMap, add_into
+from ..model.values import EMPTY, INT64_MAX, FlavorResource, FrozenMap, add_into
 from . import fields as f
 from . import limits
+from .sharing import intern
 
 _LARGEST_REMEMBERED = 4096
 
@@ -184,6 +185,10 @@ def _distinct(field: str, names: list[str]) -> None:
         raise f.invalid(f"{field}[{index}].name", f"{names[index]!r} is used twice; rename one")
 
 
+def _may_overflow(pod_set: PodSet) -> bool:
+    return max(pod_set.requests.values(), default=0) * pod_set.count > INT64_MAX
+
+
 def _check_totals(pod_sets: tuple[PodSet, ...]) -> None:
     _distinct("pod_sets", [pod_set.name for pod_set in pod_sets])
     _pod_count("pod_sets", sum([pod_set.count for pod_set in pod_sets]))
@@ -256,7 +261,8 @@ def workload(m: pb.Workload, source: str, default_mode: Mode = Mode.OBSERVED) ->
 
 
 def _check_workload(spec: Workload) -> None:
-    _check_totals(spec.pod_sets)
+    if len(spec.pod_sets) > 1 or any(map(_may_overflow, spec.pod_sets)):
+        _check_totals(spec.pod_sets)
     if spec.sub_groups:
         _distinct("sub_groups", [policy.name for policy in spec.sub_groups])
         if spec.pod_sets:
@@ -268,23 +274,38 @@ def _check_workload(spec: Workload) -> None:
 
 
 def pod(m: pb.Pod, source: str) -> Pod:
-    namespace, claim = m.namespace, m.workload
+    """A cluster is mostly pods, so their texts are checked all at once, and singly only if bad."""
+    namespace, name, owner = m.namespace or "default", m.name, m.workload
+    node, pod_set, uid, labels = m.node, m.pod_set, m.uid, m.labels
+    names = f"{namespace}{name}{owner}"
+    texts = f"{names}{node}{pod_set}{uid}"
+    if not name or "/" in names or len(texts) > limits.TEXT_LENGTH or not texts.isprintable():
+        _check_pod_texts(m)
     return Pod(
-        f.namespaced(namespace, "name", m.name),
+        intern(f"{namespace}/{name}"),
         f.resources("requests", m.requests),
-        f.reference("node", m.node),
-        claim and f.namespaced(namespace, "workload", claim),
-        f.reference("pod_set", m.pod_set),
+        intern(node),
+        owner and intern(f"{namespace}/{owner}"),
+        intern(pod_set),
         m.terminating,
         m.priority,
         f.moment("start_time", m.start_time) if m.HasField("start_time") else 0.0,
         f.not_negative("rank", m.rank) if m.HasField("rank") else None,
-        f.labels("labels", m.labels),
+        f.labels("labels", labels) if labels else EMPTY,
         f.within("template", _pod_set, m.template) if m.HasField("template") else None,
         m.protected,
         m.never_preempts,
         m.evicts_whole,
-        uid=f.text("uid", m.uid),
+        uid=uid,
         generation=m.generation,
         source=source,
     )
+
+
+def _check_pod_texts(m: pb.Pod) -> None:
+    f.namespaced(m.namespace, "name", m.name)
+    f.reference("node", m.node)
+    if m.workload:
+        f.namespaced(m.namespace, "workload", m.workload)
+    f.reference("pod_set", m.pod_set)
+    f.text("uid", m.uid)

@@ -5,6 +5,7 @@ The journal holds facts, never requests, so a release with a better planner open
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
@@ -16,7 +17,7 @@ from ..model.objects import Kind, Object
 from ..model.reasons import RefusedError
 from . import records_pb2 as pb
 from .decisions import read_decision, read_standing, write_decision, write_standing
-from .fields import as_stored
+from .fields import as_stored, timestamp
 from .read_objects import read_object
 from .sharing import intern
 from .write_objects import write_object
@@ -25,6 +26,7 @@ HEAD = "head"
 SOURCE = "source/"
 RECEIPT = "receipt/"
 _OBJECT = "object/"
+_OBJECT_PREFIXES = {kind: f"{_OBJECT}{kind.value}/" for kind in Kind}
 _STANDING = "standing/"
 _DECISIONS = "decisions/"
 
@@ -34,10 +36,34 @@ class UnreadableRecordError(Exception):
 
 
 def object_record(message: objects_pb2.Object, source: str) -> bytes:
-    stored = pb.StoredObject(source=source, object=message)
+    """A StoredObject. It drops the message's unknown fields, in place."""
     # No limit has measured them, and a later release would obey what this one ignored.
-    stored.DiscardUnknownFields()
-    return stored.SerializeToString()
+    message.DiscardUnknownFields()
+    data = message.SerializeToString()
+    return _record_prefix(source, len(data)) + data
+
+
+@lru_cache(maxsize=1024)
+def _record_prefix(source: str, size: int) -> bytes:
+    """All of a StoredObject but its last field's `size` bytes. It saves copying each message."""
+    # With an empty object it ends in a length of 0. The real one is a varint: 7 bits to a byte.
+    empty = pb.StoredObject(source=source, object=objects_pb2.Object())
+    prefix = bytearray(empty.SerializeToString()[:-1])
+    while size > 0x7F:
+        prefix.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*prefix, size])
+
+
+def dated_record(ready: bytes, created: float) -> bytes:
+    """The record of a workload that came with no creation time, given the one that it got."""
+    return ready + _creation(created)  # Messages that follow each other are read as one.
+
+
+@lru_cache(maxsize=1024)
+def _creation(time: float) -> bytes:
+    dated = objects_pb2.Object(workload=objects_pb2.Workload(create_time=timestamp(time)))
+    return pb.StoredObject(object=dated).SerializeToString()
 
 
 def fact_record(fact: Object | Delete | Standing, ready: bytes | None) -> tuple[str, bytes | None]:
@@ -45,7 +71,7 @@ def fact_record(fact: Object | Delete | Standing, ready: bytes | None) -> tuple[
     if isinstance(fact, Standing):
         record = None if fact.is_blank() else write_standing(fact).SerializeToString()
         return _STANDING + fact.workload, record
-    key = f"{_OBJECT}{fact.kind.value}/{fact.name}"
+    key = _OBJECT_PREFIXES[fact.kind] + fact.name
     if isinstance(fact, Delete):
         return key, None
     return key, ready or object_record(write_object(fact), fact.source)
@@ -84,14 +110,14 @@ def read_records(records: Iterable[tuple[str, bytes | None]]) -> Contents:
 
 
 def _read_record(into: Contents, key: str, record: bytes | None) -> None:
+    if record is not None and key.startswith(_OBJECT):
+        stored = pb.StoredObject.FromString(record)
+        into.changes.append(read_object(stored.object, intern(stored.source)))
+        return
     name = key.partition("/")[2]
     if key.startswith(_OBJECT):
-        if record is None:
-            kind, _, name = name.partition("/")
-            into.changes.append(Delete(Kind(int(kind)), name))
-        else:
-            stored = pb.StoredObject.FromString(record)
-            into.changes.append(read_object(stored.object, intern(stored.source)))
+        kind, _, name = name.partition("/")
+        into.changes.append(Delete(Kind(int(kind)), name))
     elif key.startswith(_STANDING):
         message = None if record is None else decisions_pb2.Standing.FromString(record)
         into.changes.append(Standing(name) if message is None else read_standing(message))
