@@ -17,7 +17,7 @@ from rackwise.v1 import scheduler_pb2 as pb
 from rackwise_server.model.reasons import Code
 from rackwise_server.service.replica import Replica
 from rackwise_server.store import open_journal
-from rackwise_server.wire import limits, records
+from rackwise_server.wire import limits, records, records_pb2
 from rackwise_server.wire.read_objects import read_object
 from rackwise_server.wire.sharing import Recent
 from tests.service.every_kind import EVERY_KIND
@@ -157,4 +157,6 @@ def test_a_record_is_what_protobuf_would_write_at_any_length(source, labels):
         given = {f"k{index}": "v" * 100 for index in range(labels)}
         message = objects_pb2.Object(node={"name": "n" * padding, "labels": given})
         expected = records_pb2.StoredObject(source=source, object=message)
-        assert records_pb2.StoredObject.FromString(records.object_record(message, source)) == expected
+        assert (
+            records_pb2.StoredObject.FromString(records.object_record(message, source)) == expected
+        )

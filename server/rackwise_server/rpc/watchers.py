@@ -18,7 +18,7 @@ from ..service.history import END_OF_REVISION, Position, weight
 from ..service.service import Service
 from ..service.view import View
 from ..wire import limits
-from ..wire.decisions import write_decision
+from ..wire.decisions import fill_decision
 
 _MOST_SENT = 500
 _MOST_SENT_WEIGHT = 50_000
@@ -144,8 +144,7 @@ class Watchers:
 
 def _news_in(view: View) -> object:
     """A value that changes when watchers have something to be told."""
-    last = view.history.before((view.snapshot.revision, END_OF_REVISION), 1)
-    return [(d.revision, d.index) for d in last], view.stale_sources
+    return view.history.last_revision(view.snapshot.revision), view.stale_sources
 
 
 def _is_adrift(view: View) -> bool:
@@ -177,6 +176,6 @@ def _reply(view: View, position: Position) -> _Reply:
         if index == _MOST_SENT or total > _MOST_SENT_WEIGHT:
             message.header.revision = decision.revision - 1
             return _Reply(message, position, has_more=True)
-        message.decisions.append(write_decision(decision))
+        fill_decision(message.decisions.add(), decision)
         position, total = (decision.revision, decision.index), total + weight(decision)
     return _Reply(message, max(position, (revision, END_OF_REVISION)), has_more=False)

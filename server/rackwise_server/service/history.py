@@ -91,6 +91,12 @@ class History:
                 first : min(first + most, self._index((through, END_OF_REVISION)))
             ]
 
+    def last_revision(self, through: int) -> int:
+        """The last revision with a decision, of those through this one."""
+        with self._lock:
+            earlier = (d.revision for d in reversed(self._decisions) if d.revision <= through)
+            return next(earlier, self.horizon)
+
     def before(self, position: Position, most: int) -> Sequence[Decision]:
         """The newest first."""
         with self._lock:

@@ -82,8 +82,9 @@ class Metrics:
             self._events.labels("applied").inc(events.count - events.refusals)
             self._events.labels("refused").inc(events.refusals)
         self._errors.inc(len(batch.txn.errors or ()))
+        for kind, count in Tally(decision.kind for decision in batch.txn.decisions).items():
+            self._decisions.labels(kind.name.lower()).inc(count)
         for decision in batch.txn.decisions:
-            self._decisions.labels(decision.kind.name.lower()).inc()
             if decision.kind is DecisionKind.EVICTING:
                 self._evictions.labels(decision.reason.code).inc()
             elif _starts(decision) and (gang := batch.txn.snapshot.gangs.get(decision.workload)):

@@ -1,6 +1,7 @@
 """Plans, standings and decisions, both ways."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from rackwise.v1 import decisions_pb2 as pb
@@ -22,7 +23,7 @@ from ..model.decisions import (
 )
 from ..model.objects import MAIN, Mode
 from ..model.reasons import Code, Reason
-from ..model.values import FrozenMap
+from ..model.values import EMPTY, FrozenMap, Labels, Resources
 from . import fields as f
 from . import limits
 from .read_workloads import workload
@@ -33,17 +34,26 @@ def write_reason(reason: Reason) -> pb.Reason:
     return pb.Reason(code=reason.code, message=reason.message)
 
 
+def _set_reason(into: pb.Reason, reason: Reason) -> None:
+    into.code, into.message = reason.code, reason.message
+
+
 def _write_assignments(into: Any, assignments: Sequence[Assignment], *, requests: bool) -> None:
     for a in assignments:
-        m = into.add(pod_set=a.pod_set, nodes=a.nodes, counts=a.counts)
-        if a.flavors:
-            m.flavors.update(a.flavors)
+        m = into.add()
+        m.MergeFromString(_shape(a.pod_set, a.flavors, a.requests if requests else EMPTY))
+        m.nodes.extend(a.nodes)
+        m.counts.extend(a.counts)
         if a.ranks != range(len(a.ranks)) and list(a.ranks) != list(range(len(a.ranks))):
             m.ranks.extend(a.ranks)
         if a.pods:
             m.pods.extend(a.pods)
-        if requests:
-            m.requests.update(a.requests)
+
+
+@lru_cache(maxsize=1024)
+def _shape(pod_set: str, flavors: Labels, requests: Resources) -> bytes:
+    """The fields that many assignments share. Parsing a map is quicker than filling one."""
+    return pb.Assignment(pod_set=pod_set, flavors=flavors, requests=requests).SerializeToString()
 
 
 def _write_ranks(ranks: Ranks) -> list[pb.Ranks]:
@@ -53,7 +63,7 @@ def _write_ranks(ranks: Ranks) -> list[pb.Ranks]:
 def write_plan(plan: Plan, m: pb.Plan) -> None:
     """Fills `m` in place, since copying a large plan into its reply would cost as much again."""
     m.workload, m.uid, m.outcome = plan.workload, plan.uid, pb.Outcome.ValueType(plan.outcome)
-    m.reason.code, m.reason.message = plan.reason.code, plan.reason.message
+    _set_reason(m.reason, plan.reason)
     _write_assignments(m.assignments, plan.assignments, requests=False)
     for v in plan.victims:
         m.victims.add(
@@ -75,21 +85,19 @@ def write_plan(plan: Plan, m: pb.Plan) -> None:
         m.next_cursor = plan.next_cursor
 
 
-def _write_eviction(eviction: Eviction) -> pb.Eviction:
-    return pb.Eviction(
-        id=eviction.id,
-        whole=eviction.whole,
-        pods=eviction.pods,
-        ranks=_write_ranks(eviction.ranks),
-        preemptor=eviction.preemptor,
-        reason=write_reason(eviction.reason),
-        issue_time=f.timestamp(eviction.issued),
-    )
+def _write_eviction(eviction: Eviction, m: pb.Eviction) -> None:
+    m.id, m.whole, m.preemptor = eviction.id, eviction.whole, eviction.preemptor
+    _set_reason(m.reason, eviction.reason)
+    f.set_time(m.issue_time, eviction.issued)
+    if eviction.pods:
+        m.pods.update(eviction.pods)
+    if eviction.ranks:
+        m.ranks.extend(_write_ranks(eviction.ranks))
 
 
 def _write_record(record: Admission | Hold | Eviction, into: pb.Standing | pb.Decision) -> None:
     if isinstance(record, Eviction):
-        into.eviction.CopyFrom(_write_eviction(record))
+        _write_eviction(record, into.eviction)
         return
     m = into.hold if isinstance(record, Hold) else into.admission
     m.id, m.queue = record.id, record.queue
@@ -97,14 +105,15 @@ def _write_record(record: Admission | Hold | Eviction, into: pb.Standing | pb.De
     if isinstance(record, Hold):
         into.hold.victims.extend(record.victims)
         into.hold.gathering = record.gathering
-        into.hold.expire_time.CopyFrom(f.timestamp(record.expires))
+        f.set_time(into.hold.expire_time, record.expires)
         if record.bind_within is not None:
             into.hold.bind_within.CopyFrom(f.duration(record.bind_within))
     else:
-        into.admission.start_time.CopyFrom(f.timestamp(record.started))
-        into.admission.finished.extend(_write_ranks(record.finished))
+        f.set_time(into.admission.start_time, record.started)
+        if record.finished:
+            into.admission.finished.extend(_write_ranks(record.finished))
         if record.bind_deadline is not None:
-            into.admission.bind_deadline.CopyFrom(f.timestamp(record.bind_deadline))
+            f.set_time(into.admission.bind_deadline, record.bind_deadline)
 
 
 def write_standing(s: Standing) -> pb.Standing:
@@ -118,9 +127,10 @@ def write_standing(s: Standing) -> pb.Standing:
         void_start_time=f.timestamp(s.void_report) if s.void_report else None,
         refusal=s.refusal,
         requeue_time=f.timestamp(s.requeued) if s.requeued else None,
-        last_eviction=_write_eviction(s.last_eviction) if s.last_eviction else None,
         preemption_attempts=s.preemption_attempts,
     )
+    if s.last_eviction:
+        _write_eviction(s.last_eviction, m.last_eviction)
     for past in s.preempted_by:
         m.preempted_by.add(
             preemptor=past.preemptor,
@@ -135,16 +145,17 @@ def write_standing(s: Standing) -> pb.Standing:
 
 
 def write_decision(d: Decision) -> pb.Decision:
-    m = pb.Decision(
-        position=pb.Position(revision=d.revision, index=d.index),
-        time=f.timestamp(d.time),
-        kind=pb.DecisionKind.ValueType(d.kind),
-        workload=d.workload,
-        uid=d.uid,
-        reason=write_reason(d.reason),
-    )
-    _write_record(d.record, m)
+    fill_decision(m := pb.Decision(), d)
     return m
+
+
+def fill_decision(m: pb.Decision, d: Decision) -> None:
+    m.workload, m.uid, m.kind = d.workload, d.uid, pb.DecisionKind.ValueType(d.kind)
+    position = m.position
+    position.revision, position.index = d.revision, d.index
+    f.set_time(m.time, d.time)
+    _set_reason(m.reason, d.reason)
+    _write_record(d.record, m)
 
 
 def _read_reason(m: pb.Reason, usual: Code) -> Reason:

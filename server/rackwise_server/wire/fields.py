@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from math import isfinite
 from typing import TypeVar
 
@@ -188,11 +189,17 @@ def timestamp(time: float) -> Timestamp:
     return Timestamp(seconds=whole, nanos=nanos)
 
 
+def set_time(into: Timestamp, time: float) -> None:
+    """Fills a field in place, which is cheaper than making a message and copying it."""
+    into.seconds, into.nanos = _split(min(time, _LAST_SECOND))
+
+
 def duration(length: float) -> Duration:
     whole, nanos = _split(length)
     return Duration(seconds=whole, nanos=nanos)
 
 
+@lru_cache(maxsize=256)  # The decisions of one revision share their time.
 def _split(time: float) -> tuple[int, int]:
     whole = int(time // 1)
     return whole, min(round((time - whole) * 1e9), 999_999_999)

@@ -16,7 +16,7 @@ from ..model.decisions import Decision, Standing
 from ..model.objects import Kind, Object
 from ..model.reasons import RefusedError
 from . import records_pb2 as pb
-from .decisions import read_decision, read_standing, write_decision, write_standing
+from .decisions import fill_decision, read_decision, read_standing, write_standing
 from .fields import as_stored, timestamp
 from .read_objects import read_object
 from .sharing import intern
@@ -82,7 +82,10 @@ def decisions_key(revision: int) -> str:
 
 
 def decisions_record(decisions: Sequence[Decision]) -> bytes:
-    return pb.Decisions(decisions=map(write_decision, decisions)).SerializeToString()
+    record = pb.Decisions()
+    for decision in decisions:
+        fill_decision(record.decisions.add(), decision)
+    return record.SerializeToString()
 
 
 @dataclass(slots=True)
