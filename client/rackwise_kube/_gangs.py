@@ -2,24 +2,21 @@
 
 import math
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from rackwise import Mode, Pod, Reason, Workload
+from rackwise import Mode, Reason, Workload
 from rackwise_kube._definitions import Definition, ReplicatedJob
 from rackwise_kube._jobs import Job
 from rackwise_kube._members import GangKey, Member
 from rackwise_kube._owners import Owner, Owners
-from rackwise_kube._pod_shapes import read_shape
+from rackwise_kube._placeholders import Placeholders
+from rackwise_kube._priority import Priority
 from rackwise_kube._progress import Progress, declared_minimum, measure, started_with
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
 from rackwise_kube._settings import Settings
 
 _FOR_EVER_SECONDS = 100 * 365 * 86_400
-_MOST_PLACEHOLDERS = 100_000
-_KUEUE_CLASS_PREFIX = "workload/"
 
 
 @dataclass(slots=True)
@@ -44,11 +41,6 @@ class Shape:
     """Whether it has neither pods nor placeholders."""
 
 
-class _Awaited(NamedTuple):
-    until: float
-    shape: Pod | None
-
-
 class Gang:
     def __init__(self, key: GangKey, settings: Settings, owners: Owners) -> None:
         self.key = key
@@ -64,9 +56,8 @@ class Gang:
         self.changed_at = time.monotonic()
         self._settings = settings
         self._owners = owners
-        self._awaited: dict[str, _Awaited] = {}
-        """By uid, the Jobs that Rackwise suspended and that have yet to make their new pods."""
-        self._last_priority: tuple[str, int] | None = None
+        self._placeholders = Placeholders(owners, settings.gang_timeout)
+        self._priority = Priority()
 
     @property
     def ours(self) -> bool:
@@ -97,7 +88,7 @@ class Gang:
     @property
     def expires_at(self) -> float:
         """When its shape changes with time alone."""
-        return min((each.until for each in self._awaited.values()), default=math.inf)
+        return self._placeholders.expires_at
 
     def reshape(
         self, obstacle: Callable[[Member], str], is_stranded: Callable[[Member], bool]
@@ -113,7 +104,7 @@ class Gang:
             if not member.pod.node and (reason := self._hindrance(member, definition, obstacle)):
                 shape.withheld[member.name] = reason
         if definition.workload is None:
-            self._awaited.clear()
+            self._placeholders.awaited.clear()
             shape.workload = self._explain_only(live) if ours else None
             return
         workload = shape.workload = Workload()
@@ -121,9 +112,12 @@ class Gang:
         # Changes are sent in order, and the defining object may be another next time.
         shape.generation, workload.generation = workload.generation, 0
         workload.ClearField("aliases")
-        self._set_priority(workload, live, queued=bool(ours))
+        kueues = self._by_kind().get(KUEUE_WORKLOADS)
+        self._priority.fill_in(
+            workload, live, kueues.workload if kueues else None, queued=bool(ours)
+        )
         if not ours:
-            self._awaited.clear()
+            self._placeholders.awaited.clear()
             self._observe(workload, live, definition)
             return
         progress = measure(members, self.jobs.values(), definition.replicated_jobs)
@@ -141,13 +135,15 @@ class Gang:
             job.template
             for uid, job in self.jobs.items()
             # A webhook may set the scheduler's name on the pods alone.
-            if (job.template.ours or uid in self._awaited) and not (job.ended_at or job.deleting)
+            if (job.template.ours or uid in self._placeholders.awaited)
+            and not (job.ended_at or job.deleting)
         ]
 
+    def _by_kind(self) -> dict[Resource, Definition]:
+        return {kind: self.definitions[kind, name] for kind, name in sorted(self.definitions)}
+
     def _definition(self, pods: list[Member], queued: bool) -> Definition:
-        by_kind = {
-            resource: self.definitions[resource, n] for resource, n in sorted(self.definitions)
-        }
+        by_kind = self._by_kind()
         # Kueue's Workload says what Kueue has admitted, which matters unless Rackwise admits.
         if not queued and KUEUE_WORKLOADS in by_kind:
             return by_kind[KUEUE_WORKLOADS]
@@ -196,30 +192,6 @@ class Gang:
         workload.create_time.FromSeconds(int(min(member.created for member in live)))
         return workload
 
-    def _set_priority(self, workload: Workload, live: list[Member], queued: bool) -> None:
-        """Pods keep the priority that they were made with, whatever becomes of their class."""
-        named = workload.priority_class
-        # A class that only the gang names is not copied to its pods, so their binds record it.
-        records = [member.bound_as for member in live if member.stays and member.bound_as]
-        recorded = [record.priority for record in records if record.priority_class == named]
-        if named and recorded and not workload.HasField("priority"):
-            workload.priority = max(recorded)
-        if named.startswith(_KUEUE_CLASS_PREFIX):
-            for (resource, _), found in self.definitions.items():
-                if resource == KUEUE_WORKLOADS and found.workload and found.workload.priority:
-                    workload.priority = found.workload.priority
-            return
-        pods = [member for member in live if not member.pod.terminating] or live
-        if named:
-            from_pods = any(member.priority_class == named for member in pods)
-        else:
-            # A template does not show the cluster's default class. Volcano does not use it.
-            from_pods = not workload.priority and (queued or not workload.queue)
-        if pods and from_pods:
-            self._last_priority = named, max(member.pod.priority for member in pods)
-        if (from_pods or not pods) and self._last_priority and self._last_priority[0] == named:
-            workload.priority = self._last_priority[1]
-
     def _observe(self, workload: Workload, live: list[Member], definition: Definition) -> None:
         workload.mode = Mode.MODE_OBSERVED
         workload.protected |= self._settings.enforce
@@ -227,7 +199,7 @@ class Gang:
             return
         if live and all(member.gates for member in live):
             # Kueue gates the pods that it has yet to admit, and those are worth planning.
-            if not any(resource == KUEUE_WORKLOADS for resource, _ in self.definitions):
+            if KUEUE_WORKLOADS not in self._by_kind():
                 workload.paused, workload.pause_reason = True, _gated(live[0])
         elif not live and (owner := self._suspended(definition.uid)):
             workload.paused, workload.pause_reason = True, owner.describe_suspension()
@@ -235,37 +207,13 @@ class Gang:
     def _add_placeholders(
         self, live: list[Member], progress: Progress, obstacle: Callable[[Member], str]
     ) -> None:
-        """From when a suspended Job's pods are gone until all its new ones exist.
-
-        Its new pods then take the places that were reserved for the placeholders.
-        """
-        now, awaited = time.monotonic(), {}
-        bound = {member.controller.uid for member in live if member.pod.node}
-        made = Counter(member.controller.uid for member in live)
-        for uid, job in self.jobs.items():
-            top, wanted = self._owners.top(uid), progress.wanted.get(uid, 0)
-            # Kueue decides when a job that it has queued gets pods again.
-            if top is None or top.kind.resource == KUEUE_WORKLOADS:
-                continue
-            if top.suspended_by_us:
-                awaited[uid] = _Awaited(
-                    math.inf, read_shape(top.pod_shapes, job.template.pod.pod_set)
-                )
-            elif uid in self._awaited and not top.suspended and made[uid] < wanted:
-                until = min(self._awaited[uid].until, now + self._settings.gang_timeout)
-                if until > now:
-                    awaited[uid] = self._awaited[uid]._replace(until=until)
-            if uid not in awaited or uid in bound or wanted > _MOST_PLACEHOLDERS:
-                continue
-            if job.template.problem or obstacle(job.template):
-                continue
-            for member in job.placeholders(wanted, awaited[uid].shape):
-                # One with no deadline is resumed at once, and its real pods can preempt.
-                member.pod.never_preempts |= not job.failure_policy.has_deadline
-                self.shape.placeholders[member.name] = member
-            reason = Reason(code="TOO_FEW_PODS", message=f"Job {job.name} is making its pods again")
-            self.shape.withheld |= {m.name: reason for m in live if m.controller.uid == uid}
-        self._awaited = awaited
+        shape = self.shape
+        shape.placeholders = self._placeholders.update(self.jobs, progress.wanted, live, obstacle)
+        makers = {member.controller.uid for member in shape.placeholders.values()}
+        for member in live:
+            if member.controller.uid in makers:
+                message = f"Job {member.controller.name} is making its pods again"
+                shape.withheld[member.name] = Reason(code="TOO_FEW_PODS", message=message)
 
     def _queue(self, workload: Workload, live: list[Member], progress: Progress) -> None:
         """Hands it to the cycle."""
@@ -306,7 +254,7 @@ class Gang:
         live = [member for member in members if not (member.succeeded or member.pod.terminating)]
         if progress.wanted and all(member.controller.uid in progress.wanted for member in live):
             wanted = (n for uid, n in progress.wanted.items() if not self._suspended(uid))
-            shape.expects_pods = bool(self._awaited) or len(live) < sum(wanted)
+            shape.expects_pods = bool(self._placeholders.awaited) or len(live) < sum(wanted)
         spare = len(live) - minimum
         # Shrinking evicts single pods, which a Job counts as failures.
         policies = (self.jobs[uid].failure_policy for uid in progress.wanted)

@@ -1,0 +1,74 @@
+"""Keeps a suspended Job's turn in the queue while it has no pods.
+
+From when its old pods are gone until all its new ones exist, Rackwise is sent a placeholder for
+each. The new pods then take the placements that were reserved for the placeholders.
+"""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+from rackwise import Pod
+from rackwise_kube._jobs import Job
+from rackwise_kube._members import Member
+from rackwise_kube._owners import Owners
+from rackwise_kube._pod_shapes import read_shape
+from rackwise_kube._resources import KUEUE_WORKLOADS
+
+_MOST_FOR_A_JOB = 100_000
+
+
+class _Awaited(NamedTuple):
+    until: float
+    shape: Pod | None
+
+
+class Placeholders:
+    def __init__(self, owners: Owners, timeout: float) -> None:
+        self.awaited: dict[str, _Awaited] = {}
+        """By uid, the Jobs that Rackwise suspended and that have yet to make their new pods."""
+        self._owners = owners
+        self._timeout = timeout
+
+    @property
+    def expires_at(self) -> float:
+        return min((each.until for each in self.awaited.values()), default=math.inf)
+
+    def update(
+        self,
+        jobs: Mapping[str, Job],
+        wanted: Mapping[str, int],
+        live: Collection[Member],
+        obstacle: Callable[[Member], str],
+    ) -> dict[str, Member]:
+        """The placeholders, by name, for one gang's Jobs. `wanted` is how many pods each wants."""
+        made = Counter(member.controller.uid for member in live)
+        self.awaited = {
+            uid: awaited
+            for uid, job in jobs.items()
+            if (awaited := self._await(job, lacks_pods=made[uid] < wanted.get(uid, 0)))
+        }
+        bound = {member.controller.uid for member in live if member.pod.node}
+        placeholders = {}
+        for uid in self.awaited.keys() - bound:
+            job, count = jobs[uid], wanted.get(uid, 0)
+            if count <= _MOST_FOR_A_JOB and not (job.template.problem or obstacle(job.template)):
+                for member in job.placeholders(count, self.awaited[uid].shape):
+                    # One with no deadline is resumed at once, and its real pods can preempt.
+                    member.pod.never_preempts |= not job.failure_policy.has_deadline
+                    placeholders[member.name] = member
+        return placeholders
+
+    def _await(self, job: Job, lacks_pods: bool) -> _Awaited | None:
+        top, now = self._owners.top(job.uid), time.monotonic()
+        # Kueue decides when a job that it has queued gets pods again.
+        if top is None or top.kind.resource == KUEUE_WORKLOADS:
+            return None
+        if top.suspended_by_us:
+            return _Awaited(math.inf, read_shape(top.pod_shapes, job.template.pod.pod_set))
+        before = self.awaited.get(job.uid)
+        if before is None or before.until <= now or top.suspended or not lacks_pods:
+            return None
+        return before._replace(until=min(before.until, now + self._timeout))
