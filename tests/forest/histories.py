@@ -206,7 +206,9 @@ def seen(snapshot):
             {(name, pool): n for name, own in tally.items() for pool, n in own.items() if n}
             for tally in (snapshot.charged, snapshot.charged_leaving, snapshot.charged_held)
         ],
-        "gangs": [astuple(replace(one, held=astuple(one.held))) for one in gangs],
+        "gangs": [
+            astuple(replace(one, held=astuple(one.held), reservations=None)) for one in gangs
+        ],
         "sitters": dict(snapshot.gangs_on.items()),
         "candidates": [
             (c.gang.name, list(c.allocations)) for c in _CACHE.table_for(snapshot).candidates

@@ -28,7 +28,9 @@ def require(condition, fault):
 
 
 class Auditor:
-    def __init__(self):
+    def __init__(self, *, brute_force=False):
+        """Brute force knows only the rules that `generate.py` draws on."""
+        self._brute_force = brute_force
         self.books = None
         self._watched = defaultdict(dict)
         """The records that a watcher of the decisions believes in."""
@@ -116,7 +118,7 @@ class Auditor:
             spared = set(preemptors_of(snapshot, gang, world.now))
             if gang.standing.preemption_attempts >= MOST_ATTEMPTS:
                 spared = set(snapshot.gangs)
-            fits = could_start(books, gang.spec, world.now, spared)
+            fits = self._brute_force and could_start(books, gang.spec, world.now, spared)
             require(not fits, f"{gang.name} waits, but brute force finds it a place")
             if world.failed_on.get(gang.name) != (snapshot, world.now):
                 require(not _has_plan(world, gang, spared), f"{gang.name} sleeps, but could start")
@@ -171,8 +173,8 @@ def _totals_agree(snapshot, books):
         require(kept == counted, f"the room that is {phases[0]} is {counted}, not {kept}")
         counted = Counter()
         for (name, pool), amount in books.in_queues(phases).items():
-            for queue in books.lineage(name):
-                counted[queue.name, pool] += amount
+            for queue in [q.name for q in books.lineage(name)] or filter(None, [name]):
+                counted[queue, pool] += amount
         kept = {(q, p): n for q, pools in tally.items() for p, n in pools.items() if p[1] != "pods"}
         require(kept == counted, f"the quota that is {phases[0]} is {counted}, not {kept}")
 

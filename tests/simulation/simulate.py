@@ -14,7 +14,7 @@ from rackwise_server.model.objects import Kind, Mode, ReportedSeats, Running
 from rackwise_server.model.reasons import ConflictError
 from rackwise_server.planner.plan import PlanOptions, plan_gang
 from tests.simulation import generate
-from tests.simulation.invariants import require
+from tests.simulation.invariants import Auditor, require
 from tests.simulation.recount import seats_in
 from tests.simulation.world import World
 
@@ -26,7 +26,7 @@ class Simulation:
     def __init__(self, seed, auditor=None, *, large=False):
         self.rng, self._large = random.Random(seed), large
         objects, self.queues = generate.cluster(self.rng, large)
-        self.world = World(*objects, auditor=auditor)
+        self.world = World(*objects, auditor=auditor or Auditor(brute_force=True))
         self.story = self.world.story
         self._numbers = count()
         self._seen = 0

@@ -218,7 +218,8 @@ class CandidateCache:
         old, table = self._last or (None, None)
         if old and table and old is not snapshot:
             # Pods whose nodes are inferred move as the free room does.
-            stale = set(snapshot.unlocated)
+            then, here = (s.inference.located if s.unlocated else {} for s in (old, snapshot))
+            stale = {name for name in snapshot.unlocated if then.get(name) is not here.get(name)}
             for was, now in zip(old.running, snapshot.running):
                 if was is not now:
                     stale.update(gang.name for gang in {*was.values()} ^ {*now.values()})

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from ..model.values import Ints
 from ..state.capacity import Capacity, Load
+from ..state.table import add_at
 from .candidates import CandidateTable
 from .policy import PreemptionPolicy
 
@@ -49,7 +50,7 @@ class PreemptionContext:
     def capacity_without(self, numbers: Iterable[int], resources: Collection[str]) -> Capacity:
         """As `Capacity.without`, but in bulk, for these resources alone, and leaving quota be."""
         entries, amounts, free = self._freed(numbers, resources)
-        _add_at(free := free.copy(), self.table.entries["node"][entries], amounts)
+        add_at(free := free.copy(), self.table.entries["node"][entries], amounts)
         return replace(self.capacity, free=dict(zip(resources, free)))
 
     def reprieve(self, numbers: Sequence[int], load: Load) -> list[int]:
@@ -64,7 +65,7 @@ class PreemptionContext:
         for row, (used, amount) in zip(taken, load.values()):
             row[column_of[used]] = amount
         taken, slack = taken[:, :-1], free.take(nodes, axis=1)
-        _add_at(slack, columns, amounts)
+        add_at(slack, columns, amounts)
         slack = np.where(taken > 0, slack - taken, 2**62)
         vital = set(owners[(amounts > slack.take(columns, axis=1)).any(axis=0)].tolist())
         in_the_way = set(owners[taken.max(axis=0)[columns] > 0].tolist())
@@ -91,9 +92,3 @@ class PreemptionContext:
                 slack[:, used] = left
                 del kept[number]
         return list(kept)
-
-
-def _add_at(rows: Ints, columns: Ints, amounts: Ints) -> None:
-    """Adds each column of amounts to its column of the rows; flat, which NumPy does far faster."""
-    cells = np.arange(len(rows))[:, None] * rows.shape[1] + columns
-    np.add.at(rows.reshape(-1), cells.ravel(), amounts.ravel())

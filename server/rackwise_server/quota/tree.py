@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ..model.objects import Queue, ResourceGroup, VictimRule
 from ..model.reasons import Code, Reason
-from ..model.values import FlavorResource, add_into
+from ..model.values import FlavorResource, FrozenMap, Labels, add_into
 
 MAX_DEPTH = 64
 
@@ -40,6 +40,8 @@ class QueueNode(Struct, eq=False):
     reserving: dict[FlavorResource, list[QueueNode]] = {}
     """The children with a floor in their subtree."""
     groups: tuple[ResourceGroup, ...] = ()
+    sole_flavors: Labels | None = None
+    """Each resource's flavor, if there is no choice."""
     fault: Reason | None = None
     """Why nothing can start under it."""
 
@@ -126,3 +128,8 @@ def _set_limits(queue: QueueNode) -> None:
     resources = tuple(dict.fromkeys(resource for _, resource in spec.quotas))
     implied = (ResourceGroup(resources, flavors),) if resources else ()
     queue.groups = spec.resource_groups or implied
+    if all(len(group.flavors) == 1 for group in queue.groups):
+        sole = {
+            resource: group.flavors[0] for group in queue.groups for resource in group.resources
+        }
+        queue.sole_flavors = FrozenMap(sole if any(sole.values()) else ())

@@ -15,7 +15,7 @@ from ..model.values import EMPTY, PODS, Charges, FlavorResource, add_into
 from .tree import QueueNode, QueueTree
 
 UsageByQueue = Mapping[str, Charges]
-"""What each queue's subtree uses."""
+"""What each queue's subtree uses. Work in a queue that does not exist is under its name too."""
 
 DominantShare = tuple[bool, float]
 """Weighted. The flag puts a borrower with a weight of 0 above every other."""
@@ -38,9 +38,10 @@ def with_charges(
     """Adds each entry's charges, so many times, to its queue and that queue's ancestors."""
     touched: dict[str, dict[FlavorResource, int]] = {}
     for name, charges, times in entries:
-        for above in queue.path if (queue := queues.get(name)) else ():
-            if (total := touched.get(above.name)) is None:
-                total = touched[above.name] = dict(usage.get(above.name, EMPTY))
+        queue = queues.get(name)
+        for above in [each.name for each in queue.path] if queue else [name] if name else ():
+            if (total := touched.get(above)) is None:
+                total = touched[above] = dict(usage.get(above, EMPTY))
             add_into(total, charges, times)
     if not touched:
         return usage
@@ -51,6 +52,15 @@ def with_charges(
             if not result[name]:
                 del result[name]
     return result
+
+
+def regrouped(usage: UsageByQueue, old: QueueTree, new: QueueTree) -> UsageByQueue:
+    """The same use, summed over another tree. Each queue's own is its total less its children's."""
+    own = {name: dict(total) for name, total in usage.items()}
+    for name, total in usage.items():
+        if (queue := old.get(name)) and len(queue.path) > 1:
+            add_into(own[queue.path[1].name], total, -1)
+    return with_charges(EMPTY, new, ((name, charges, 1) for name, charges in own.items()))
 
 
 class QuotaUsage(Struct, frozen=True, eq=False):
@@ -150,7 +160,7 @@ class QuotaUsage(Struct, frozen=True, eq=False):
         for key in keys:
             if (excess := self.load(queue, key) - queue.share.get(key, 0)) > 0:
                 borrowed[key[1]] = borrowed.get(key[1], 0) + excess
-        idle, ratio = replace(self, terms=()), 0.0
+        idle, ratio = QuotaUsage(self.queues, self.hardware), 0.0
         known = keys if queue.spec.divided else queue.root.share
         for resource, excess in borrowed.items():
             lendable = sum(idle.headroom(queue.path[1], k) or 0 for k in known if k[1] == resource)

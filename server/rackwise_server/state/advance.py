@@ -6,8 +6,8 @@ alone, not on the order in which they came.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from operator import attrgetter, eq
 from typing import Any
 
 from immutables import Map
@@ -19,23 +19,26 @@ from ..model.decisions import Standing
 from ..model.objects import Kind, Node, Object, Pod, Workload
 from ..model.values import EMPTY, HOSTNAME, Charges
 from ..quota.tree import build_queue_tree
-from ..quota.usage import with_charges
+from ..quota.usage import regrouped, with_charges
 from .gang import Gang
 from .occupancy import Occupancy
-from .snapshot import SHARDS, Draft, Epochs, Names, Snapshot
+from .pod_events import Moves, with_pod
+from .snapshot import SHARDS, Draft, Epochs, Snapshot
 
-_Edits = dict[str, tuple[Any, Any]]
+_PODS_FOR_A_PATCH = 4
+"""With fewer pods than this for each event, it is quicker to make the gang anew."""
+
+_Edits = dict[Any, tuple[Any, Any]]
 """Name to the object before and after; None where there is none."""
 
 _INDEXES: Mapping[str, Callable[[Gang], object]] = {
     "holders": lambda gang: gang.standing.hold,
+    "gathering": lambda gang: gang.is_gathering,
     "leavers": lambda gang: gang.leaving_charges,
     "unbound": lambda gang: (a := gang.standing.admission) and a.bind_deadline is not None,
     "refused": lambda gang: gang.standing.refusal,
-    "preempted": lambda gang: any(r.expires is None for r in gang.standing.preempted_by),
-    "unlocated": lambda gang: (
-        gang.report and any(not allocation.node for allocation in gang.allocations)
-    ),
+    "preempted": lambda gang: (past := gang.standing.preempted_by) and past[-1].expires is None,
+    "unlocated": lambda gang: gang.report and sum(gang.nodes.values()) < len(gang.allocations),
 }
 _USAGES: Mapping[str, Callable[[Gang], Charges]] = {
     "charged": attrgetter("charges"),
@@ -52,6 +55,8 @@ class Step(Struct, frozen=True):
     """The changes that made a difference."""
     touched: Mapping[str, Gang | None]
     """Each gang that was made again, as it was before."""
+    owners: Collection[str] = ()
+    """The workload names that changed pods give, whether or not there are such workloads."""
 
 
 def advance(snapshot: Snapshot, changes: Iterable[Change], revision: int | None = None) -> Step:
@@ -61,7 +66,7 @@ def advance(snapshot: Snapshot, changes: Iterable[Change], revision: int | None 
     if not effective:
         return Step(snapshot, effective, EMPTY)
     touched = builder.finish()
-    return Step(builder.new.frozen(), effective, touched)
+    return Step(builder.new.frozen(), effective, touched, builder.pod_events)
 
 
 def supposing(snapshot: Snapshot, changes: Iterable[Change]) -> Snapshot:
@@ -85,6 +90,8 @@ class _Builder:
         self.new = Draft(old, revision)
         self.edits: dict[Kind, _Edits] = {}
         self.dirty: set[str] = set()
+        """The gangs to make anew."""
+        self.pod_events: dict[str, dict[str, tuple[Pod | None, Pod | None]]] = {}
 
     def take(self, change: Change) -> bool:
         new = self.new
@@ -141,7 +148,7 @@ class _Builder:
         if Kind.QUEUE in edits:
             new.queues = build_queue_tree(new.objects[Kind.QUEUE])
         self._references()
-        touched = self._gangs(occupancy) if self.dirty else {}
+        touched = self._gangs(occupancy) if self.dirty or self.pod_events else {}
         freed, charged = self._charges(touched) if touched or Kind.QUEUE in edits else (0, 0)
         freed |= occupancy.finish()
         if occupancy.moves or Kind.TOPOLOGY in edits or Kind.HYPER_NODE in edits:
@@ -191,78 +198,135 @@ class _Builder:
                 if owner := pod.workload:
                     if (members := by_owner.get(owner)) is None:
                         members = by_owner[owner] = dict(new.pods_by_workload.get(owner, EMPTY))
+                        self.pod_events[owner] = {}
+                    self.pod_events[owner][name] = before, after
                     if sign > 0:
                         members[name] = pod
                     else:
                         del members[name]
-        for owner in by_owner:
-            self.dirty.update(new.workloads_named(owner))
         if by_owner:
             changed = {owner: (None, pods or None) for owner, pods in by_owner.items()}
             new.pods_by_workload = _edited(new.pods_by_workload, changed)
 
     def _references(self) -> None:
         """Marks the gangs that refer to something that changed."""
+        old, new = self.old, self.new
         classes = self.edits.get(Kind.PRIORITY_CLASS, EMPTY)
         local_queues = self.edits.get(Kind.LOCAL_QUEUE, EMPTY)
-        flavors = Kind.FLAVOR in self.edits or any(
-            (before and before.groups) != (after and after.groups)
-            for name in self.edits.get(Kind.QUEUE, EMPTY)
-            for before, after in [(self.old.queues.get(name), self.new.queues.get(name))]
-        )
-        if classes or local_queues or flavors:
+        flavors, queues = self.edits.get(Kind.FLAVOR, EMPTY), set[str]()
+        # The flavors of work that was not admitted here are guessed from those of its queue.
+        for name in (
+            {*old.charged, *old.charged_leaving} if flavors or Kind.QUEUE in self.edits else ()
+        ):
+            was, now = (q.groups if (q := s.queues.get(name)) else () for s in (old, new))
+            if was != now or any(flavor in flavors for group in now for flavor in group.flavors):
+                queues.add(name)
+        if classes or local_queues or queues:
             self.dirty.update(
                 gang.name
-                for gang in self.old.gangs.values()
+                for gang in old.gangs.values()
                 if gang.spec.priority_class in classes
                 or gang.spec.local_queue in local_queues
-                or (flavors and (gang.allocations or gang.report))
+                or (gang.queue in queues and (gang.allocations or gang.report))
             )
 
     def _gangs(self, occupancy: Occupancy) -> dict[str, Gang | None]:
-        """Makes each dirty gang again, and returns it as it was."""
+        """Brings each gang that changed up to date, and returns it as it was."""
         old, new = self.old, self.new
         edits: dict[str, tuple[Gang | None, Gang | None]] = {}
-        occupants: dict[str, set[str]] = {}
-        running = list(old.running)
+        moved: dict[str, Iterable[str]] = {}
+        for name, (gang, moves) in self._patched().items():
+            edits[name], moved[name] = (old.gangs[name], gang), {a.node for a, _ in moves}
+            for allocation, sign in moves:
+                occupancy.add([allocation], (), sign)
         for name in self.dirty:
             spec = new.objects[Kind.WORKLOAD].get(name)
             before, after = old.gangs.get(name), new.gang_for(spec) if spec else None
-            if not before and not after:
-                continue
-            edits[name] = before, after
-            was, now = occupancy.add_gang(before, -1), occupancy.add_gang(after, 1)
-            for node in was ^ now:
+            if before or after:
+                edits[name], moved[name] = (before, after), _nodes(before) ^ _nodes(after)
+            for each, sign in ((before, -1), (after, 1)):
+                if each:
+                    occupancy.add(each.allocations, each.held.allocations, sign)
+        occupants: dict[str, set[str]] = {}
+        for name, nodes in moved.items():
+            after = edits[name][1]
+            held = {a.node for a in after.held.allocations} if after and nodes else ()
+            for node in nodes:
                 if (there := occupants.get(node)) is None:
                     there = occupants[node] = set(new.gangs_on.get(node, ()))
-                there ^= {name}
-            for index, belongs in _INDEXES.items():
-                if bool(before and belongs(before)) != (joins := bool(after and belongs(after))):
-                    names: Names = getattr(new, index)
-                    setattr(new, index, names.set(name, None) if joins else names.delete(name))
-            if (before and before.charges) or (after and after.charges):
-                shard = hash(name) % SHARDS
-                runs = after if after and after.charges else None
-                running[shard] = _edited(running[shard], {name: (before, runs)})
-        new.gangs, new.running = _edited(old.gangs, edits), tuple(running)
-        changed = {node: (None, tuple(sorted(there)) or None) for node, there in occupants.items()}
-        new.gangs_on = _edited(new.gangs_on, changed)
+                (there.add if after and (node in after.nodes or node in held) else there.discard)(
+                    name
+                )
+        if occupants:
+            changed = {node: (None, tuple(sorted(on)) or None) for node, on in occupants.items()}
+            new.gangs_on = _edited(new.gangs_on, changed)
+        new.gangs = _edited(old.gangs, edits)
+        for name, (before, after) in edits.items():
+            self._index(name, before, after)
         return {name: before for name, (before, _) in edits.items()}
+
+    def _patched(self) -> dict[str, tuple[Gang, Moves]]:
+        """Applies pod events one by one where a gang has few. The other gangs become dirty."""
+        patched: dict[str, tuple[Gang, Moves]] = {}
+        for owner, events in self.pod_events.items():
+            names = self.new.workloads_named(owner)
+            gang = self.old.gangs.get(owner) if names == (owner,) else None
+            if (
+                gang
+                and len(events) * _PODS_FOR_A_PATCH <= len(gang.pods)
+                and owner not in self.dirty
+            ):
+                moves = Moves()
+                for pods in events.values():
+                    was, now = (pod if pod and pod.workload == owner else None for pod in pods)
+                    if not (step := with_pod(self.new, gang, was, now)):
+                        break
+                    gang, moves = step[0], moves + step[1]
+                else:
+                    patched[owner] = gang, moves
+                    continue
+            self.dirty.update(names)
+        return {name: result for name, result in patched.items() if name not in self.dirty}
+
+    def _index(self, name: str, before: Gang | None, after: Gang | None) -> None:
+        new = self.new
+        if not any(
+            g and (g.standing.workload or g.allocations or g.report) for g in (before, after)
+        ):
+            return
+        for index, belongs in _INDEXES.items():
+            if after and belongs(after):
+                setattr(new, index, getattr(new, index).set(name, after))
+            elif name in (gangs := getattr(new, index)):
+                setattr(new, index, gangs.delete(name))
+        for gang, sign in ((before, -1), (after, 1)):
+            if gang and gang.charges:
+                count = new.running_priorities.get(gang.priority, 0) + sign
+                new.running_priorities = _edited(
+                    new.running_priorities, {gang.priority: (0, count or None)}
+                )
+                shards, at = list(new.running), hash(name) % SHARDS
+                shards[at] = shards[at].set(name, gang) if sign > 0 else shards[at].delete(name)
+                new.running = tuple(shards)
+        was, now = (
+            {*g.standing.hold.victims} if g and g.standing.hold else set() for g in (before, after)
+        )
+        for victim in was ^ now:
+            new.awaited_by = _regrouped(new.awaited_by, victim, name, victim in now)
 
     def _charges(self, touched: Mapping[str, Gang | None]) -> tuple[int, int]:
         """Brings the queues' usage up to date, and says whether any charge fell, and any rose."""
         new = self.new
         pairs = [(before, new.gangs.get(name)) for name, before in touched.items()]
-        if Kind.QUEUE in self.edits:
-            new.charged = new.charged_leaving = new.charged_held = EMPTY
-            pairs = [(None, gang) for gang in new.gangs.values()]
         fell = rose = 0
         for total, charges_of in _USAGES.items():
+            if Kind.QUEUE in self.edits:
+                setattr(new, total, regrouped(getattr(new, total), self.old.queues, new.queues))
             entries: list[tuple[str, Charges, int]] = []
             for before, after in pairs:
                 was = charges_of(before) if before else EMPTY
                 now = charges_of(after) if after else EMPTY
-                if was == now and (not was or _alike(before, after)):
+                if was == now and (not was or self._is_alike(before, after)):
                     continue
                 fell, rose = fell | bool(was), rose | bool(now)
                 entries += [(before.queue, was, -1)] if before and was else ()
@@ -271,22 +335,27 @@ class _Builder:
                 setattr(new, total, with_charges(getattr(new, total), new.queues, entries))
         return fell, rose
 
-
-def _alike(before: Gang | None, after: Gang | None) -> bool:
-    """Whether the gang is charged to the same queue, and is as good a victim as it was."""
-
-    def traits(gang: Gang | None) -> object:
-        return gang and (
-            gang.queue,
-            gang.priority,
-            gang.protected,
-            gang.spec.min_runtime,
-            gang.spec.elastic and (gang.minimum(), gang.set_minimums()),
-            sum(pod.protected for pod in gang.pods),
-            any(pod.evicts_whole for pod in gang.pods),
+    def _is_alike(self, before: Gang | None, after: Gang | None) -> bool:
+        """Whether the gang is charged to the same queue, and is as good a victim as it was."""
+        assert before and after
+        events = self.pod_events.get(after.name, EMPTY).values()
+        pods: tuple[Iterable[Pod | None], ...] = before.pods, after.pods
+        if after.name not in self.dirty:  # It was patched, so only these pods differ.
+            pods = [was for was, _ in events], [now for _, now in events]
+        traits = (
+            (
+                (g.queue, g.priority, g.protected, g.spec.min_runtime),
+                g.spec.elastic and (g.minimum(), g.set_minimums()),
+                [pod.name for pod in own if pod and pod.protected],
+                [pod.name for pod in own if pod and pod.evicts_whole],
+            )
+            for g, own in zip((before, after), pods)
         )
+        return bool(eq(*traits))
 
-    return traits(before) == traits(after)
+
+def _nodes(gang: Gang | None) -> set[str]:
+    return {*gang.nodes, *(a.node for a in gang.held.allocations)} if gang else set()
 
 
 def _adds_nothing(change: Object, current: Object) -> bool:
@@ -295,7 +364,7 @@ def _adds_nothing(change: Object, current: Object) -> bool:
     )
 
 
-def _edited(objects: Map[str, Any], edits: _Edits) -> Map[str, Any]:
+def _edited(objects: Map[Any, Any], edits: _Edits) -> Map[Any, Any]:
     draft = objects.mutate()
     for name, (_, after) in edits.items():
         if after is None:

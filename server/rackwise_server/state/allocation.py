@@ -59,8 +59,12 @@ def allocations_of(assignments: Sequence[Assignment]) -> Iterator[Allocation]:
             yield Allocation(a.pod_set, node, a.requests, a.flavors, count, ranks)
 
 
-def total_charges(allocations: Iterable[Allocation]) -> FrozenMap[FlavorResource, int]:
-    return charges_of((a.requests, a.flavors, a.count) for a in allocations)
+def total_charges(allocations: Sequence[Allocation]) -> FrozenMap[FlavorResource, int]:
+    return (
+        charges_of([(a.requests, a.flavors, a.count) for a in allocations])
+        if allocations
+        else EMPTY
+    )
 
 
 def ranks_of(allocations: Iterable[Allocation]) -> Ranks:

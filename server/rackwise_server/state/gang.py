@@ -6,18 +6,36 @@ really is, and fills one of the reservations, so that nothing is counted twice.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..model.decisions import Standing, State
+from ..model.decisions import Eviction, Standing, State
 from ..model.objects import MAIN, Pod, PodSet, PriorityClass, Running, Workload
-from ..model.values import EMPTY, HOSTNAME, FlavorResource, FrozenMap, Labels, charges_of
+from ..model.values import EMPTY, HOSTNAME, FlavorResource, FrozenMap, Labels, charges_of, memoized
 from .allocation import Allocation, Footprint, allocations_of, total_charges
+
+_NEVER = attrgetter("never_preempts")
 
 QueuePosition = tuple[bool, bool, int, bool, float, str]
 """Lower goes first. The last field is the workload's name."""
+
+
+class Reservations:
+    """An admission's room, pod by pod, and which pod each part of it was made for."""
+
+    def __init__(self, reserved: Sequence[Allocation]) -> None:
+        self.reserved = reserved
+
+    @memoized
+    def _indexes(self) -> dict[Hashable, int]:
+        keys = (a.meant_for or (a.pod_set, a.node, a.ranks[0]) for a in self.reserved)
+        return {key: index for index, key in enumerate(keys)}
+
+    def index(self, pod: Pod, pod_set: str) -> int | None:
+        return self._indexes.get(pod.name, self._indexes.get((pod_set, pod.node, pod.rank)))
 
 
 class Gang(Struct, frozen=True, eq=False):
@@ -43,6 +61,14 @@ class Gang(Struct, frozen=True, eq=False):
     """Pods with no allocation yet, where pods make up the pod sets."""
     waiting: int = 0
     """How many pods are still to place."""
+    nodes: Mapping[str, int] = EMPTY
+    """How many of its allocations are on each node."""
+    staying_pods: Mapping[str, int] = EMPTY
+    """By pod set, how many pods have room and are not leaving."""
+    bound: int = 0
+    """How many of its allocations have a pod."""
+    reservations: Reservations | None = None
+    """Set if each bound pod is in the very reservation that was made for it."""
 
     @property
     def created(self) -> float:
@@ -106,13 +132,16 @@ class Gang(Struct, frozen=True, eq=False):
 
     def members(self) -> dict[str, int]:
         """For each pod set, how many of its pods count toward its minimum."""
-        counts: dict[str, int] = {}
-        if admission := self.standing.admission:
-            counts = {name: len(ranks) for name, ranks in admission.finished.items()}
-        for a in self.allocations:
-            if not a.leaving:
-                counts[a.pod_set] = counts.get(a.pod_set, 0) + a.count
+        counts = dict(self.staying_pods)
+        for name, ranks in (
+            admission.finished.items() if (admission := self.standing.admission) else ()
+        ):
+            counts[name] = counts.get(name, 0) + len(ranks)
         return counts
+
+    def lacks_pods(self) -> bool:
+        """Whether it would be below its minimum even if all its waiting pods were placed."""
+        return self.waiting + sum(self.members().values()) < self.minimum()
 
     def set_minimums(self) -> Mapping[str, int]:
         spec = self.spec
@@ -154,17 +183,17 @@ def make_gang(context: Context, spec: Workload, pods: Sequence[Pod], standing: S
         standing,
         (record and record.queue) or spec.queue or context.queue_behind(spec.local_queue),
         spec.priority if spec.priority is not None else kind.value if kind else 0,
-        spec.never_preempts or any(of and of.never_preempts for of in (kind, *pods)),
+        spec.never_preempts or bool(kind and kind.never_preempts) or any(map(_NEVER, pods)),
         spec.protected or bool(spec.priority is None and spec.priority_class and not kind),
         report,
         pods,
     )
     if pods or record:
-        gang = _charged(context, replace(gang, allocations=_allocations(context, gang)))
+        gang = _charged(context, _with_allocations(context, gang))
     if standing.hold:
         held = list(allocations_of(standing.hold.assignments))
         gang = replace(gang, held=Footprint(gang.queue, held, total_charges(held)))
-    return _with_waiting(gang)
+    return with_waiting(gang)
 
 
 def _reported(context: Context, gang: Gang, report: Running) -> list[Allocation]:
@@ -181,8 +210,14 @@ def _reported(context: Context, gang: Gang, report: Running) -> list[Allocation]
     return found
 
 
-def _allocations(context: Context, gang: Gang) -> list[Allocation]:
-    """Its reservations, then its bound pods that fill none; each marked if it is leaving."""
+def bound_allocation(context: Context, gang: Gang, pod: Pod) -> Allocation:
+    """The room of a bound pod that fills no reservation."""
+    name, flavors = gang.set_of(pod), context.likely_flavors(gang.queue, pod.node)
+    return Allocation(name, pod.node, pod.requests, flavors, 1, (), pod, "", EMPTY, pod.terminating)
+
+
+def _with_allocations(context: Context, gang: Gang) -> Gang:
+    """With its reservations, then its bound pods that fill none; each marked if it is leaving."""
     admission, eviction, report = gang.standing.admission, gang.standing.eviction, gang.report
     found = list(allocations_of(admission.assignments)) if admission else []
     if report:
@@ -190,19 +225,50 @@ def _allocations(context: Context, gang: Gang) -> list[Allocation]:
     bound = [pod for pod in gang.pods if pod.node]
     if bound or (eviction and eviction.ranks):
         found = [single for allocation in found for single in allocation.singly()]
-    for pod in _fill(gang, found, bound) if found and bound else bound:
-        name, flavors = gang.set_of(pod), context.likely_flavors(gang.queue, pod.node)
-        found.append(
-            Allocation(name, pod.node, pod.requests, flavors, 1, pod=pod, leaving=pod.terminating)
-        )
-    if (report and report.leaving) or (eviction and eviction.whole and (admission or report)):
-        return [replace(allocation, leaving=True) for allocation in found]
-    for index, a in enumerate(found) if eviction else ():
-        assert eviction
-        named = a.pod and eviction.pods.get(a.pod.name) == a.pod.uid
-        if named or (a.ranks and a.ranks[0] in eviction.ranks.get(a.pod_set, ())):
-            found[index] = replace(a, leaving=True)
-    return found
+    everyone = (report and report.leaving) or (
+        eviction and eviction.whole and (admission or report)
+    )
+    if everyone:
+        found = [replace(allocation, leaving=True) for allocation in found]
+    reservations = Reservations(list(found)) if admission and gang.pods else None
+    others = _fill(gang, found, bound) if found and bound else bound
+    if others or not all(
+        _is_own(gang, a, r) for a, r in zip(found, reservations.reserved if reservations else ())
+    ):
+        reservations = None
+    extra = (bound_allocation(context, gang, pod) for pod in others)
+    found += (replace(allocation, leaving=True) for allocation in extra) if everyone else extra
+    nodes, staying = dict[str, int](), dict[str, int]()
+    for index, a in enumerate(found):
+        if eviction and not a.leaving and _is_named(a, eviction):
+            a = found[index] = replace(a, leaving=True)
+        if a.node:
+            nodes[a.node] = nodes.get(a.node, 0) + 1
+        if not a.leaving:
+            staying[a.pod_set] = staying.get(a.pod_set, 0) + a.count
+    return replace(
+        gang,
+        allocations=found,
+        nodes=nodes,
+        staying_pods=staying,
+        bound=len(bound),
+        reservations=reservations,
+    )
+
+
+def _is_own(gang: Gang, filled: Allocation, reserved: Allocation) -> bool:
+    if not (pod := filled.pod) or reserved.meant_for:
+        return not pod or pod.name == reserved.meant_for
+    return (gang.set_of(pod), pod.node, pod.rank) == (
+        reserved.pod_set,
+        reserved.node,
+        reserved.ranks[0],
+    )
+
+
+def _is_named(a: Allocation, eviction: Eviction) -> bool:
+    by_name = a.pod and eviction.pods.get(a.pod.name) == a.pod.uid
+    return bool(by_name or (a.ranks and a.ranks[0] in eviction.ranks.get(a.pod_set, ())))
 
 
 def _fill(gang: Gang, reserved: list[Allocation], pods: list[Pod]) -> list[Pod]:
@@ -257,21 +323,23 @@ def _charged(context: Context, gang: Gang) -> Gang:
         if charges := report.charges or asked:
             leaving = report.leaving or gang.standing.eviction
             return replace(gang, **{"leaving_charges" if leaving else "charges": charges})
-    going = total_charges(allocation for allocation in allocations if allocation.leaving)
+    going = total_charges([allocation for allocation in allocations if allocation.leaving])
     return replace(gang, charges=total_charges(gang.staying()), leaving_charges=going)
 
 
-def _with_waiting(gang: Gang) -> Gang:
+def with_waiting(gang: Gang, unplaced: Sequence[Pod] | None = None) -> Gang:
+    """With the pods that it has still to place. `unplaced` gives them if they are known."""
     eviction = gang.standing.eviction
     if gang.report or gang.standing.finished or (eviction and eviction.whole):
         return gang
     if not gang.spec.pod_sets:
-        placed = {allocation.meant_for for allocation in gang.allocations}
-        unplaced = [p for p in gang.pods if not (p.node or p.terminating or p.name in placed)]
+        if unplaced is None:
+            placed = {allocation.meant_for for allocation in gang.allocations}
+            unplaced = [p for p in gang.pods if not (p.node or p.terminating or p.name in placed)]
         return replace(gang, unplaced=unplaced, waiting=len(unplaced))
     taken = gang.members()
-    for a in gang.allocations:
+    for a in gang.allocations if eviction else ():
         if a.leaving and a.ranks:  # Its rank is not free until it has gone.
             taken[a.pod_set] = taken.get(a.pod_set, 0) + a.count
-    missing = (pod_set.count - taken.get(pod_set.name, 0) for pod_set in gang.spec.pod_sets)
-    return replace(gang, waiting=sum(count for count in missing if count > 0))
+    missing = [pod_set.count - taken.get(pod_set.name, 0) for pod_set in gang.spec.pod_sets]
+    return replace(gang, waiting=sum([count for count in missing if count > 0]))

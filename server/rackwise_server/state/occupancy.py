@@ -5,10 +5,11 @@ node that is deleted and added again is as full as it was.
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from ..model.objects import Node, Pod
-from ..model.values import PODS, Resources
-from .gang import Gang
+from ..model.values import PODS, FrozenMap, Resources, add_into
+from .allocation import Allocation
 from .snapshot import Draft
 from .table import Deltas
 
@@ -40,23 +41,17 @@ class Occupancy:
     def add_pod(self, pod: Pod, sign: int) -> None:
         self._staying[pod.node, pod.requests] += sign
 
-    def add_gang(self, gang: Gang | None, sign: int) -> set[str]:
-        """Counts what its bound pods do not already, and returns the nodes that it is on."""
-        nodes: set[str] = set()
-        for allocation in gang.allocations if gang else ():
-            if not allocation.node:
-                continue
-            nodes.add(allocation.node)
-            if allocation.leaving:
-                self._leaving[allocation.node, allocation.requests] += sign * allocation.count
-                if allocation.pod:
-                    self._staying[allocation.node, allocation.requests] -= sign
-            elif not allocation.pod:
-                self._staying[allocation.node, allocation.requests] += sign * allocation.count
-        for allocation in gang.held.allocations if gang else ():
-            nodes.add(allocation.node)
-            self._held[allocation.node, allocation.requests] += sign * allocation.count
-        return nodes
+    def add(self, allocations: Iterable[Allocation], held: Iterable[Allocation], sign: int) -> None:
+        """Counts what a gang takes beyond its bound pods, which `add_pod` counts."""
+        for a in allocations:
+            if a.node and a.leaving:
+                self._leaving[a.node, a.requests] += sign * a.count
+                if a.pod:
+                    self._staying[a.node, a.requests] -= sign
+            elif a.node and not a.pod:
+                self._staying[a.node, a.requests] += sign * a.count
+        for a in held:
+            self._held[a.node, a.requests] += sign * a.count
 
     def finish(self) -> bool:
         """Writes the tables and the fleet. Returns whether any pod gave up room."""
@@ -96,16 +91,11 @@ class Occupancy:
             changed[node_id] = after
             if not before or not after or before.labels != after.labels:
                 self.moves.append((node_id, before, after))
-            was, now = _capacity(before), _capacity(after)
-            growth = {
-                resource: delta
-                for resource in was | now
-                if (delta := now.get(resource, 0) - was.get(resource, 0))
-            }
-            allocatable.add(node_id, growth, 1)
-            unallocated.add(node_id, growth, 1)
-            for resource, delta in growth.items():
-                hardware[resource] = hardware.get(resource, 0) + delta
+            if not before or not after or before.allocatable != after.allocatable:
+                allocatable.add(node_id, _growth(before, after), 1)
+        for (growth, _), nodes in allocatable.items():
+            unallocated[growth, 0] = nodes
+            add_into(hardware, growth, len(nodes))
         self._new.hardware = {resource: n for resource, n in hardware.items() if n}
         return changed
 
@@ -142,3 +132,8 @@ def _capacity(node: Node | None) -> dict[str, int]:
         return {}
     pods = min(node.allocatable.get(PODS, UNLIMITED_PODS), UNLIMITED_PODS)
     return {**node.allocatable, PODS: pods}
+
+
+def _growth(before: Node | None, after: Node | None) -> Resources:
+    was, now = _capacity(before), _capacity(after)
+    return FrozenMap({r: more for r in was | now if (more := now.get(r, 0) - was.get(r, 0))})

@@ -6,7 +6,7 @@ callers need are worked out on first use.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -35,13 +35,14 @@ from ..topology.forest import Forest
 from .allocation import Allocation
 from .capacity import Capacity
 from .gang import Gang, make_gang
-from .inferred_placement import infer_nodes
-from .table import Deltas, Rows, Table, minus, shifted
+from .inferred_placement import Inference, infer_nodes
+from .pod_events import pod_order
+from .table import Rows, Table, minus
 
 _DEFAULT_POLICY = Policy()
 SHARDS = 128
 
-Names = Map[str, None]
+Gangs = Map[str, Gang]
 
 
 class Epochs(Struct, frozen=True):
@@ -90,16 +91,22 @@ class Snapshot:
     aliases: Map[str, tuple[str, ...]] = Map()
     gangs_on: Map[str, tuple[str, ...]] = Map()
     """Node to the gangs that run or hold there."""
-    holders: Names = Map()
-    leavers: Names = Map()
-    unbound: Names = Map()
+    running_priorities: Map[int, int] = Map()
+    """How many gangs that are charged have each priority."""
+    awaited_by: Map[str, tuple[str, ...]] = Map()
+    """A victim's name to the holders that wait for it."""
+    holders: Gangs = Map()
+    gathering: Gangs = Map()
+    leavers: Gangs = Map()
+    unbound: Gangs = Map()
     """Gangs with a deadline to bind."""
-    refused: Names = Map()
+    refused: Gangs = Map()
     """Gangs whose eviction was refused, with a cause."""
-    preempted: Names = Map()
+    preempted: Gangs = Map()
     """Gangs with a preemption record that has no expiry yet."""
-    unlocated: Names = Map()
+    unlocated: Gangs = Map()
     """Gangs with pods that are only known by their domain."""
+    _earlier_inference: Inference = Inference()
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise TypeError("a Snapshot cannot be changed; use advance()")
@@ -139,12 +146,13 @@ class Snapshot:
 
     def likely_flavors(self, queue: str, node: str) -> Labels:
         """Guesses the flavors of work that was not admitted here: the first that has the node."""
-        groups = found.groups if (found := self.queues.get(queue)) else ()
-        if all(group.flavors == ("",) for group in groups):
+        if (found := self.queues.get(queue)) is None:
             return EMPTY
+        if found.sole_flavors is not None:
+            return found.sole_flavors
         labels = on.labels.items() if (on := self.node(node)) else EMPTY.items()
         flavors = {}
-        for group in groups:
+        for group in found.groups:
             existing = filter(None, map(self.flavor, group.flavors))
             matching = (f.name for f in existing if f.node_labels.items() <= labels)
             flavors.update(dict.fromkeys(group.resources, next(matching, group.flavors[0])))
@@ -161,20 +169,26 @@ class Snapshot:
             if alias != spec.name and self.workloads_named(alias)[:1] in ((), (spec.name,)):
                 pods += self.pods_by_workload.get(alias, EMPTY).values()
         if pods:
-            pods.sort(key=lambda pod: (len(pod.name), pod.name))  # So that pod-2 precedes pod-10.
+            pods.sort(key=pod_order)
         standing = self.standings.get(spec.name, UNDECIDED)
         return make_gang(self, spec, pods, standing if standing.uid == spec.uid else UNDECIDED)
 
-    def among(self, names: Names) -> Iterator[Gang]:
-        return (self.gangs[name] for name in sorted(names))
+    @staticmethod
+    def among(gangs: Gangs) -> list[Gang]:
+        """The gangs of an index, by name."""
+        return [gangs[name] for name in sorted(gangs)] if gangs else []
 
     def gatherers(self) -> list[Gang]:
-        return [gang for gang in self.among(self.holders) if gang.is_gathering]
+        return self.among(self.gathering)
 
     def located(self, gang: Gang) -> list[Allocation]:
         """The gang's allocations, each with a node, if need be an inferred one."""
         known = [allocation for allocation in gang.allocations if allocation.node]
-        return known + self._inferred[gang.name] if gang.name in self.unlocated else known
+        return (
+            known + self.inference.located.get(gang.name, [])
+            if gang.name in self.unlocated
+            else known
+        )
 
     def usage(self, *others: UsageByQueue) -> QuotaUsage:
         """What the queues are charged for the pods that stay, and for these others."""
@@ -210,21 +224,19 @@ class Snapshot:
         return Capacity(free, quotas, self.node_ids, self.unallocated.size)
 
     @memoized
-    def _inferred(self) -> dict[str, list[Allocation]]:
+    def inference(self) -> Inference:
+        """The nodes of the pods that are only known by their domain."""
         free = minus(self.unallocated.rows, self.leaving.rows)
-        return infer_nodes(list(self.among(self.unlocated)), self.fleet, free)
+        return infer_nodes(self._earlier_inference, self.unlocated, self.fleet, free)
 
     @memoized
     def _rows(self) -> tuple[Rows, Rows]:
         """`unallocated` and `leaving`, with the pods whose nodes are inferred counted too."""
-        if not self.unlocated:
-            return self.unallocated.rows, self.leaving.rows
-        staying, going, size = Deltas(), Deltas(), self.unallocated.size
-        for a in (a for allocations in self._inferred.values() for a in allocations):
-            deltas, sign = (going, 1) if a.leaving else (staying, -1)
-            deltas.add_pods(self.node_ids[a.node], a.requests, sign * a.count)
         unallocated, leaving = self.unallocated.rows, self.leaving.rows
-        return shifted(unallocated, staying, size), shifted(leaving, going, size)
+        if not self.unlocated:
+            return unallocated, leaving
+        more = {r: leaving.get(r, 0) + row for r, row in self.inference.leaving.rows.items()}
+        return minus(unallocated, self.inference.staying.rows), {**leaving, **more}
 
 
 _MEMOS = [name for name, value in vars(Snapshot).items() if isinstance(value, memoized)]
@@ -238,6 +250,8 @@ class Draft(Snapshot):
     def __init__(self, old: Snapshot, revision: int) -> None:
         self.__dict__ = vars(old).copy()
         self.revision = revision
+        if "inference" in vars(old):
+            self._earlier_inference = old.inference
         for name in _MEMOS:
             vars(self).pop(name, None)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -12,26 +12,22 @@ from ..topology.fleet import resized
 
 BOUND = 2**61
 """Cells saturate here, so that a sum of a few cannot wrap. The true value is kept aside."""
+_FEW_CELLS = 48
 
 Rows = Mapping[str, Ints]
 """A resource with no row is 0 everywhere."""
 
 
-class Deltas(dict[str, dict[int, int]]):
-    """Resource to node id to the amount to add."""
+class Deltas(dict[tuple[Resources, int], dict[int, int]]):
+    """Amounts to add: for some resources and a number of `pods`, how many times on each node."""
 
-    def add(self, node_id: int, amounts: Mapping[str, int], times: int) -> None:
-        for resource, amount in amounts.items():
-            if (row := self.get(resource)) is None:
-                row = self[resource] = {}
-            row[node_id] = row.get(node_id, 0) + amount * times
+    def add(self, node_id: int, amounts: Resources, times: int, pods: int = 0) -> None:
+        if (nodes := self.get(key := (amounts, pods))) is None:
+            nodes = self[key] = {}
+        nodes[node_id] = nodes.get(node_id, 0) + times
 
     def add_pods(self, node_id: int, requests: Resources, count: int) -> None:
-        self.add(node_id, requests, count)
-        self.add(node_id, _ONE_POD, count)
-
-
-_ONE_POD = {PODS: 1}
+        self.add(node_id, requests, count, 1)
 
 
 class Table(Struct, frozen=True):
@@ -52,27 +48,57 @@ class Table(Struct, frozen=True):
             rows = dict(self.rows)
         else:
             rows = {resource: _sealed(resized(row, size)) for resource, row in self.rows.items()}
+        kinds = [({**of, PODS: 1} if pods else of, nodes) for (of, pods), nodes in deltas.items()]
+        touched = {resource: None for amounts, _ in kinds for resource in amounts}
+        fresh = {r: rows[r].copy() if r in rows else np.zeros(size, np.int64) for r in touched}
         saturated = dict(self.saturated)
-        for resource, changes in deltas.items():
-            if not any(changes.values()):
-                continue
-            row = rows[resource].copy() if resource in rows else np.zeros(size, np.int64)
-            cells, nonzero = row.data, 0
-            for node_id, delta in changes.items():
-                value = cells[node_id]
-                if saturated:
-                    value = saturated.pop((resource, node_id), value)
-                value += delta
-                if not -BOUND <= value <= BOUND:
-                    saturated[resource, node_id] = value
-                    value = BOUND if value > 0 else -BOUND
-                cells[node_id] = value
-                nonzero |= value
-            if nonzero or row.any():
+        many = sum(len(amounts) * len(nodes) for amounts, nodes in kinds) > _FEW_CELLS
+        if saturated or not (many and _add_in_bulk(fresh, kinds)):
+            _add_exactly(fresh, kinds, saturated)
+        for resource, row in fresh.items():
+            if row[next(iter(kinds[0][1]))] or np.count_nonzero(row):
                 rows[resource] = _sealed(row)
             else:
                 rows.pop(resource, None)
         return Table(rows, size, saturated)
+
+
+_Kinds = Sequence[tuple[Mapping[str, int], dict[int, int]]]
+
+
+def _add_exactly(rows: Rows, kinds: _Kinds, saturated: dict[tuple[str, int], int]) -> None:
+    for amounts, nodes in kinds:
+        for resource, amount in amounts.items():
+            cells = rows[resource].data
+            for node_id, times in nodes.items():
+                value = cells[node_id]
+                if saturated:
+                    value = saturated.pop((resource, node_id), value)
+                value += amount * times
+                if not -BOUND <= value <= BOUND:
+                    saturated[resource, node_id] = value
+                    value = BOUND if value > 0 else -BOUND
+                cells[node_id] = value
+
+
+def _add_in_bulk(rows: Rows, kinds: _Kinds) -> bool:
+    """Does as `_add_exactly`; or returns False and changes nothing, if a cell might saturate."""
+    each = np.array([[amounts.get(r, 0) for r in rows] for amounts, _ in kinds], np.int64).T
+    times = np.array([n for _, nodes in kinds for n in nodes.values()], np.int64)
+    ids, columns = np.unique([i for _, nodes in kinds for i in nodes], return_inverse=True)
+    block = np.array([row[ids] for row in rows.values()])
+    if int(abs(block).max()) + int(abs(each).max()) * int(abs(times).sum()) > BOUND:
+        return False
+    add_at(block, columns, each.repeat([len(nodes) for _, nodes in kinds], axis=1) * times)
+    for row, values in zip(rows.values(), block):
+        row[ids] = values
+    return True
+
+
+def add_at(rows: Ints, columns: Ints, amounts: Ints) -> None:
+    """Adds each column of amounts to its column of the rows; flat, which NumPy does far faster."""
+    cells = np.arange(len(rows))[:, None] * rows.shape[1] + columns
+    np.add.at(rows.reshape(-1), cells.ravel(), amounts.ravel())
 
 
 def _sealed(row: Ints) -> Ints:
@@ -82,9 +108,7 @@ def _sealed(row: Ints) -> Ints:
 
 def shifted(rows: Rows, deltas: Deltas, size: int) -> Rows:
     """A scratch copy of the rows with the deltas added."""
-    if not deltas:
-        return rows
-    return Table(rows, size).updated(deltas, size).rows
+    return Table(rows, size).updated(deltas, size).rows if deltas else rows
 
 
 def minus(rows: Rows, taken: Rows) -> Rows:
