@@ -30,6 +30,16 @@ from tests.simulation.objects import job, node, pod
 from tests.simulation.world import World
 
 
+class Unrecounted(Auditor):
+    """For worlds that the recount cannot follow."""
+
+    def check_books(self, txn, before):
+        pass
+
+    def at_rest(self, world):
+        pass
+
+
 def nodes(count):
     return [node(f"n{i}") for i in range(count)]
 
@@ -174,6 +184,27 @@ def test_a_refusal_is_named_to_both_sides_and_lasts_as_long_as_it_says():
     assert evicted(world) == ["low", "low"]
 
 
+def test_a_refusal_elsewhere_is_not_named():
+    world = World(*nodes(2), job("low", on="n0"), job("safe", on="n1", protected=True))
+    arrive(world, job("high", priority=5), job("other", on="n1", priority=5))
+    world.release("low", world.standing("low").eviction, Action.REFUSE_EVICTION, message="budget")
+    assert "budget" in why(world, "high").message
+    assert "budget" not in why(world, "other").message
+
+
+@pytest.mark.parametrize("pods", [0, 2], ids=["made of Pods", "with a pod set"])
+def test_a_queued_gang_that_is_found_running_is_kept_and_repaired(pods):
+    bound = [pod(f"p{i}", "train", 8, node=f"n{i}", rank=i) for i in range(2)]
+    spec = job("train", 8, pods, least=2)
+    world = World(*nodes(3), spec, *bound, auditor=Unrecounted())
+    assert seats(world, "train") == ["n0", "n1"]
+    delete(world, Kind.POD, "p0")
+    arrive(world, job("next", 8, 2))
+    assert running(world) == ["train"]
+    delete(world, Kind.NODE, "n1")
+    assert seats(world, "train") == ["n0", "n2"]
+
+
 def test_a_victim_that_leaves_by_deletion_is_said_to_be_evicted():
     world = World(node("n0"), job("low"))
     arrive(world, job("high", priority=5))
@@ -194,17 +225,13 @@ class TestAnErrorInPlanning:
     def world(self, monkeypatch):
         """Planning "ns/bad" raises for as long as it is in `world.broken`."""
 
-        class Lenient(Auditor):
-            def at_rest(self, world):
-                pass
-
         def plan(snapshot, gang, options, real=cycle.plan_with_history):
             if gang.name in world.broken:
                 raise ZeroDivisionError
             return real(snapshot, gang, options)
 
         monkeypatch.setattr(cycle, "plan_with_history", plan)
-        world = World(*nodes(2), auditor=Lenient())
+        world = World(*nodes(2), auditor=Unrecounted())
         world.broken, world.errors = {"ns/bad"}, []
         world.apply(job("ns/bad"), job("ns/twin"))
         return world

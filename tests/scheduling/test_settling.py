@@ -219,6 +219,7 @@ def test_a_gang_that_can_never_fit_gathers_nothing():
 
 def test_updates_that_change_nothing_relevant_cause_no_retries():
     world = World(node("n1"), node("n2"), *(job(f"huge-{i}", 9 + i, priority=5) for i in range(5)))
+    world.wait(3600)  # Each gets one try at gathering room.
     attempts = world.cycle.attempts
     for beat in range(20):
         world.apply(replace(node("n1", heartbeat=str(beat)), generation=beat))
@@ -234,7 +235,7 @@ def test_many_gangs_that_ask_for_the_same_cost_one_attempt():
     world.apply(*(job(f"ns/w{i:03}", created=START + i) for i in range(100)))
     assert world.cycle.attempts == 2
     finishes(world, "first")
-    assert (running(world), world.cycle.attempts) == (["ns/w000"], 4)
+    assert (running(world), world.cycle.attempts) == (["ns/w000"], 3)
 
 
 def picky(**selector):

@@ -22,7 +22,7 @@ class DryRun(Cycle):
     def __init__(self, snapshot: Snapshot) -> None:
         self.results: dict[str, Plan | Unschedulable] = {}
         """In the order of their first tries."""
-        super().__init__(snapshot)
+        super().__init__(snapshot, sifts=False)
 
     def has_plan(self, name: str) -> bool:
         return isinstance(self.results.get(name), Plan)

@@ -10,15 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..constraints.node_filters import DRAINED
+from ..lifecycle.commit import adopt
 from ..lifecycle.release import finish_eviction
 from ..lifecycle.repair import repair_or_evict
 from ..lifecycle.transaction import Transaction
 from ..model.changes import Change, Delete
-from ..model.decisions import Admission, Assignment, DecisionKind, Eviction, Outcome, Plan, State
+from ..model.decisions import Admission, DecisionKind, Eviction, Outcome, Plan, State
 from ..model.objects import Kind, Node, Object, Workload
 from ..model.reasons import Code, Reason
 from ..model.values import counted
-from ..placement.demand import placed_ranks
 from ..planner.repair import failed_nodes
 from ..state.gang import Gang
 from .dry_run import DryRun
@@ -50,9 +50,9 @@ def what_if(
     hit = [gang for gang in located if any(a.node in lost for a in gang.staying())]
     hit.sort(key=lambda gang: (-gang.priority, gang.name))
     for gang in hit[:MOST_PLANS]:
-        if not gang.standing.admission:
+        if not (gang.standing.admission or gang.standing.finished):  # So that it can be repaired.
             with txn.one_update(replace(gang.spec, running=None)):
-                txn.amend(gang, admission=_as_admission(gang))
+                adopt(txn, gang)
     txn.apply(changes)
     nodes = filter(None, map(txn.snapshot.node, sorted(drained)))
     txn.apply([replace(node, cordoned=True, taints=(*node.taints, DRAINED)) for node in nodes])
@@ -66,18 +66,6 @@ def what_if(
 
 def _fails_node(change: Object | Delete) -> bool:
     return change.kind is Kind.NODE and not (isinstance(change, Node) and change.ready)
-
-
-def _as_admission(gang: Gang) -> Admission:
-    """The room of work that another scheduler started, so that the lifecycle can repair it."""
-    like = {(a.pod_set, a.node): a for a in gang.staying()}
-    assignments = [
-        Assignment(name, a.requests, a.flavors or gang.charged_flavors(), (node,), (1,), (rank,))
-        for name, nodes in placed_ranks(gang).items()
-        for rank, node in nodes.items()
-        if (a := like.get((name, node)))
-    ]
-    return Admission("", gang.queue, tuple(assignments), gang.started)
 
 
 class _Play:

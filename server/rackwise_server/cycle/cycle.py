@@ -2,7 +2,7 @@
 
 Each step repairs one gang that has lost a node, or tries the one waiting gang that comes first.
 The cycle stores nothing: all that it knows comes from the transactions that it is shown, and it can
-be made anew from any snapshot. A new one tries every waiting gang once.
+be made anew from any snapshot. A new one considers every waiting gang once.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from functools import partial
 from math import inf
 
 from immutables import Map
-from msgspec.structs import replace
 from sortedcontainers import SortedSet
 
 from ..lifecycle.commit import apply_plan, end_hold
@@ -22,17 +21,19 @@ from ..lifecycle.repair import repair_or_evict
 from ..lifecycle.transaction import Transaction
 from ..model.changes import Delete
 from ..model.decisions import Plan
-from ..model.objects import Kind, Mode, Node, VictimRule
+from ..model.objects import Kind, Mode, Node
 from ..model.reasons import TRANSIENT, Code, ConflictError, Reason
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from .backlog import Event
 from .gathering import keep_gathering
 from .node_health import NodeFailures
-from .order import first_of
-from .pending import Event, PendingQueue, behind, is_queued, is_strict
+from .pending import PendingQueue, behind, is_queued, is_strict
+from .sieve import capacity_event
 
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 1.0, 300.0
+_MOST_FAILED_TRIES, _MOST_RESTARTS = 64, 2
 _ANY = ""
 """A timer for no one gang: some running work has become fit to evict."""
 
@@ -40,8 +41,11 @@ _ANY = ""
 class Cycle:
     """Admits queued workloads, in order, and repairs them."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.pending = PendingQueue()
+    def __init__(self, snapshot: Snapshot, *, sifts: bool = True) -> None:
+        self.pending = PendingQueue(sifts=sifts)
+        self._failed_tries = self._restarts = 0
+        """Since it last had nothing to try; and how often an event has restarted the pass."""
+        self._deferred: Event | None = None
         self.attempts = 0
         self.failures: Map[str, Reason] = Map()
         """The workloads whose planning raised an error."""
@@ -54,7 +58,7 @@ class Cycle:
         self._nodes = NodeFailures(snapshot)
         self._check_for_repair = dict.fromkeys(sorted(snapshot.standings))
         for gang in snapshot.gangs.values():
-            self._observe_gang(gang, -1.0)
+            self._observe_gang(gang, None, -1.0)
 
     def run(self, txn: Transaction, most: int) -> bool:
         """Takes in the transaction, and makes up to `most` steps. Returns whether more are due."""
@@ -67,10 +71,10 @@ class Cycle:
 
     def next_wake(self, snapshot: Snapshot) -> float | None:
         """When it must run again, if nothing changes before."""
-        times = [time for time, _ in self._timers[:1]]
-        if self._trusted and (deadline := next_deadline(snapshot)) is not None:
-            times.append(deadline)
-        return min(times, default=None)
+        overdue = self.pending.next_overdue(snapshot.policy.gather_after or inf)
+        deadline = next_deadline(snapshot) if self._trusted else inf
+        first = min(overdue, deadline, self._timers[0][0] if self._timers else inf)
+        return first if first < inf else None
 
     def _observe(self, txn: Transaction) -> None:
         """Reconciles what has happened, and wakes the gangs that it may help."""
@@ -82,40 +86,74 @@ class Cycle:
             if name in self._backoffs and not (before and gang and _is_same(before, gang)):
                 self._forget_failure(name)
             if gang:
-                self._observe_gang(gang, txn.now)
+                self._observe_gang(gang, before, txn.now)
             else:
                 pending.remove(name)
+            if len(pending):
+                used = (
+                    g
+                    for g in (before, gang)
+                    if g and (g.allocations or g.report or g.standing.hold)
+                )
+                pending.usage_changed(filter(None, map(new.queue_of, used)))
         while self._restrained and any(getattr(f, "kind", None) is not Kind.POD for f in facts):
             pending.wake_gang(self._restrained.pop())
-        nodes = {f.name for f in facts if isinstance(f, Node | Delete) and f.kind is Kind.NODE}
-        for name in self._nodes.observe(new, sorted(nodes), txn.now):
+        nodes = sorted(
+            {f.name for f in facts if isinstance(f, Node | Delete) and f.kind is Kind.NODE}
+        )
+        for name in self._nodes.observe(new, nodes, txn.now):
             self._check_for_repair |= dict.fromkeys(new.gangs_on.get(name, ()))
-        if (
-            new.epochs.config_changed != old.epochs.config_changed
-            or new.forest.rebuilds != old.forest.rebuilds
-            or txn.trusted != self._trusted
-            or (len(pending) and any(self._matters(old.node(n), new.node(n), new) for n in nodes))
-        ):
-            pending.wake(Event.CONFIG_CHANGED)
-        elif new.epochs.capacity_freed != old.epochs.capacity_freed:
-            pending.wake(Event.CAPACITY_FREED)
-        elif new.epochs.usage_grew != old.epochs.usage_grew:
-            pending.wake(Event.USAGE_GREW)
+        event = self._event(old, new, nodes) if len(pending) else None
+        if txn.trusted != self._trusted:
+            event = Event.CONFIG_CHANGED
         while self._timers and self._timers[0][0] <= txn.now:
             if (name := self._timers.pop(0)[1]) == _ANY:
-                pending.wake(Event.CAPACITY_FREED)
+                event = min(event or Event.CAPACITY_FREED, Event.CAPACITY_FREED)
             else:
                 pending.wake_gang(name)
                 self._check_for_repair[name] = None
+        if event:
+            self._wake(event)
+        pending.wake_overdue(txn.now, new.policy.gather_after or inf)
         self._seen, self._trusted = new, txn.trusted
 
-    def _observe_gang(self, gang: Gang, now: float) -> None:
+    def _event(self, old: Snapshot, new: Snapshot, nodes: list[str]) -> Event | None:
+        """The most far-reaching thing that happened between the two."""
+        if new.epochs.config_changed != old.epochs.config_changed:
+            return Event.CONFIG_CHANGED
+        if any(self._could_help(old.node(name), new.node(name), new) for name in nodes):
+            return Event.NODES_CHANGED
+        lost = [
+            name for name in nodes if not ((n := new.node(name)) and n.ready and not n.cordoned)
+        ]
+        for gatherer in new.gathering if lost else ():
+            self.pending.wake_gang(gatherer)
+        if new.epochs.capacity_freed != old.epochs.capacity_freed:
+            return Event.CAPACITY_FREED
+        grew = new.epochs.usage_grew != old.epochs.usage_grew or (lost and new.gathering)
+        # Pods that are only known by their domain are packed anew when a node is lost.
+        return (
+            Event.CAPACITY_FREED if lost and new.unlocated else Event.USAGE_GREW if grew else None
+        )
+
+    def _wake(self, event: Event) -> None:
+        """Wakes the sleepers now; or, if events keep a long pass from its end, after that end."""
+        self._restarts += self._failed_tries > 0
+        if self._failed_tries > _MOST_FAILED_TRIES and self._restarts > _MOST_RESTARTS:
+            self._deferred = min(event, self._deferred or event)
+        else:
+            self.pending.wake(event)
+
+    def _observe_gang(self, gang: Gang, before: Gang | None, now: float) -> None:
         self.enqueue(gang)
-        if gang.standing.admission and gang.spec.mode is Mode.QUEUED:
+        if not gang.charges:
+            return
+        moved = not before or gang.nodes is not before.nodes or gang.standing is not before.standing
+        if moved and gang.standing.admission and gang.spec.mode is Mode.QUEUED:
             self._check_for_repair[gang.name] = None
-        if gang.charges and gang.spec.min_runtime:
+        if gang.spec.min_runtime:
             self._set_timer(gang.started + gang.spec.min_runtime, _ANY, now)
-        for name in (_ANY, gang.name) if gang.charges and gang.standing.spared_until else ():
+        for name in (_ANY, gang.name) if gang.standing.spared_until else ():
             self._set_timer(gang.standing.spared_until, name, now)
 
     def enqueue(self, gang: Gang) -> None:
@@ -128,15 +166,17 @@ class Cycle:
         if now < time < inf:
             self._timers.add((time, name))
 
-    def _matters(self, old: Node | None, new: Node | None, snapshot: Snapshot) -> bool:
-        """Whether the change to a node could help a waiting gang."""
+    def _could_help(self, old: Node | None, new: Node | None, snapshot: Snapshot) -> bool:
+        """Whether the change to a node could let a waiting gang start. Its loss cannot."""
         if old is None or new is None:
-            return old is not new
-        if replace(old, labels=new.labels, generation=new.generation, source=new.source) != new:
+            return new is not None
+        healed = (new.ready and not old.ready) or (old.cordoned and not new.cordoned)
+        if healed or (old.allocatable, old.taints) != (new.allocatable, new.taints):
             return True
         changed = {key for key, _ in old.labels.items() ^ new.labels.items()}
         of_flavors = (flavor.node_labels for flavor in snapshot.objects[Kind.FLAVOR].values())
-        return not all(map(changed.isdisjoint, (self.pending.labels, *of_flavors)))
+        moved = changed and snapshot.forest.rebuilds != self._seen.forest.rebuilds
+        return bool(moved) or not all(map(changed.isdisjoint, (self.pending.labels, *of_flavors)))
 
     def repair_next(self, txn: Transaction) -> bool:
         """Repairs one gang that has a failed node. Sets timers for the nodes that may yet fail."""
@@ -154,12 +194,19 @@ class Cycle:
         return False
 
     def _try_next(self, txn: Transaction) -> bool:
-        if not (heads := self.pending.heads(txn.snapshot)):
-            return False
-        gang = first_of(txn.snapshot, heads)
+        if (gang := self.pending.next(txn.snapshot, txn.now, txn.plan_options.cache)) is None:
+            deferred, self._deferred, self._failed_tries, self._restarts = (
+                self._deferred,
+                None,
+                0,
+                0,
+            )
+            if deferred:
+                self.pending.wake(deferred)
+            return bool(deferred)
         if not self._guarded(txn, gang, partial(self.try_gang, txn, gang)):
             self.pending.add(gang, apart=True)
-            self.pending.put_to_sleep(gang.name, Event.CONFIG_CHANGED)
+            self.pending.put_to_sleep(txn.snapshot, gang.name, Event.CONFIG_CHANGED)
         return True
 
     def _guarded(self, txn: Transaction, gang: Gang, step: Callable[[], object]) -> bool:
@@ -189,6 +236,8 @@ class Cycle:
         if gang.is_preempting:
             # It keeps its place, so that a strict queue stays behind it.
             self.sleep(txn, gang, Code.WAITING_FOR_VICTIMS)
+        elif gang.lacks_pods() and not gang.standing.hold:
+            self.sleep(txn, gang, Code.TOO_FEW_PODS)
         elif isinstance(failure := self.start(txn, gang), Unschedulable):
             self.sleep(txn, gang, failure.code)
             if failure.transient and not gang.is_growing():
@@ -213,7 +262,8 @@ class Cycle:
         return result
 
     def sleep(self, txn: Transaction, gang: Gang, code: Code) -> None:
-        self.pending.put_to_sleep(gang.name, _wakes_on(txn.snapshot, gang, code))
+        self._failed_tries += 1
+        self.pending.put_to_sleep(txn.snapshot, gang.name, _wakes_on(txn.snapshot, gang, code))
         for other in txn.snapshot.gatherers() if is_strict(txn.snapshot, gang.queue) else ():
             if other.queue == gang.queue and other.name != gang.name:
                 end_hold(txn, other, behind(gang.name, gang.queue))
@@ -224,14 +274,7 @@ def _is_same(a: Gang, b: Gang) -> bool:
 
 
 def _wakes_on(snapshot: Snapshot, gang: Gang, code: Code) -> Event:
-    if code is Code.WAITING_FOR_VICTIMS:
-        return Event.CAPACITY_FREED
-    if code not in (*TRANSIENT, Code.SOURCE_STALE, Code.VICTIM_CHANGED, Code.ROOM_TAKEN):
-        return Event.CONFIG_CHANGED
-    # Once another queue borrows, all its work is open to a reclaim: the old as well as the new.
-    queue = snapshot.queue_of(gang)
-    reclaims = queue and len(queue.path) > 1 and queue.spec.reclaim is not VictimRule.NEVER
-    # Nobody evicts while gathered room would do, so it may begin to when that is no longer so.
-    if (reclaims and not gang.is_growing()) or snapshot.gatherers():
-        return Event.USAGE_GREW
-    return Event.CAPACITY_FREED
+    if code in (*TRANSIENT, Code.SOURCE_STALE, Code.VICTIM_CHANGED, Code.ROOM_TAKEN):
+        return capacity_event(snapshot, gang.queue_key, gang.is_growing())
+    by_nodes = code in (Code.NEVER_FITS, Code.EXCEEDS_QUOTA, Code.UNKNOWN_LEVEL, Code.NO_FLAVOR)
+    return Event.NODES_CHANGED if by_nodes else Event.CONFIG_CHANGED

@@ -8,6 +8,7 @@ the pods on them may be running well. Then nothing is repaired, and afterwards e
 from collections.abc import Iterable
 from math import inf
 
+from ..model.objects import Kind
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
@@ -41,7 +42,10 @@ class NodeFailures:
     def failure_times(self, snapshot: Snapshot, gang: Gang) -> dict[str, float]:
         """For each of the gang's nodes that is deleted or not ready, when it counts as failed."""
         times = {}
-        for name in {allocation.node for allocation in gang.staying() if allocation.node}:
+        suspects = {
+            n for n in gang.nodes if n in self._since or n not in snapshot.objects[Kind.NODE]
+        }
+        for name in suspects and suspects.intersection(a.node for a in gang.staying()):
             if snapshot.node(name) is None:
                 times[name] = -inf
             elif name in self._since and not self._outage:

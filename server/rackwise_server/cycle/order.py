@@ -1,13 +1,17 @@
 """Who goes first between queues. `Gang.position` is the order within one."""
 
+from __future__ import annotations
+
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache, partial
+from operator import is_not
+from typing import Any
+
+from sortedcontainers import SortedList
 
 from ..model.values import Charges, FlavorResource, add_into
 from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage
-from ..state.gang import Gang, QueuePosition
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
 
@@ -19,39 +23,77 @@ def waiting_by_queue(snapshot: Snapshot) -> dict[str, list[Gang]]:
     return lines
 
 
-def first_of(snapshot: Snapshot, heads: Sequence[Gang]) -> Gang:
-    """Of the heads of several queues: a holder, then one that need not borrow, then by priority.
+class QueueOrder:
+    """The heads of the queues, kept in order as they and the queues' usage change.
 
-    Under fair sharing each tree first puts forward its fairest head alone.
+    Holders go first. Then comes a head that need not borrow, then the higher queue priority. Under
+    fair sharing each tree first puts forward one head alone, by a tournament: each parent takes the
+    child whose share would be lowest with that child's winner admitted.
     """
-    heads = [gang for gang in heads if gang.standing.hold] or heads
-    if len(heads) == 1:
-        return heads[0]
-    usage = snapshot.projected.quota
-    charges_of = cache(partial(_likely_charges, usage))
-    queued = {queue: gang for gang in heads if (queue := snapshot.queue_of(gang))}
-    wanted = {above for queue in queued for above in queue.path}
 
-    def fairest(parent: QueueNode) -> Gang:
-        """The head whose ancestors would have the lowest shares, from the top down."""
-        if parent in queued:
-            return queued[parent]
-        entrants = []
-        for child in filter(wanted.__contains__, parent.children):
-            gang = fairest(child)
-            share = usage.plus([(gang.queue, charges_of(gang), 1)]).dominant_share(child)
-            entrants.append((gang.is_growing(), share, gang.position()))
-        return snapshot.gangs[min(entrants)[2][-1]]
+    def __init__(self) -> None:
+        self._heads: dict[str, Gang] = {}
+        self._changed: set[str] = set()
+        self._rules: tuple[object, ...] = ()
+        self._entries: dict[tuple[bool, str], tuple[Any, ...]] = {}
+        """For holders and for others, what each queue has entered in its parent's round."""
+        self._rounds: dict[tuple[bool, str | None], SortedList[Any]] = defaultdict(SortedList)
 
-    def key(gang: Gang) -> tuple[bool, bool, int, QueuePosition]:
-        queue = snapshot.queue_of(gang)
-        borrows = bool(queue and usage.borrows_with(queue, charges_of(gang)))
-        return gang.is_growing(), borrows, -queue.spec.priority if queue else 0, gang.position()
+    def put(self, queue: str, head: Gang | None) -> None:
+        if head is not self._heads.get(queue):
+            self._changed.add(queue)
+            if head:
+                self._heads[queue] = head
+            else:
+                del self._heads[queue]
 
-    if snapshot.policy.fair_sharing:
-        roots = dict.fromkeys(queue.root for queue in queued)
-        heads = [*map(fairest, roots), *(gang for gang in heads if not snapshot.queue_of(gang))]
-    return min(heads, key=key)
+    def usage_changed(self, queue: QueueNode) -> None:
+        if self._entries:
+            self._changed.add(queue.name)
+
+    def first(self, snapshot: Snapshot) -> Gang | None:
+        rules = snapshot.queues, snapshot.hardware, snapshot.policy
+        if len(self._heads) < 2 or not self._rules or any(map(is_not, rules, self._rules)):
+            self._entries.clear()
+            self._rounds.clear()
+            self._rules, self._changed = rules, set(self._heads)
+        if len(self._heads) < 2:
+            return next(iter(self._heads.values()), None)
+        for name in self._changed:
+            for holders in (True, False):
+                self._enter(snapshot, name, holders)
+        self._changed.clear()
+        head: Gang = (self._rounds[True, None] or self._rounds[False, None])[0][-1]
+        return head
+
+    def _enter(self, snapshot: Snapshot, name: str, holders: bool) -> None:
+        """Plays the queue's head, or its lack of one, up through the rounds above it."""
+        usage, queue, winner = (
+            snapshot.projected.quota,
+            snapshot.queues.get(name),
+            self._heads.get(name),
+        )
+        if winner and bool(winner.standing.hold) is not holders:
+            winner = None
+        fair = queue and snapshot.policy.fair_sharing and not queue.children
+        path = [each.name for each in queue.path] if queue and fair else [f"\0{name}"]
+        for child, parent in zip(path, [*path[1:], None]):
+            entrants = self._rounds[holders, parent]
+            if old := self._entries.pop((holders, child), None):
+                entrants.remove(old)
+            if winner:
+                own = snapshot.queue_of(winner)
+                charges = _likely_charges(usage, winner) if own else {}
+                standing: tuple[object, ...]
+                if parent is None:
+                    borrows = bool(own and usage.borrows_with(own, charges))
+                    standing = borrows, -own.spec.priority if own else 0
+                else:
+                    after = usage.plus([(winner.queue, charges, 1)])
+                    standing = after.dominant_share(snapshot.queues[child])
+                entry = winner.is_growing(), standing, winner.position(), child, winner
+                entrants.add(self._entries.setdefault((holders, child), entry))
+            winner = entrants[0][-1] if entrants else None
 
 
 def _likely_charges(usage: QuotaUsage, gang: Gang) -> Charges:

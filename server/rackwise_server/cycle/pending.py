@@ -1,16 +1,14 @@
-"""The queued gangs that wait, and which of them are worth a try.
+"""The queued gangs that wait, and which of them is worth a try next.
 
-Gangs that ask for the very same form an equivalence class. When its first fails, the whole class
-sleeps until something happens that could change the answer. None of this is stored: a new writer
-starts with every class awake.
+Gangs that ask for the very same form an equivalence class, of which only the first is tried. A
+class that fails, or that the sieve rules out, sleeps until an event that could help it. None of
+this is stored: a new writer starts with every class awake.
 """
 
-from __future__ import annotations
-
-import heapq
-from collections import Counter
-from collections.abc import Hashable
-from enum import IntEnum
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from heapq import heappop, heappush
+from math import inf
 
 from msgspec import Struct, field
 from sortedcontainers import SortedList
@@ -19,47 +17,52 @@ from ..constraints.node_filters import CONSTRAINTS
 from ..model.objects import Mode, namespace_of
 from ..model.reasons import Code, Reason
 from ..placement.demand import pod_sets_of
+from ..preemption.candidates import CandidateCache
+from ..quota.tree import QueueNode
 from ..state.gang import Gang, QueuePosition
 from ..state.snapshot import Snapshot
+from .backlog import SINCE, WAKES_ON, ClassTable, EquivalenceClass, Event, Profile, minimum_of
+from .headroom import Headroom
+from .order import QueueOrder
+from .sieve import first_hopeful
 
-
-class Event(IntEnum):
-    """What a sleeping class waits for. Each also wakes those that wait for a later one."""
-
-    CONFIG_CHANGED = 0
-    CAPACITY_FREED = 1
-    USAGE_GREW = 2
-
-
-class EquivalenceClass(Struct, eq=False):
-    """Gangs of one queue that would get the same answer, so that only the first is tried."""
-
-    queue: QueueState
-    key: Hashable
-    positions: SortedList[QueuePosition] = field(default_factory=SortedList)
-    wakes_on: Event | None = None
-    """None while it is awake."""
+_ALSO_WAKES = {
+    Event.CONFIG_CHANGED: tuple(Event),
+    Event.NODES_CHANGED: tuple(event for event in Event if event >= Event.NODES_CHANGED),
+    Event.CAPACITY_FREED: (Event.CAPACITY_FREED, Event.USAGE_GREW),
+    Event.USAGE_GREW: (Event.USAGE_GREW,),
+}
 
 
 class QueueState(Struct, eq=False):
     """The waiting gangs of one queue."""
 
     name: str
-    positions: SortedList[QueuePosition] = field(default_factory=SortedList)
+    positions: "SortedList[QueuePosition]" = field(default_factory=SortedList)
     classes: dict[Hashable, EquivalenceClass] = {}
-    awake: list[QueuePosition] = []
-    """A heap with the first of each class that is awake, and some entries that are out of date."""
+    tables: dict[Profile, ClassTable] = {}
+    awake: dict[ClassTable, None] = {}
+    """The tables that may have a class awake."""
+    headroom: Headroom | None = None
+    """What its head was last held against."""
 
 
 class PendingQueue:
-    """Every queue's waiting gangs."""
+    """Every queue's waiting gangs. Unless `sifts`, every class that is awake is tried."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, sifts: bool = True) -> None:
+        self._sifts = sifts
         self._queues: dict[str, QueueState] = {}
-        self._active: dict[str, QueueState] = {}
-        """The queues that may have a class awake."""
         self._entries: dict[str, tuple[EquivalenceClass, QueuePosition]] = {}
-        self._sleeping: dict[Event, dict[EquivalenceClass, None]] = {event: {} for event in Event}
+        self._stale: dict[str, None] = {}
+        """The queues whose head must be found again."""
+        self._order = QueueOrder()
+        self._headroom: Headroom | None = None
+        self._sleepers: dict[Event, dict[str, dict[ClassTable, None]]]
+        self._sleepers = {event: defaultdict(dict) for event in Event}
+        """By event, and for a change of quota also by the root of the tree of queues."""
+        self._oldest = inf
+        """The longest wait that has yet to reach `gather_after` began no earlier than this."""
         self.labels: set[str] = set()
         """The node labels that some waiting gang selects by."""
 
@@ -71,97 +74,160 @@ class PendingQueue:
 
     def add(self, gang: Gang, *, apart: bool = False) -> None:
         """Adds or updates the gang. With `apart` it gets a class of its own."""
-        name, key, position = (
-            gang.queue_key,
-            gang if apart else equivalence_key(gang),
-            gang.position(),
-        )
+        name, position = gang.queue_key, gang.position()
+        key = gang if apart else equivalence_key(gang)
         if entry := self._entries.get(gang.name):
-            if (name, key, position) == (entry[0].queue.name, entry[0].key, entry[1]):
+            if (name, key, position) == (entry[0].table.profile.queue, entry[0].key, entry[1]):
+                entry[0].gangs[gang.name] = gang
                 return
             self.remove(gang.name)
         queue = self._queues.get(name) or self._queues.setdefault(name, QueueState(name))
-        alike = queue.classes.get(key) or queue.classes.setdefault(
-            key, EquivalenceClass(queue, key)
-        )
+        if (alike := queue.classes.get(key)) is None:
+            profile, minimum = minimum_of(gang)
+            if (table := queue.tables.get(profile)) is None:
+                table = queue.tables[profile] = ClassTable(profile)
+            alike = queue.classes[key] = EquivalenceClass(key, table, minimum)
+            for pod_set in () if gang.lacks_pods() else pod_sets_of(gang):
+                self.labels.update(*(each.wakes_on(pod_set.filters) for each in CONSTRAINTS))
         queue.positions.add(position)
-        alike.positions.add(position)
-        self._entries[gang.name], self._active[name] = (alike, position), queue
-        for pod_set in pod_sets_of(gang):
-            self.labels.update(*(each.wakes_on(pod_set.filters) for each in CONSTRAINTS))
+        heappush(alike.positions, position)
+        alike.gangs[gang.name], self._entries[gang.name] = gang, (alike, position)
+        self._stale[name] = None
         if alike.positions[0] is position:  # An older gang may have rights that a newer one lacks.
-            self._wake_class(alike)
+            self._lead(alike)
 
     def remove(self, name: str) -> None:
         if (entry := self._entries.pop(name, None)) is None:
             return
-        (alike, position), queue = entry, entry[0].queue
-        was_first = alike.positions[0] is position
-        alike.positions.remove(position)
+        (alike, position), table = entry, entry[0].table
+        queue, was_first = self._queues[table.profile.queue], alike.positions[0] is position
         queue.positions.remove(position)
-        if not alike.positions:
-            del queue.classes[alike.key]
-            self._set_wakes_on(alike, None)
-        elif was_first:  # The next has its own time to begin gathering.
-            self._wake_class(alike)
-        self._active[queue.name] = queue
+        del alike.gangs[name]
+        self._stale[queue.name] = None
+        if alike.gangs:
+            while (
+                self._entries.get(alike.positions[0][-1], (None, None))[1] is not alike.positions[0]
+            ):
+                heappop(alike.positions)
+            if was_first:  # The next has its own time to begin gathering.
+                self._lead(alike)
+            return
+        del queue.classes[alike.key]
+        table.remove(alike)
+        if not table.classes:
+            del queue.tables[table.profile]
+            queue.awake.pop(table, None)
+            for tables in (t for by_root in self._sleepers.values() for t in by_root.values()):
+                tables.pop(table, None)
         if not queue.positions:
-            del self._queues[queue.name], self._active[queue.name]
+            del self._queues[queue.name]
         if not self._entries:
             self.labels.clear()
 
+    def _lead(self, alike: EquivalenceClass) -> None:
+        """Wakes a class that has a new first gang."""
+        first = alike.gangs[alike.positions[0][-1]]
+        alike.table.write(alike, first)
+        self._oldest = min(self._oldest, first.waiting_since)
+        self._stir(alike.table)
+
+    def _stir(self, table: ClassTable) -> None:
+        self._queues[table.profile.queue].awake[table] = self._stale[table.profile.queue] = None
+
     def wake(self, event: Event) -> None:
-        for later in Event:
-            for alike in list(self._sleeping[later]) if later >= event else ():
-                self._wake_class(alike)
+        """Wakes the classes that wait for this event, or for any that it implies."""
+        for implied in _ALSO_WAKES[event]:
+            for root in list(self._sleepers[implied]):
+                self._wake(implied, root)
         if event is Event.CONFIG_CHANGED:
-            self._active.update(self._queues)
+            self._stale |= dict.fromkeys(self._queues)
+
+    def usage_changed(self, queues: Iterable[QueueNode]) -> None:
+        """Wakes the classes that wait for quota in these queues' trees."""
+        for queue in queues:
+            self._wake(Event.QUOTA_CHANGED, queue.root.name)
+            if queue.name in self._queues:  # Its share, and so its place in the order, has moved.
+                self._stale[queue.name] = None
+            self._order.usage_changed(queue)
+
+    def _wake(self, event: Event, root: str) -> None:
+        for table in self._sleepers[event].pop(root, ()):
+            column = table.column(WAKES_ON)
+            column[column == event] = Event.NOTHING
+            self._stir(table)
 
     def wake_gang(self, name: str) -> None:
         if entry := self._entries.get(name):
-            self._wake_class(entry[0])
+            entry[0].table.column(WAKES_ON)[entry[0].row] = Event.NOTHING
+            self._stir(entry[0].table)
 
-    def _wake_class(self, alike: EquivalenceClass) -> None:
-        self._set_wakes_on(alike, None)
-        queue = self._active[alike.queue.name] = alike.queue
-        heapq.heappush(queue.awake, alike.positions[0])
-        if len(queue.awake) > 2 * len(queue.classes) + 16:
-            queue.awake = sorted(
-                c.positions[0] for c in queue.classes.values() if c.wakes_on is None
-            )
+    def wake_overdue(self, now: float, gather_after: float) -> None:
+        """Wakes the classes that have come to wait long enough to gather room."""
+        if now < self._oldest + gather_after:
+            return
+        oldest, self._oldest = self._oldest, inf
+        for table in (table for queue in self._queues.values() for table in queue.tables.values()):
+            since, wakes_on = table.column(SINCE), table.column(WAKES_ON)
+            overdue = since + gather_after <= now
+            self._oldest = min(self._oldest, since.min(initial=inf, where=~overdue))
+            if (due := overdue & (since >= oldest) & (wakes_on > Event.NODES_CHANGED)).any():
+                wakes_on[due] = Event.NOTHING
+                self._stir(table)
 
-    def put_to_sleep(self, name: str, until: Event) -> None:
-        self._set_wakes_on(self._entries[name][0], until)
+    def next_overdue(self, gather_after: float) -> float:
+        return float(self._oldest + gather_after)
 
-    def _set_wakes_on(self, alike: EquivalenceClass, event: Event | None) -> None:
-        if alike.wakes_on is not None:
-            del self._sleeping[alike.wakes_on][alike]
-        if event is not None:
-            self._sleeping[event][alike] = None
-        alike.wakes_on = event
+    def put_to_sleep(self, snapshot: Snapshot, name: str, until: Event) -> None:
+        alike = self._entries[name][0]
+        alike.table.column(WAKES_ON)[alike.row], alike.tried = until, True
+        self._stale[alike.table.profile.queue] = None
+        self._note_sleepers(snapshot, alike.table, until)
+
+    def _note_sleepers(self, snapshot: Snapshot, table: ClassTable, until: Event) -> None:
+        root = (
+            snapshot.queues[table.profile.queue].root.name if until is Event.QUOTA_CHANGED else ""
+        )
+        self._sleepers[until][root][table] = None
 
     def first_in(self, queue: str) -> str | None:
         return found.positions[0][-1] if (found := self._queues.get(queue)) else None
 
-    def heads(self, snapshot: Snapshot) -> list[Gang]:
-        """For each queue, the gang to try next, if it has one."""
-        heads = []
-        for name, queue in list(self._active.items()):
-            first = queue.positions[0] if is_strict(snapshot, name) else self._first_awake(queue)
-            if first and self._entries[first[-1]][0].wakes_on is None:
-                heads.append(snapshot.gangs[first[-1]])
-            else:
-                del self._active[name]
-        return heads
+    def next(self, snapshot: Snapshot, now: float, candidates: CandidateCache) -> Gang | None:
+        """The gang to try: of each queue's first that might start, the first between queues."""
+        while True:
+            if self._stale and not (self._headroom and self._headroom.snapshot is snapshot):
+                self._headroom = Headroom(snapshot, candidates)
+            for name in self._stale:
+                queue = self._queues.get(name)
+                self._order.put(name, self._head(queue, snapshot, now) if queue else None)
+            self._stale.clear()
+            if (gang := self._order.first(snapshot)) is None:
+                return None
+            if (seen := self._queues[gang.queue_key].headroom) and seen.snapshot is snapshot:
+                return gang
+            self._stale[gang.queue_key] = None  # Others may have taken its room since.
 
-    def _first_awake(self, queue: QueueState) -> QueuePosition | None:
-        while queue.awake:
-            alike, _ = self._entries.get((first := queue.awake[0])[-1], (None, None))
-            awake = alike and alike.queue is queue and alike.wakes_on is None
-            if alike and awake and alike.positions[0] == first:
-                return first
-            heapq.heappop(queue.awake)
-        return None
+    def _head(self, queue: QueueState, snapshot: Snapshot, now: float) -> Gang | None:
+        queue.headroom = headroom = self._headroom
+        assert headroom
+        if is_strict(snapshot, queue.name):
+            alike = self._entries[queue.positions[0][-1]][0]
+            asleep = alike.table.column(WAKES_ON)[alike.row]
+            return None if asleep else snapshot.gangs[queue.positions[0][-1]]
+        firsts = []
+        for table in list(queue.awake):
+            slept: set[Event] = set()
+            if self._sifts:
+                first = first_hopeful(table, headroom, now, slept)
+            else:
+                first = table.first(rows) if len(rows := table.awake()) else None
+            if first:
+                firsts.append(first.positions[0])
+            else:
+                del queue.awake[table]
+            for event in slept:
+                self._note_sleepers(snapshot, table, event)
+        return snapshot.gangs[min(firsts)[-1]] if firsts else None
 
 
 def behind(first: str, queue: str) -> Reason:
@@ -184,7 +250,7 @@ def is_queued(gang: Gang) -> bool:
 def equivalence_key(gang: Gang) -> Hashable:
     """All that a plan for the gang depends on, but for its age and its history."""
     spec = gang.spec
-    if gang.allocations or gang.standing.hold or spec.sub_groups:
+    if gang.allocations or gang.standing.hold or spec.sub_groups or gang.lacks_pods():
         return gang
     pods = Counter((gang.set_of(pod), pod.requests, pod.template) for pod in gang.unplaced)
     if any(template and template.slices for _, _, template in pods):

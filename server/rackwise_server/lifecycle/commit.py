@@ -1,5 +1,6 @@
 """The one way that a plan becomes a decision: rechecked against the present, and applied whole."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -17,9 +18,10 @@ from ..model.decisions import (
 )
 from ..model.objects import Mode, Workload
 from ..model.reasons import Code, ConflictError, Reason, RefusedError
-from ..model.values import EMPTY, FrozenMap, digest_of
+from ..model.values import EMPTY, FrozenMap, Labels, Resources, digest_of
+from ..placement.demand import ranked_allocations
 from ..state.advance import without_hold
-from ..state.allocation import Allocation, joined, ranks_of
+from ..state.allocation import Allocation, joined, ranks_of, run_lengths
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .check_placement import check_placement
@@ -128,6 +130,20 @@ def admit(
         deadline = None if bind_within is None else txn.now + bind_within
         admission = Admission(txn.new_id(), gang.queue, tuple(assignments), started, deadline)
     txn.decide(ADMIT, gang, reason, admission)
+
+
+def adopt(txn: Transaction, gang: Gang) -> None:
+    """Makes an admission of the room that the gang's pods already have."""
+    alike: dict[tuple[str, Resources, Labels], list[Allocation]] = defaultdict(list)
+    for one in (one for a in ranked_allocations(gang) if not a.leaving for one in a.singly()):
+        alike[one.pod_set, one.requests, one.flavors or gang.charged_flavors()].append(one)
+    assignments = []
+    for shape, pods in alike.items():
+        pods.sort(key=lambda one: one.ranks[0])
+        names = () if gang.spec.pod_sets else tuple(one.pod.name for one in pods if one.pod)
+        where, ranks = run_lengths([one.node for one in pods]), tuple(one.ranks[0] for one in pods)
+        assignments.append(Assignment(*shape, *where, ranks, names))
+    admit(txn, gang, assignments, Reason(Code.RUNNING, "its pods were found running"))
 
 
 def evict(

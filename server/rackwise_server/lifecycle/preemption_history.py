@@ -83,24 +83,25 @@ def record_preemption(txn: Transaction, preemptor: Gang, victims: Sequence[Gang]
 def start_expiry(txn: Transaction) -> None:
     """Gives the records an expiry, if a node has changed or other work has come or gone."""
     snapshot = txn.snapshot
-    victims = list(snapshot.among(snapshot.preempted))
-    parties = {
-        *snapshot.preempted,
-        *(r.preemptor for v in victims for r in v.standing.preempted_by),
-    }
+
+    def is_party(name: str) -> bool:
+        records = (
+            r for victim in snapshot.preempted.values() for r in victim.standing.preempted_by
+        )
+        return name in snapshot.preempted or any(record.preemptor == name for record in records)
 
     def is_input(before: Gang | None, after: Gang | None) -> bool:
         if not before or not after or (before.charges and not after.allocations):
             return True
         # A control plane may rewrite a victim's spec, as it suspends and resumes it.
-        return before.spec is not after.spec and after.name not in parties
+        return before.spec is not after.spec and not is_party(after.name)
 
     if snapshot.objects[Kind.NODE] is not txn.base.objects[Kind.NODE] or any(
         is_input(before, snapshot.gangs.get(name)) for name, before in txn.unreconciled.items()
     ):
         timeout = snapshot.policy.hold_timeout
         with txn.one_update():
-            for victim in victims:
+            for victim in snapshot.among(snapshot.preempted):
                 past = (replace(r, expires=r.time + timeout) for r in victim.standing.preempted_by)
                 txn.amend(victim, preempted_by=tuple(past))
 

@@ -49,6 +49,9 @@ class Transaction:
         self.decisions: list[Decision] = []
         self.unreconciled: dict[str, Gang | None] = {}
         """Each gang that has changed since the last `reconcile`, as it was then."""
+        self.changed_owners: set[str] = set()
+        """Likewise, the workload names that changed pods give."""
+        self.reconciled: Snapshot | None = None
         self._told, self._untold = 0, set[str]()
         self._staged: dict[str, Standing] | None = None
 
@@ -63,7 +66,7 @@ class Transaction:
         """Undoes all that was done since the savepoint."""
         self.snapshot, facts, decisions, self.unreconciled = savepoint
         del self.facts[facts:], self.decisions[decisions:]
-        self._told = min(self._told, facts)
+        self._told, self.reconciled = min(self._told, facts), None
 
     def attempt(self, name: str, step: Callable[[], object]) -> Exception | None:
         """Runs a step that plans for a workload. If it raises, undoes it and returns the error."""
@@ -85,6 +88,7 @@ class Transaction:
         self.snapshot = step.snapshot
         self.facts += step.effective
         self._untold.update(step.touched)
+        self.changed_owners.update(step.owners)
         for name, before in step.touched.items():
             self.unreconciled.setdefault(name, before)
 

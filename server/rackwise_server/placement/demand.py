@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from ..model.objects import ANYWHERE, Level, Pod, PodSet, Slice, SubGroupPolicy, TopologyRequest
 from ..model.selectors import selects
-from ..state.allocation import Allocation
+from ..model.values import EMPTY
+from ..state.allocation import Allocation, joined, ranks_of
 from ..state.gang import Gang
 
 Counts = Sequence[int]
@@ -321,16 +322,20 @@ def placed_ranks(gang: Gang) -> dict[str, dict[int, str]]:
     if admission := gang.standing.admission:
         for name, ranks in admission.finished.items():
             placed[name] = dict.fromkeys(ranks, "")
-    unranked = []
-    for a in gang.allocations:
-        if a.ranks:
-            placed[a.pod_set].update(dict.fromkeys(a.ranks, "" if a.leaving else a.node))
-        elif a.pod and not a.leaving:
-            unranked.append(a.pod)
-    if unranked:
-        for pod, rank in _ranked(gang, unranked, {n: set(ranks) for n, ranks in placed.items()}):
-            placed[gang.set_of(pod)][rank] = pod.node
+    for a in ranked_allocations(gang) if gang.allocations else ():
+        placed[a.pod_set].update(dict.fromkeys(a.ranks, "" if a.leaving else a.node))
     return placed
+
+
+def ranked_allocations(gang: Gang) -> list[Allocation]:
+    """Its allocations that have ranks, and then its other bound pods, each given a free rank."""
+    found = [a for a in gang.allocations if a.ranks]
+    unranked = {a.pod: a for a in gang.staying() if a.pod and not a.ranks}
+    if unranked:
+        finished = admission.finished if (admission := gang.standing.admission) else EMPTY
+        taken = {name: set(ranks) for name, ranks in joined(finished, ranks_of(found)).items()}
+        found += (replace(unranked[p], ranks=(n,)) for p, n in _ranked(gang, [*unranked], taken))
+    return found
 
 
 def _ranked(

@@ -54,18 +54,26 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
     if not (failure := diagnose(snapshot, demand)).transient:
         return failure
     failure = replace(failure, incomplete=failure.incomplete or planner.budget.incomplete)
-    notes = partial(_why_no_victims, snapshot, gang, options.now)
+    notes = partial(_why_no_victims, failure, options.now)
     return failure.noting(notes) if options.victims else failure
 
 
-def _why_no_victims(snapshot: Snapshot, gang: Gang, now: float) -> list[str]:
-    refusals = [
-        refusal_of(other.name, other.standing.refusal)
-        for other in snapshot.among(snapshot.refused)
-        if other.standing.spared_until > now
-        and (other.priority < gang.priority or other.queue != gang.queue)
-    ]
-    return ["no work that it may evict would make room", *refusals[:3]]
+def _why_no_victims(failure: Unschedulable, now: float) -> list[str]:
+    """Names the refused evictions of work that it might evict, where it wants room or quota."""
+    notes = ["no work that it may evict would make room"]
+    if not (request := failure.request) or not request.snapshot.refused:
+        return notes
+    snapshot, gang = request.snapshot, request.demand.gang
+    masks = [shape.mask for _, group in request.layout() for shape in group.shapes]
+    for other in snapshot.among(snapshot.refused):
+        own, theirs = snapshot.queue_of(gang), snapshot.queue_of(other)
+        reclaims = own and theirs and own is not theirs and own.root is theirs.root
+        outranks = other.queue == gang.queue and other.priority <= gang.priority
+        nodes = [snapshot.node_ids[node] for node in other.nodes]
+        wanted = failure.shortages or any(mask[nodes].any() for mask in masks)
+        if other.standing.spared_until > now and (reclaims or outranks) and wanted:
+            notes.append(refusal_of(other.name, other.standing.refusal))
+    return notes[:4]
 
 
 def refusal_of(victim: str, cause: str) -> str:

@@ -1,18 +1,45 @@
 """How a preemptor stands toward room that is held for others, or is being given up anyway."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from math import inf
 
 from msgspec.structs import replace
 
 from ..model.values import Charges
-from ..state.allocation import Footprint
-from ..state.capacity import Load, with_footprints
+from ..quota.usage import QuotaUsage
+from ..state.capacity import Load
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .candidates import Candidate, CandidateTable
-from .policy import Preemptor
+from .policy import Preemptor, priority_bar
 from .reclaim import policies_for, policies_that_justify
+
+
+def holds_in_reach(
+    snapshot: Snapshot, gang: Gang, charges: Charges, protected: Container[str]
+) -> list[Gang]:
+    """The holders whose hold the gang may take. Like holders share one verdict."""
+    queue, verdicts, found = snapshot.queue_of(gang), dict[object, bool](), []
+    own = priority_bar(queue.spec.within_queue, gang.priority) if queue else gang.priority
+    others = priority_bar(queue.spec.reclaim, gang.priority) if queue else -inf
+    for holder in snapshot.holders.values():
+        bar = own if holder.queue == gang.queue else others
+        if holder.priority >= bar and holder.name not in snapshot.gathering:
+            continue
+        spared = (
+            holder.name in protected or holder.protected or any(p.protected for p in holder.pods)
+        )
+        traits = (
+            holder.queue_key,
+            holder.priority,
+            holder.created > gang.created,
+            holder.held.charges,
+        )
+        if (key := holder if holder.is_gathering else (traits, spared)) not in verdicts:
+            verdicts[key] = may_take_hold(snapshot, gang, charges, holder, spared)
+        if verdicts[key]:
+            found.append(holder)
+    return sorted(found, key=lambda holder: holder.name)
 
 
 def may_take_hold(
@@ -79,17 +106,23 @@ def awaited(
     if not snapshot.leavers:
         return []
     capacity, queue = snapshot.current.without(victims), snapshot.queue_of(gang)
-    overfull, usage, found = capacity.overfull(load), capacity.quota, []
+    overfull, usage = capacity.overfull(load), capacity.quota
 
     def elsewhere(other: Gang) -> bool:
         leaving = (a.node for a in snapshot.located(other) if a.leaving)
         return overfull.isdisjoint(map(snapshot.node_ids.__getitem__, leaving))
 
+    def without(other: Gang) -> tuple[QuotaUsage, int]:
+        after = usage.plus([(other.queue, other.leaving_charges, -1)])
+        return after, sum(short.missing for short in after.shortages(queue, charges))
+
+    on_them = (snapshot.gangs_on.get(snapshot.fleet.name_of(node), ()) for node in overfull)
+    near = filter(None, map(snapshot.leavers.get, sorted(set(snapshot.unlocated).union(*on_them))))
+    found = [other for other in near if not elsewhere(other)]
+    usage = usage.plus((other.queue, other.leaving_charges, -1) for other in found)
     missing = sum(short.missing for short in usage.shortages(queue, charges))
-    for other in sorted(snapshot.among(snapshot.leavers), key=elsewhere):
-        after = with_footprints(usage, [Footprint(other.queue, (), other.leaving_charges)], -1)
-        left = missing and sum(short.missing for short in after.shortages(queue, charges))
-        if left < missing or not elsewhere(other):
+    for other in snapshot.among(snapshot.leavers) if missing else ():
+        if missing and other not in found and (after := without(other))[1] < missing:
             found.append(other)
-            usage, missing = after, left
+            usage, missing = after
     return found

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Container, Sequence
+from math import inf
 
 import numpy as np
 from msgspec import Struct
@@ -28,6 +29,13 @@ from ..state.snapshot import Snapshot
 from .candidates import Candidate, CandidateTable, pod_candidates, surplus
 
 _ANY_PRIORITY = 2**40
+
+
+def priority_bar(rule: VictimRule, priority: int) -> float:
+    """The priority below which a rule may let a gang of this priority evict."""
+    if rule is VictimRule.NEVER or rule is VictimRule.ANY:
+        return inf if rule is VictimRule.ANY else -inf
+    return priority + (rule is VictimRule.LOWER_OR_NEWER_EQUAL_PRIORITY)
 
 
 class Preemptor(Struct, frozen=True):

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..model.decisions import Victim
+from ..model.objects import VictimRule
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, counted
 from ..placement.budget import Budget
@@ -21,8 +22,8 @@ from ..state.gang import Gang
 from .candidates import Candidate, CandidateCache, CandidateTable
 from .context import PreemptionContext
 from .cost import VictimCost
-from .holds import awaited, displaced_holds, may_take_hold
-from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion
+from .holds import awaited, displaced_holds, holds_in_reach
+from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion, priority_bar
 from .reclaim import policies_for
 from .search import VictimSearch, VictimSet
 
@@ -73,19 +74,15 @@ def preempt(
             preemptor = replace(preemptor, contested={shortage.key for shortage in short})
         return preemptor, placement, bool(placement and not short)
 
-    holders = [holder for holder in snapshot.among(snapshot.holders) if holder.name != gang.name]
     # Taking a hold has its holder evict anew, and pods above the minimum are not worth that.
-    ignored = [
-        holder
-        for holder in (holders if holders and not request.demand.is_met() else ())
-        if may_take_hold(snapshot, gang, charges, holder, holder.name in options.protected)
-    ]
+    starting = snapshot.holders and not request.demand.is_met()
+    ignored = holds_in_reach(snapshot, gang, charges, options.protected) if starting else []
     preemptor, placement, starts = ignoring(ignored)
     if placement and starts and (ignored or snapshot.leavers):
         return _with_waits(preemptor, placement, [], (), ignored)
     # Room that is only gathering gives way to a plan with victims. Were it to stand, the plan
     # would evict for the gatherer's sake as well as its own.
-    if gathering := [h for h in holders if h.is_gathering and h not in ignored]:
+    if gathering := [holder for holder in snapshot.gatherers() if holder not in ignored]:
         preemptor, placement, starts = ignoring(ignored := ignored + gathering)
         if starts:
             return None
@@ -110,11 +107,20 @@ def _policies(
     """Each policy with its candidates. A gang that has its minimum evicts only its own pods."""
     snapshot, demand = request.snapshot, request.demand
     if not demand.is_met():
+        if not _outranks_anyone(preemptor, min(snapshot.running_priorities, default=inf)):
+            return []
         return [(policy, options.cache.table_for(snapshot)) for policy in policies_for(preemptor)]
     [batch] = [batch for batch, count in zip(demand.batches, request.counts) if count]
     priority = next(pod.priority for pod in demand.gang.unplaced if pod.name == batch.pods[0])
     own = OwnPods(preemptor, batch.pod_set.name)
     return [(own, CandidateTable(snapshot, own.pods_below(priority)))]
+
+
+def _outranks_anyone(preemptor: Preemptor, lowest: float) -> bool:
+    """False if its rules, given the lowest priority that runs, leave no need for the table."""
+    spec = preemptor.queue and preemptor.queue.spec
+    rules = (spec.within_queue, spec.reclaim) if spec else (VictimRule.LOWER_PRIORITY,)
+    return lowest < priority_bar(max(rules), preemptor.gang.priority)
 
 
 def place_after_completions(request: Request, budget: Budget) -> Placement | None:
