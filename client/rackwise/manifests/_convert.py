@@ -2,23 +2,17 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from rackwise.manifests import _jobs, _kubernetes, _kueue, _native, _volcano
+from rackwise.manifests import _kubernetes, _kueue, _native, _volcano
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
-from rackwise.manifests._manifest import (
-    JOB,
-    JOB_SET,
-    KUEUE_WORKLOAD,
-    POD,
-    POD_GROUP,
-    VOLCANO_JOB,
-    Manifest,
-    Type,
-)
+from rackwise.manifests._kinds import _describe
+from rackwise.manifests._kinds._table import KINDS
+from rackwise.manifests._manifest import KUEUE_WORKLOAD, POD, POD_GROUP, Manifest, Type
 from rackwise.v1.objects_pb2 import Kind, Object, ObjectRef
 
 
@@ -41,8 +35,6 @@ READERS = {
     Type("scheduling.k8s.io", "PriorityClass"): Reader(
         "priority_class", _kubernetes.priority_class
     ),
-    JOB: Reader("workload", _jobs.job),
-    JOB_SET: Reader("workload", _jobs.job_set),
     Type(_KUEUE, "Topology"): Reader("topology", _kueue.topology),
     Type(_KUEUE, "ResourceFlavor"): Reader("flavor", _kueue.flavor),
     Type(_KUEUE, "ClusterQueue"): Reader("queue", _kueue.cluster_queue),
@@ -55,7 +47,7 @@ READERS = {
     Type("topology.volcano.sh", "HyperNode"): Reader("hyper_node", _volcano.hyper_node),
     Type(POD_GROUP.group, "Queue"): Reader("queue", _volcano.queue),
     POD_GROUP: Reader("workload", _volcano.pod_group),
-    VOLCANO_JOB: Reader("workload", _volcano.job),
+    **{found: Reader("workload", partial(_describe.read, kind)) for found, kind in KINDS.items()},
 }
 _NAMESPACED_FIELDS = ("local_queue", "workload", "pod")
 _NAMESPACED_KINDS = {

@@ -4,7 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackwise.manifests import _jobs, _kueue
+from rackwise.manifests import _kueue
+from rackwise.manifests._kinds._describe import named_pod_group
+from rackwise.manifests._kinds._table import KINDS
 from rackwise.manifests._kubernetes import POD_GROUP_NAME, place_in_job_set
 from rackwise.manifests._manifest import (
     JOB,
@@ -62,7 +64,7 @@ def entry_for(converted: Object, origin: Origin, found: Type, manifest: Manifest
     elif converted.HasField("workload"):
         entry.owner = manifest.controller()
         converted.workload.paused |= manifest.metadata.has("deletionTimestamp")
-        entry.pod_group = _jobs.named_pod_group(manifest) if found in (JOB, JOB_SET) else ""
+        entry.pod_group = named_pod_group(KINDS[found], manifest) if found in KINDS else ""
     else:
         entry.is_default = found.kind == "PriorityClass" and manifest.fields.flag("globalDefault")
         return entry
