@@ -4,11 +4,11 @@
 whole files, and also settle which of several objects stands for a workload.
 """
 
+from rackwise.manifests._context import Origin
 from rackwise.manifests._convert import convert, ref
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._load import Manifests, load, parse
 from rackwise.manifests._quantities import quantity, resources
-from rackwise.manifests._relations import Origin
 
 __all__ = [
     "ManifestError",

@@ -49,6 +49,8 @@ READERS = {
     POD_GROUP: Reader("workload", _volcano.pod_group),
     **{found: Reader("workload", partial(_describe.read, kind)) for found, kind in KINDS.items()},
 }
+SETTINGS: set[Type] = set()
+"""The kinds that become no object, and are read through the context of those that do."""
 _NAMESPACED_FIELDS = ("local_queue", "workload", "pod")
 _NAMESPACED_KINDS = {
     kind for (_, kind), reader in READERS.items() if reader.field in _NAMESPACED_FIELDS

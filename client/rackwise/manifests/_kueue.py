@@ -159,7 +159,7 @@ def workload(manifest: Manifest) -> api.Workload | None:
         return None
     spec, status = manifest.spec, manifest.status
     owner = manifest.controller()
-    pod_sets = [_pod_set(entry) for entry in spec.children("podSets")]
+    pod_sets = [_pod_set(manifest, entry) for entry in spec.children("podSets")]
     done = {
         entry.text("name") or "main": entry.count("count", 0)
         for entry in status.children("reclaimablePods")
@@ -192,8 +192,8 @@ def _class_name(spec: Fields) -> str:
     return CLASS_PREFIX + name if name and is_kueues else name
 
 
-def _pod_set(entry: Fields) -> api.PodSet:
-    template = Manifest(entry.child("template"))
+def _pod_set(manifest: Manifest, entry: Fields) -> api.PodSet:
+    template = manifest.template(entry.child("template"))
     pods = _pod_spec.pod_set(entry.text("name") or "main", entry.count("count", 1), template)
     if entry.has("minCount"):
         pods.min_count = entry.count("minCount", 0)

@@ -14,11 +14,12 @@ from typing import Any, BinaryIO
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.manifests import _documents, _native, _relations, _slurm
-from rackwise.manifests._convert import READERS, ref_of, title, type_of
+from rackwise.manifests._context import Context, Origin, blaming
+from rackwise.manifests._convert import READERS, SETTINGS, ref_of, title, type_of
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
-from rackwise.manifests._manifest import Manifest
-from rackwise.manifests._relations import Entry, Origin
+from rackwise.manifests._manifest import POD, Manifest, Type
+from rackwise.manifests._relations import Entry
 from rackwise.manifests._slips import Slips
 from rackwise.v1.decisions_pb2 import Standing
 from rackwise.v1.objects_pb2 import KIND_POLICY, Object
@@ -157,8 +158,23 @@ def _is_list(found: dict[str, Any]) -> bool:
     return True
 
 
+@dataclass(slots=True)
+class _Source:
+    """A manifest that has yet to be converted."""
+
+    type: Type
+    manifest: Manifest
+    origin: Origin
+    blamed: Origin
+    """What an error calls it. One with no name is known by its place in the file."""
+
+
 class _Reading:
+    """Gathers every file first, since what one manifest means may depend on any other."""
+
     def __init__(self) -> None:
+        self._context = Context()
+        self._sources: list[_Source | Entry] = []
         self._result = Manifests()
         self._entries: dict[Hashable, Entry] = {}
         self._standings: dict[str, Standing] = {}
@@ -173,44 +189,57 @@ class _Reading:
             if _slurm.is_topology_conf(text):
                 for domain in _slurm.hyper_nodes(text):
                     origin = Origin(name, f"HyperNode {domain.name}")
-                    self._keep(Entry(Object(hyper_node=domain), origin))
+                    self._sources.append(Entry(Object(hyper_node=domain), origin))
                 return
             place = ""
             for place, manifest in _manifests(_documents.documents(text)):
                 origin = Origin(name, title(manifest))
-                try:
-                    self._add(Fields(manifest), origin)
-                except ManifestError as error:
-                    is_named = " " in origin.object
-                    error.object = origin.object if is_named else f"{origin.object} {place}".strip()
-                    raise
+                is_named = " " in origin.object
+                blamed = origin if is_named else Origin(name, f"{origin.object} {place}".strip())
+                with blaming(blamed):
+                    self._add(Fields(manifest), origin, blamed)
             if not place:
                 self._result.notes.append(f"{name} holds no objects")
         except ManifestError as error:
             error.file = name
             raise
 
-    def _add(self, fields: Fields, origin: Origin) -> None:
+    def _add(self, fields: Fields, origin: Origin, blamed: Origin) -> None:
         found = type_of(fields)
         if found.group == _native.GROUP:
             native = _native.read(fields)
             if isinstance(native, Object):
-                self._keep(Entry(native, origin))
+                self._sources.append(Entry(native, origin))
             elif isinstance(native, Standing):
                 self._standings[native.workload] = native
             else:
                 self._result.cursor, self._result.time = native.cursor, native.time
-        elif reader := READERS.get(found):
-            manifest = Manifest(fields)
-            converted = reader.convert(manifest)
-            slips = islice(self._slips.find(found, fields.raw), _NAMED_SLIPS - len(self._slipped))
+            return
+        # A kind that is not read may hold anything, even where others have their metadata.
+        if found not in READERS and found not in SETTINGS:
+            try:
+                manifest = Manifest(fields, self._context)
+                self._context.add(found, manifest.name, manifest, blamed)
+            except ManifestError:
+                self._skipped[f"{found.kind} ({fields.text('apiVersion')})"] += 1
+                return
+        else:
+            manifest = Manifest(fields, self._context)
+            if found != POD:
+                self._context.add(found, manifest.metadata.text("name"), manifest, blamed)
+        self._sources.append(_Source(found, manifest, origin, blamed))
+
+    def _convert(self, found: Type, manifest: Manifest, origin: Origin) -> None:
+        if reader := READERS.get(found):
+            converted, raw = reader.convert(manifest), manifest.fields.raw
+            slips = islice(self._slips.find(found, raw), _NAMED_SLIPS - len(self._slipped))
             self._slipped += [f"{origin.file}: {origin.object}: {slip}" for slip in slips]
             if converted is not None:
                 self._keep(_relations.entry_for(converted, origin, found, manifest))
             else:
                 self._forget((found, manifest.namespace, manifest.name), origin)
-        else:
-            self._skipped[f"{found.kind} ({fields.text('apiVersion')})"] += 1
+        elif found not in SETTINGS:
+            self._skipped[f"{found.kind} ({manifest.fields.text('apiVersion')})"] += 1
 
     def _keep(self, entry: Entry) -> None:
         # Until owners are settled, a Job and its PodGroup are two objects with one API name.
@@ -227,6 +256,13 @@ class _Reading:
 
     def finish(self) -> Manifests:
         result = self._result
+        _name_generated([source for source in self._sources if isinstance(source, _Source)])
+        for source in self._sources:
+            if isinstance(source, Entry):
+                self._keep(source)
+            else:
+                with blaming(source.blamed):
+                    self._convert(source.type, source.manifest, source.origin)
         result.notes += self._slipped
         settled = _relations.drop_stand_ins(list(self._entries.values()))
         settled = _relations.join_pod_groups(settled, result.notes)
@@ -252,6 +288,24 @@ class _Reading:
             more = len(self._repeats) - _NAMED_REPEATS
             result.notes.append(f"{more} more objects replace earlier ones of the same name")
         return result
+
+
+def _name_generated(sources: list[_Source]) -> None:
+    """Each manifest with a `generateName` makes an object, so each gets a name of its own."""
+    sources = [source for source in sources if source.type in READERS]
+    if not (unnamed := [s for s in sources if not s.manifest.metadata.raw.get("name")]):
+        return
+    taken = {s.origin.object.partition(" ")[2] for s in sources if s.manifest.metadata.has("name")}
+    copies: Counter[str] = Counter()
+    for source in unnamed:
+        stem, suffix = source.origin.object.partition(" ")[2], ""
+        while stem + suffix in taken:
+            copies[stem] += 1
+            suffix = f"-{copies[stem] + 1}"
+        taken.add(stem + suffix)
+        with blaming(source.blamed):
+            source.manifest.name += suffix
+        source.origin = Origin(source.origin.file, source.origin.object + suffix)
 
 
 def _api_key(entry: Entry) -> tuple[int, str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from rackwise.manifests._context import ALONE, Context
 from rackwise.manifests._fields import Fields, as_duration, as_enum, as_real, as_time
 from rackwise.manifests._limits import INT64
 from rackwise.v1.objects_pb2 import STRATEGY_UNSPECIFIED, Strategy, Workload
@@ -38,14 +39,35 @@ class Owner(NamedTuple):
 class Manifest:
     """An object, or a template of one."""
 
-    __slots__ = ("annotations", "fields", "labels", "metadata", "spec")
+    __slots__ = (
+        "_name",
+        "_namespace",
+        "annotations",
+        "context",
+        "fields",
+        "labels",
+        "metadata",
+        "spec",
+        "templates",
+    )
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, context: Context = ALONE) -> None:
         self.fields = fields
+        self.context = context
+        self.templates: list[Manifest] = []
+        """Its pod templates, once it has been read."""
+        self._name = self._namespace = ""
         self.metadata = fields.child("metadata")
         self.labels = self.metadata.child("labels")
         self.annotations = self.metadata.child("annotations")
         self.spec = fields.child("spec")
+
+    def template(self, fields: Fields) -> Manifest:
+        """One of its pod templates, which is read in its namespace and its context."""
+        template = Manifest(fields, self.context)
+        template._namespace = self.namespace
+        self.templates.append(template)
+        return template
 
     @property
     def status(self) -> Fields:
@@ -54,14 +76,19 @@ class Manifest:
     @property
     def name(self) -> str:
         return (
-            self.metadata.text("name")
+            self._name
+            or self.metadata.text("name")
             or self.metadata.text("generateName").rstrip("-")
             or self.metadata.required("name")
         )
 
+    @name.setter
+    def name(self, name: str) -> None:
+        self._name = name
+
     @property
     def namespace(self) -> str:
-        return self.metadata.text("namespace") or "default"
+        return self._namespace or self.metadata.text("namespace") or "default"
 
     @property
     def uid(self) -> str:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from rackwise.manifests import _kueue
+from rackwise.manifests._context import Origin
 from rackwise.manifests._kinds._describe import named_pod_group
 from rackwise.manifests._kinds._table import KINDS
 from rackwise.manifests._kubernetes import POD_GROUP_NAME, place_in_job_set
@@ -22,14 +22,6 @@ from rackwise.manifests._manifest import (
 from rackwise.v1.objects_pb2 import Object, Pod, Workload
 
 _TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
-
-
-class Origin(NamedTuple):
-    """Where an API object came from."""
-
-    file: str
-    object: str
-    """Its manifest, as "Kind namespace/name"."""
 
 
 @dataclass(slots=True, eq=False)

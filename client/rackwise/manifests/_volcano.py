@@ -103,7 +103,7 @@ def job(manifest: Manifest) -> api.Workload | None:
     tasks = spec.children("tasks")
     if not tasks:
         raise spec.error("tasks", "is missing; add it")
-    templates = [Manifest(task.child("template")) for task in tasks]
+    templates = [manifest.template(task.child("template")) for task in tasks]
     pod_sets = [_task(index, *pair) for index, pair in enumerate(zip(tasks, templates))]
     total = sum(pods.count for pods in pod_sets)
     if total > INT32:

@@ -25,6 +25,7 @@ def named_pod_group(kind: WorkloadKind, manifest: Manifest) -> str:
 
 
 def _workload(kind: WorkloadKind, manifest: Manifest, parts: list[Part]) -> Workload:
+    parts = [part._replace(template=manifest.template(part.template.fields)) for part in parts]
     pod_sets = list(map(_pod_set, parts))
     if kind.type == JOB and (minimum := manifest.annotations.integer(_MIN_PARALLELISM, 1)):
         pod_sets[0].min_count = min(minimum, pod_sets[0].count)

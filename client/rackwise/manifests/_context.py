@@ -1,0 +1,77 @@
+"""The manifests that are read together, for the readers that need more than their own."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from rackwise.manifests._errors import ManifestError
+
+if TYPE_CHECKING:
+    from rackwise.manifests._manifest import Manifest, Type
+
+T = TypeVar("T")
+
+
+class Origin(NamedTuple):
+    """Where an API object came from."""
+
+    file: str
+    object: str
+    """Its manifest, as "Kind namespace/name"."""
+
+
+@contextmanager
+def blaming(origin: Origin) -> Iterator[None]:
+    """Names the origin in an error that has none yet."""
+    try:
+        yield
+    except ManifestError as error:
+        if not error.file:
+            error.file, error.object = origin
+        raise
+
+
+class Context:
+    """Manifests by type, namespace and name. A kind with no namespace is under "default"."""
+
+    def __init__(self) -> None:
+        self._manifests: dict[Type, dict[tuple[str, str], tuple[Manifest, Origin]]]
+        self._manifests = defaultdict(dict)
+        self._read: dict[object, Any] = {}
+
+    def add(self, found: Type, name: str, manifest: Manifest, origin: Origin) -> None:
+        self._manifests[found][manifest.namespace, name] = manifest, origin
+
+    def find(self, found: Type, name: str, namespace: str = "default") -> Manifest | None:
+        entry = self._manifests.get(found, {}).get((namespace, name))
+        return entry[0] if entry else None
+
+    def read(self, found: Type, reader: Callable[[Manifest], T]) -> Mapping[tuple[str, str], T]:
+        """What `reader` makes of each manifest of a type, by namespace and name. It is kept."""
+        if found not in self._manifests:
+            return {}
+        if (found, reader) not in self._read:
+            values = {}
+            for key, (manifest, origin) in sorted(self._manifests[found].items()):
+                with blaming(origin):
+                    values[key] = reader(manifest)
+            self._read[found, reader] = values
+        return self._read[found, reader]  # type: ignore[no-any-return]
+
+    def within(self, found: Type, reader: Callable[[Manifest], T], namespace: str) -> list[T]:
+        """The same for one namespace, in order of name."""
+        if found not in self._manifests:
+            return []
+        if (key := (found, reader, "by namespace")) not in self._read:
+            grouped = defaultdict(list)
+            for (own, _), value in self.read(found, reader).items():
+                grouped[own].append(value)
+            self._read[key] = grouped
+        return self._read[key].get(namespace, [])  # type: ignore[no-any-return]
+
+
+ALONE = Context()
+"""The context of a manifest that is read on its own."""
