@@ -100,7 +100,7 @@ class Guard:
             self._posts -= 1
 
     async def _while_connected(self, request: Request, body: bytes, send: Send) -> None:
-        """If the caller goes away, work that has not begun is dropped."""
+        """If the caller goes away, its work is dropped."""
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
 

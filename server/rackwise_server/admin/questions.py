@@ -14,6 +14,7 @@ from rackwise.v1.objects_pb2 import Event
 
 from ..model.objects import Strategy
 from ..model.reasons import RefusedError
+from ..service.executors import Lane
 from ..service.reader import Reader
 from ..wire.fields import invalid
 from . import models
@@ -49,7 +50,9 @@ async def explain(service: TheService, workload: WorkloadName) -> Response:
     """Why a workload is where it is, with the numbers."""
     request = pb.ExplainRequest(workload=workload)
     return await answer(
-        service, lambda reader: ExplainReply.model_validate(reader.explain(request)), search=True
+        service,
+        lambda reader: ExplainReply.model_validate(reader.explain(request)),
+        Lane.EXPLANATIONS,
     )
 
 
@@ -66,7 +69,7 @@ async def what_if(service: TheService, body: WhatIfRequest) -> Response:
             reply = reader.what_if(request)
         return WhatIfReply.model_validate(WhatIfReply.fields_of(reply) | {"notes": notes})
 
-    return await answer(service, ask, search=True)
+    return await answer(service, ask, Lane.WHAT_IFS)
 
 
 @router.post("/plan", response_model=PlanReply, openapi_extra=_TEXT_BODY)
@@ -91,7 +94,7 @@ async def plan(
             reply = reader.dry_run(changes, Strategy[(strategy or "unspecified").upper()])
         return PlanReply.model_validate(PlanReply.fields_of(reply) | {"notes": notes})
 
-    return await answer(service, ask, search=True)
+    return await answer(service, ask, Lane.WHAT_IFS)
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef
 
+from ..service.executors import Lane
 from ..service.pages import USUAL_PAGE
 from ..service.reader import Reader
 from ..service.service import Service
@@ -63,8 +64,8 @@ def _parameters(dependant: Dependant) -> list[str]:
 
 
 async def answer(
-    service: Service, ask: Callable[[Reader], BaseModel], *, search: bool = False
+    service: Service, ask: Callable[[Reader], BaseModel], lane: Lane = Lane.READS
 ) -> Response:
     """Even the JSON is made off the event loop, which gRPC shares."""
-    body = await service.read(lambda reader: ask(reader).model_dump_json(), search=search)
+    body = await service.read(lambda reader: ask(reader).model_dump_json(), lane)
     return Response(body, media_type="application/json")

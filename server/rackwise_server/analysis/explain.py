@@ -170,7 +170,7 @@ def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
 def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, options: PlanOptions) -> None:
     if admission_blocker(snapshot, demand := make_demand(gang)):
         return
-    if request := (failure := diagnose(snapshot, demand)).request:
+    if request := (failure := diagnose(snapshot, demand, options.call)).request:
         for short in failure.shortages:
             needed, others = request.charges[short.key], borrowers(request, short)
             amounts = needed, max(0, needed - short.missing)

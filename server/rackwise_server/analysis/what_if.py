@@ -95,9 +95,9 @@ class _Play:
         txn, cycle = self._txn, self._cycle
         cost = len(txn.snapshot.fleet.names) + 20 * len(txn.snapshot.queues) + 1
         most = min(max(_CYCLE_WORK // cost, _FEWEST_PLANS), MOST_PLANS)
-        while cycle.attempts < most and (cycle.run(txn, 1) | self._obey()):
-            pass
-        cut = cycle.attempts >= most
+        while not (cut := cycle.attempts >= most or self._is_half_spent()):
+            if not cycle.run(txn, 1) | self._obey():
+                break
         # However long the queues are, what was asked about and what was stopped get an answer.
         for name in [*dict.fromkeys([*asked_about, *self._stopped])][:MOST_PLANS] if cut else ():
             cycle.run(txn, 0)
@@ -108,6 +108,11 @@ class _Play:
         untried = [gang.name for gang in waiting if gang.name not in cycle.results]
         truncated = bool(cut and untried) or len(untried) > most
         return self._forecast([] if cut else untried[:most], truncated)
+
+    def _is_half_spent(self) -> bool:
+        """The other half of the call's steps is kept for the workloads that must be answered."""
+        call = self._txn.plan_options.call
+        return call is not None and call.steps < call.total // 2
 
     def _obey(self) -> bool:
         """Has the victims of new decisions and plans leave. Returns whether there were any."""

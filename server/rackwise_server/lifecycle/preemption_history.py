@@ -84,17 +84,18 @@ def start_expiry(txn: Transaction) -> None:
     """Gives the records an expiry, if a node has changed or other work has come or gone."""
     snapshot = txn.snapshot
 
-    def is_party(name: str) -> bool:
+    def is_party(gang: Gang) -> bool:
         records = (
             r for victim in snapshot.preempted.values() for r in victim.standing.preempted_by
         )
-        return name in snapshot.preempted or any(record.preemptor == name for record in records)
+        own = gang.name in snapshot.preempted or gang.standing.eviction or gang.standing.hold
+        return bool(own) or any(record.preemptor == gang.name for record in records)
 
     def is_input(before: Gang | None, after: Gang | None) -> bool:
         if not before or not after or (before.charges and not after.allocations):
             return True
         # A control plane may rewrite a victim's spec, as it suspends and resumes it.
-        return before.spec is not after.spec and not is_party(after.name)
+        return before.spec is not after.spec and not is_party(after)
 
     if snapshot.objects[Kind.NODE] is not txn.base.objects[Kind.NODE] or any(
         is_input(before, snapshot.gangs.get(name)) for name, before in txn.unreconciled.items()

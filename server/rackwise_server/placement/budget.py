@@ -1,9 +1,30 @@
-"""How hard one plan may search. Every limit on a search is here."""
+"""How hard one plan, and one call of many plans, may search. Every limit on a search is here."""
 
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+class AbandonedError(Exception):
+    """Nobody waits for the answer any more."""
+
+
+class CallBudget:
+    """The steps that all the plans of one call share, and whether its caller still waits."""
+
+    PLANS = 10
+    """A call has the steps of this many plans."""
+
+    def __init__(self, search_steps: int) -> None:
+        self.steps = self.total = self.PLANS * search_steps
+        self.abandoned = False
+        """Another thread may set it. The work then stops at its next step."""
+
+    def spend(self, steps: int) -> None:
+        if self.abandoned:
+            raise AbandonedError
+        self.steps -= steps
 
 
 class Budget:
@@ -53,12 +74,15 @@ class Budget:
     QUOTA_CANDIDATES = 300
     QUOTA_BRANCHES = 400
 
-    def __init__(self, steps: int) -> None:
-        self.steps = steps
+    def __init__(self, steps: int, call: CallBudget | None = None) -> None:
+        self.steps = min(steps, call.steps) if call else steps
+        self.call = call
         self.incomplete = False
 
     def spend(self, steps: int) -> bool:
         """Takes the steps if any are left. If none are, the search is incomplete and must stop."""
+        if self.call:
+            self.call.spend(steps)
         if self.steps <= 0:
             self.incomplete = True
             return False

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from ..model.reasons import TRANSIENT, Code, Reason
 from ..model.values import FlavorResource, show_amount
-from ..placement.budget import Budget
+from ..placement.budget import Budget, CallBudget
 from ..placement.demand import Counts, Demand
 from ..placement.partial_admission import fewest_pods
 from ..placement.place import Request
@@ -25,12 +25,12 @@ _CUT_SHORT = Reason(
 )
 
 
-def diagnose(snapshot: Snapshot, demand: Demand) -> Unschedulable:
+def diagnose(snapshot: Snapshot, demand: Demand, call: CallBudget | None = None) -> Unschedulable:
     """What stops the fewest pods that it could start with, in the flavors that come closest.
 
     It gives a lasting cause only if it has seen every choice, since nothing would wake the gang.
     """
-    flavors, budget = FlavorAssigner(snapshot, demand), Budget(snapshot.policy.search_steps)
+    flavors, budget = FlavorAssigner(snapshot, demand), Budget(snapshot.policy.search_steps, call)
 
     def choices(counts: Counts) -> Iterator[Request | Reason]:
         return budget.ration(flavors.requests(counts, budget), budget.FREE_FLAVOR_SEARCHES, 400)
@@ -38,14 +38,16 @@ def diagnose(snapshot: Snapshot, demand: Demand) -> Unschedulable:
     def could_ever_start(counts: Counts) -> bool:
         return any(
             not snapshot.idle.shortages(flavors.queue, request.charges)
-            and might_fit(request, idle=True)
+            and might_fit(request, call, idle=True)
             for request in choices(counts)
             if isinstance(request, Request)
         )
 
     counts, found = fewest_pods(demand, could_ever_start, budget), []
     for choice in choices(counts):
-        found.append(Unschedulable.of(choice) if isinstance(choice, Reason) else _obstacle(choice))
+        found.append(
+            Unschedulable.of(choice) if isinstance(choice, Reason) else _obstacle(choice, call)
+        )
         if len(found) >= budget.FREE_FLAVOR_SEARCHES and any(each.transient for each in found):
             break
     closest = next((each for code in _CLOSEST_FIRST for each in found if each.code is code), None)
@@ -55,7 +57,7 @@ def diagnose(snapshot: Snapshot, demand: Demand) -> Unschedulable:
     return replace(closest, incomplete=budget.incomplete)
 
 
-def _obstacle(request: Request) -> Unschedulable:
+def _obstacle(request: Request, call: CallBudget | None) -> Unschedulable:
     """Whether room or quota is to blame for one choice of flavors."""
     snapshot, charges = request.snapshot, request.charges
     queue, worst = snapshot.queue_of(request.demand.gang), dict[FlavorResource, Shortage]()
@@ -63,7 +65,7 @@ def _obstacle(request: Request) -> Unschedulable:
         if found.key not in worst or found.missing > worst[found.key].missing:
             worst[found.key] = found
     short = sorted(worst.values(), key=lambda s: (-s.missing / charges[s.key], "/" not in s.key[1]))
-    room = None if short and might_fit(request) else diagnose_room(request)
+    room = None if short and might_fit(request, call) else diagnose_room(request, call)
     # What can never be had must not hide behind what is only taken, or the gang would gather room.
     never = snapshot.idle.shortages(queue, charges) if short else []
     # A divided tree's root is bounded by the hardware. That is a lack of room, not of quota.

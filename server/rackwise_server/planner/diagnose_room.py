@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..constraints.node_filters import node_filters
 from ..model.reasons import Code
 from ..model.values import PODS, Floats, Ints, add_into, counted, show_amount
-from ..placement.budget import Budget
+from ..placement.budget import Budget, CallBudget
 from ..placement.layout import Group, Shape
 from ..placement.locality import supply_and_demand
 from ..placement.multi_tree import place_layout
@@ -52,7 +52,7 @@ class _Fit(Struct, frozen=True):
     anywhere: int
 
 
-def diagnose_room(request: Request) -> Unschedulable:
+def diagnose_room(request: Request, call: CallBudget | None = None) -> Unschedulable:
     """It never fits; or there is no room now; or there is, but not where it must be."""
     if not request.snapshot.fleet.names:
         return Unschedulable(Code.NEVER_FITS, lambda: "the cluster has no nodes", request)
@@ -60,7 +60,7 @@ def diagnose_room(request: Request) -> Unschedulable:
         return Unschedulable(Code.NEVER_FITS, lambda: split, request)
     fits, groups = _fits(request)
     worst, code = _worst(fits), Code.NO_ROOM
-    if not might_fit(request, idle=True):
+    if not might_fit(request, call, idle=True):
         code = Code.NEVER_FITS
     elif all(fit.anywhere >= fit.shape.count for fit in fits) and _enough_in_all(request, fits):
         code = Code.FRAGMENTED
@@ -78,11 +78,11 @@ def diagnose_room(request: Request) -> Unschedulable:
     return Unschedulable(code, describe, request)
 
 
-def might_fit(request: Request, *, idle: bool = False) -> bool:
+def might_fit(request: Request, call: CallBudget | None, *, idle: bool = False) -> bool:
     """False only if it surely does not fit now; or, if `idle`, on empty and healthy nodes."""
     snapshot = request.snapshot
     capacity = snapshot.idle if idle else snapshot.available
-    budget = Budget(snapshot.policy.search_steps // 4)
+    budget = Budget(snapshot.policy.search_steps // 4, call)
     placed = place_layout(request.layout(any_health=idle), capacity, budget)
     return placed is not None or budget.incomplete
 

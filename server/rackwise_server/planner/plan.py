@@ -13,7 +13,7 @@ from ..model.decisions import Outcome, Plan
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
 from ..model.values import counted
-from ..placement.budget import Budget
+from ..placement.budget import Budget, CallBudget
 from ..placement.demand import Counts, Demand, make_demand
 from ..placement.partial_admission import counts_at, grown, is_rigid, minimums, most_pods
 from ..placement.place import Request, place, placement_options
@@ -35,6 +35,8 @@ class PlanOptions(VictimOptions, frozen=True):
     victims: bool = False
     """Whether it may evict."""
     strategy: Strategy = Strategy.UNSPECIFIED
+    call: CallBudget | None = None
+    """Of the call that the plan is made for. The service's own cycle has none."""
 
 
 def plan_gang(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan:
@@ -44,6 +46,8 @@ def plan_gang(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan:
 
 def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Unschedulable:
     """Where the gang's waiting pods should go, or why they cannot. Equal inputs, equal plans."""
+    if options.call:  # What a plan costs before any search.
+        options.call.spend(100 + gang.waiting + len(snapshot.fleet.nodes) // 100)
     snapshot, gang = without_hold(snapshot, gang)
     demand = make_demand(gang)
     if reason := admission_blocker(snapshot, demand):
@@ -51,7 +55,7 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
     planner = Planner(snapshot, demand, options)
     if found := planner.decide():
         return plan_of(found, planner.budget)
-    if not (failure := diagnose(snapshot, demand)).transient:
+    if not (failure := diagnose(snapshot, demand, options.call)).transient:
         return failure
     failure = replace(failure, incomplete=failure.incomplete or planner.budget.incomplete)
     notes = partial(_why_no_victims, failure, options.now)
@@ -111,7 +115,7 @@ class Planner:
         self._flavors = FlavorAssigner(snapshot, demand, placement_options(snapshot, strategy))
         self._queue = self._flavors.queue
         self._no_room: set[Request] = set()
-        self.budget = Budget(snapshot.policy.search_steps)
+        self.budget = Budget(snapshot.policy.search_steps, options.call)
 
     def decide(self) -> Preemption | None:
         demand, victims, spec = (

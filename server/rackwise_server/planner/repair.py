@@ -8,7 +8,7 @@ from ..constraints.node_filters import FAILED
 from ..model.decisions import Plan
 from ..model.reasons import Code, Reason
 from ..model.values import FrozenMap, counted, listed
-from ..placement.budget import Budget
+from ..placement.budget import Budget, CallBudget
 from ..placement.demand import PodBatch, make_demand, placed_ranks
 from ..placement.layout import FlavorAssignment, trees_for
 from ..placement.place import Request, place
@@ -30,7 +30,9 @@ def failed_nodes(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) ->
     return unwell | own.intersection(named)
 
 
-def plan_repair(snapshot: Snapshot, gang: Gang, failed: Collection[str]) -> Plan | Unschedulable:
+def plan_repair(
+    snapshot: Snapshot, gang: Gang, failed: Collection[str], call: CallBudget | None = None
+) -> Plan | Unschedulable:
     """Places the lost pods. They keep their flavors and their quota, so that is not asked again."""
     if not failed:
         reason = Reason(Code.NOTHING_TO_PLACE, "none of its pods is on a failed node")
@@ -52,14 +54,14 @@ def plan_repair(snapshot: Snapshot, gang: Gang, failed: Collection[str]) -> Plan
     assigned = [_running_flavors(snapshot, gang, batch) for batch in demand.batches]
     if isinstance(ways := trees_for(snapshot, demand, assigned), Reason):
         return Unschedulable.of(ways)
-    budget = Budget(snapshot.policy.search_steps)
+    budget = Budget(snapshot.policy.search_steps, call)
     requests = [Request(snapshot, demand, demand.full(), assigned, trees) for trees in ways]
     for request in requests:
         if placement := place(request, snapshot.available, budget):
             message = f"{counted(lost, 'pod')} can move off {listed(sorted(failed))}"
             plan = plan_of(Preemption(placement), budget)
             return replace(plan, reason=Reason(Code.REPAIRED, message))
-    failure = diagnose_room(requests[0])
+    failure = diagnose_room(requests[0], call)
     return replace(failure, incomplete=budget.incomplete and failure.transient)
 
 

@@ -21,7 +21,7 @@ from ..model.reasons import Code, RefusedError
 from ..service import writes
 from ..service.access import Access, Role
 from ..service.batch import Batch
-from ..service.executors import Limiter
+from ..service.executors import Lane, Limiter
 from ..service.reader import Reader
 from ..service.service import Service
 from ..service.writer import detach
@@ -87,8 +87,8 @@ class GrpcServer:
             "Release": (Role.WRITE, partial(self._write, writes.release_pods)),
             "Repair": (Role.READ, self._repair),
             "WatchDecisions": (Role.READ, lambda request, _: watchers.watch(request)),
-            "Explain": (Role.READ, partial(self._read, Reader.explain, search=True)),
-            "WhatIf": (Role.READ, partial(self._read, Reader.what_if, search=True)),
+            "Explain": (Role.READ, partial(self._read, Reader.explain, lane=Lane.EXPLANATIONS)),
+            "WhatIf": (Role.READ, partial(self._read, Reader.what_if, lane=Lane.WHAT_IFS)),
             "GetStatus": (Role.READ, self._status),
             "GetWorkload": (Role.READ, partial(self._read, Reader.get_workload)),
             "GetCommonAncestor": (Role.READ, partial(self._read, Reader.get_common_ancestor)),
@@ -126,7 +126,7 @@ class GrpcServer:
 
     def _require(self, context: Context, role: Role) -> None:
         if not self._access.is_open:
-            self._access.require(_metadata(context, "authorization"), role)
+            self._access.require(_token(context), role)
 
     def _unary(self, name: str, call: _Unary) -> _Unary:
         observe = self._service.metrics.observe_call
@@ -197,10 +197,10 @@ class GrpcServer:
         ask: Callable[[Reader, Any], Any],
         request: Any,
         context: Context,
-        search: bool = False,
+        lane: Lane = Lane.READS,
     ) -> Any:
         await self._reach_min_revision(request, context)
-        return await self._service.read(lambda reader: ask(reader, request), search=search)
+        return await self._service.read(lambda reader: ask(reader, request), lane)
 
     async def _write(self, act: Callable[[Batch, Any], Any], request: Any, context: Context) -> Any:
         return await self._service.write(lambda batch: act(batch, request), request.ByteSize())
@@ -211,7 +211,10 @@ class GrpcServer:
         if request.commit:
             self._require(context, Role.WRITE)
         await self._reach_min_revision(request, context)
-        return await self._service.plan(request, victims=victims)
+        lane = Lane.PREEMPTIONS if victims else Lane.PLACEMENTS
+        if not self._access.is_open and self._access.role(_token(context)) is Role.READ:
+            lane = Lane.READERS_PLANS
+        return await self._service.plan(request, lane, victims=victims)
 
     async def _repair(self, request: pb.RepairRequest, context: Context) -> Any:
         if not request.commit:
@@ -224,8 +227,12 @@ class GrpcServer:
     ) -> AsyncIterator[pb.DumpResponse]:
         with self._dumps.taking():  # Each keeps its snapshot for as long as its reader likes.
             replies = await self._read(Reader.dump, request, context)
-            while reply := await self._service.work(partial(next, replies, None)):
+            while reply := await self._service.work(lambda _: next(replies, None)):
                 yield reply
+
+
+def _token(context: Context) -> str | None:
+    return _metadata(context, "authorization")
 
 
 def _metadata(context: Context, key: str) -> str | None:

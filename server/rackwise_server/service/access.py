@@ -40,13 +40,15 @@ class Access:
         if not self._roles:
             raise ValueError(f"{token_file} has no token; add a line `write TOKEN`")
 
-    def require(self, authorization: str | None, role: Role) -> None:
+    def role(self, authorization: str | None) -> Role | None:
         """`authorization` is the value of the header."""
         if self.is_open:
-            return
+            return Role.WRITE
         scheme, _, token = (authorization or "").partition(" ")
-        held = self._roles.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
-        if held is None:
+        return self._roles.get(_digest(token.strip())) if scheme.lower() == "bearer" else None
+
+    def require(self, authorization: str | None, role: Role) -> None:
+        if (held := self.role(authorization)) is None:
             raise RefusedError(
                 Code.UNAUTHENTICATED, "send a valid token as `authorization: Bearer …`"
             )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from enum import Enum
 from typing import TypeVar
 
 from ..wire import limits
@@ -27,13 +28,25 @@ class Limiter:
             self._taken -= amount
 
 
+class Lane(Enum):
+    """A kind of work with threads of its own, so that no kind can keep another waiting."""
+
+    PLACEMENTS = "placements", 2
+    PREEMPTIONS = "preemption plans", 2
+    READERS_PLANS = "plans for read tokens", 1
+    WHAT_IFS = "what-ifs", 1
+    EXPLANATIONS = "explanations", 1
+    READS = "reads", 4
+
+
 class BoundedExecutor:
     """Threads, and a line of jobs that wait for them.
 
     The line is not the pool's own, which keeps a cancelled job until a thread comes to it.
     """
 
-    def __init__(self, threads: int, what: str) -> None:
+    def __init__(self, lane: Lane) -> None:
+        what, threads = lane.value
         self._pool = ThreadPoolExecutor(threads, what)
         self._idle = asyncio.Semaphore(threads)
         self._in_flight = Limiter(limits.PLANS_IN_FLIGHT, what)

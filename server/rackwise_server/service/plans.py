@@ -1,5 +1,7 @@
 """A plan request, read and answered."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from rackwise.v1 import objects_pb2
@@ -11,6 +13,7 @@ from ..lifecycle.transaction import Transaction
 from ..model.decisions import Outcome, Plan
 from ..model.objects import Mode, Strategy, Workload
 from ..model.reasons import Code, RefusedError
+from ..placement.budget import CallBudget
 from ..planner.plan import PlanOptions
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -19,15 +22,24 @@ from ..wire import limits
 from ..wire.decisions import write_plan
 from ..wire.events import Events
 from ..wire.read_workloads import workload
+from .quick import is_quick
 from .view import View
-
-_QUICK_PODS = 4096
 
 
 def gang_named(snapshot: Snapshot, field: str, name: str) -> Gang:
     if gang := snapshot.gangs.get(name := f.full_name(field, name)):
         return gang
     raise RefusedError(Code.NOT_FOUND, f"there is no workload {name}; check its namespace", field)
+
+
+def limit_pods(field: str, snapshot: Snapshot, specs: Iterable[Workload]) -> None:
+    """Refuses a call that asks for more pods to be planned than the limit."""
+    pods = sum(
+        sum(s.count for s in spec.pod_sets) or len(snapshot.pods_by_workload.get(spec.name, ()))
+        for spec in specs
+        if not spec.running
+    )
+    f.limited(field, pods, limits.PODS_IN_A_PLAN, "pods in a plan request")
 
 
 class PlanCall:
@@ -48,47 +60,32 @@ class PlanCall:
         return index >= len(self._names)
 
     def is_quick(self, snapshot: Snapshot) -> bool:
-        """Whether it needs no search, so that handing it to a thread would cost more than it."""
+        """Whether its cost is known to be less than that of handing it to a thread."""
         if self.victims or self.request.supposed or len(self._names) + len(self._inline) > 1:
             return False
-        spec = (
-            self._inline[0]
-            if self._inline
-            else gang_named(snapshot, "names[0]", self._names[0]).spec
-        )
-        if len(spec.pod_sets) != 1 or spec.name in snapshot.pods_by_workload or snapshot.unlocated:
-            return False
-        [only] = spec.pod_sets
-        rigid = only.min_count is None and spec.min_count is None
-        wishes = spec.topology.preferred or only.topology.preferred or only.group
-        return rigid and not wishes and not only.slices and only.count <= _QUICK_PODS
+        [spec] = self._inline or [gang_named(snapshot, "names[0]", self._names[0]).spec]
+        return is_quick(snapshot, spec)
 
     def specs(self, snapshot: Snapshot, now: float) -> list[Workload]:
         stored = [gang_named(snapshot, f"names[{i}]", n).spec for i, n in enumerate(self._names)]
         specs = stored + [spec_as_stored(snapshot, spec, now) for spec in self._inline]
-        if len(specs) > 1:
-            pods = sum(
-                sum(s.count for s in spec.pod_sets)
-                or len(snapshot.pods_by_workload.get(spec.name, ()))
-                for spec in specs
-            )
-            f.limited("workloads", pods, limits.PODS_IN_A_PLAN, "pods in a plan request")
+        limit_pods("workloads", snapshot, specs)
         return specs
 
-    def options(self, txn: Transaction) -> PlanOptions:
-        return replace(txn.plan_options, victims=self.victims, strategy=self.strategy)
+    def options(self, txn: Transaction, budget: CallBudget) -> PlanOptions:
+        return replace(txn.plan_options, victims=self.victims, strategy=self.strategy, call=budget)
 
-    def plan(self, view: View, now: float) -> tuple[list[Workload], list[Plan]]:
+    def plan(self, view: View, now: float, budget: CallBudget) -> tuple[list[Workload], list[Plan]]:
         txn = Transaction(snapshot := view.snapshot, now, cache=view.candidates)
         if supposed := self.request.supposed:
             f.at_most("supposed", supposed, limits.EVENTS_IN_A_BATCH, "events in a batch")
             txn.apply(Events("").add_events(supposed).strictly("supposed", snapshot))
         specs, independent = self.specs(txn.snapshot, now), self.request.independent
-        return specs, plan_listed(txn, specs, self.options(txn), independent=independent)
+        return specs, plan_listed(txn, specs, self.options(txn, budget), independent=independent)
 
-    def respond(self, view: View, now: float) -> pb.PlanResponse:
+    def respond(self, view: View, now: float, budget: CallBudget) -> pb.PlanResponse:
         response = pb.PlanResponse(header=view.header())
-        for index, (spec, plan) in enumerate(zip(*self.plan(view, now))):
+        for index, (spec, plan) in enumerate(zip(*self.plan(view, now, budget))):
             self.answer(index, spec, plan, response)
         return response
 

@@ -34,6 +34,7 @@ from ..model.decisions import Decision, DecisionKind, Problem, State
 from ..model.objects import Kind, Strategy, Workload, namespace_of
 from ..model.reasons import Code, Reason, RefusedError
 from ..model.values import INT64_MAX
+from ..placement.budget import CallBudget
 from ..planner.plan import PlanOptions
 from ..planner.repair import failed_nodes, plan_repair
 from ..planner.unschedulable import as_plan
@@ -47,7 +48,7 @@ from ..wire.events import Events
 from ..wire.write_objects import write_object
 from . import statuses
 from .pages import fill_page, foreign_token, page_by_name, page_by_offset
-from .plans import gang_named
+from .plans import gang_named, limit_pods
 from .view import View
 
 T = TypeVar("T")
@@ -59,9 +60,9 @@ _derived: WeakKeyDictionary[Snapshot, dict[object, Any]] = WeakKeyDictionary()
 
 
 class Reader:
-    def __init__(self, view: View, now: float) -> None:
+    def __init__(self, view: View, now: float, call: CallBudget | None = None) -> None:
         self.view, self.snapshot, self.now = view, view.snapshot, now
-        self._options = PlanOptions(now, (), view.candidates, victims=True)
+        self._options = PlanOptions(now, (), view.candidates, victims=True, call=call)
         self._reasons: dict[object, Reason | None] = {}
 
     def scratch(self, strategy: Strategy = Strategy.UNSPECIFIED) -> Transaction:
@@ -351,6 +352,7 @@ class Reader:
             node.name for node_id in set(node_ids) if (node := snapshot.fleet.nodes[node_id])
         }
         changes = Events("").add_events(request.changes).strictly("changes", snapshot)
+        limit_pods("changes", snapshot, (c for c in changes if isinstance(c, Workload)))
         forecast = what_if(self.scratch(), drained, changes)
         response = pb.WhatIfResponse(header=self.view.header(), truncated=forecast.truncated)
         for field in ("displaced", "started", "waiting"):
@@ -367,6 +369,7 @@ class Reader:
         named = {txn.snapshot.gangs[c.name] for c in changes if isinstance(c, Workload)}
         gangs = sorted((gang for gang in named if gang.waiting), key=Gang.position)
         f.at_most("changes", gangs, limits.WORKLOADS_IN_A_PLAN, "workloads")
+        limit_pods("changes", txn.snapshot, (gang.spec for gang in gangs))
         response = pb.PlanResponse(header=self.view.header())
         for plan in plan_listed(txn, [gang.spec for gang in gangs], txn.plan_options):
             write_plan(plan, response.plans.add())
@@ -377,7 +380,8 @@ class Reader:
         gang = gang_named(self.snapshot, "workload", request.workload)
         response = pb.RepairResponse(header=self.view.header())
         failed = failed_nodes(self.snapshot, gang, request.failed_nodes)
-        write_plan(as_plan(gang, plan_repair(self.snapshot, gang, failed)), response.plan)
+        plan = plan_repair(self.snapshot, gang, failed, self._options.call)
+        write_plan(as_plan(gang, plan), response.plan)
         return response
 
 

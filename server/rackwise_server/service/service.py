@@ -13,11 +13,12 @@ from rackwise.v1 import scheduler_pb2 as pb
 
 from ..model.decisions import DecisionKind
 from ..model.reasons import Code, RefusedError
+from ..placement.budget import CallBudget
 from ..store.journal import Journal
 from ..wire import limits
-from . import writes
+from . import quick, writes
 from .batch import Batch
-from .executors import BoundedExecutor, Limiter
+from .executors import BoundedExecutor, Lane, Limiter
 from .metrics import Metrics
 from .plans import PlanCall
 from .reader import Reader
@@ -28,9 +29,6 @@ T = TypeVar("T")
 
 log = structlog.get_logger()
 
-_SEARCH_THREADS = 2
-_READ_THREADS = 4
-
 
 class Service:
     def __init__(self, journal: Journal, *, grace: float = 60.0) -> None:
@@ -39,9 +37,7 @@ class Service:
         self.metrics = Metrics()
         self.writer.observers += [self.metrics.observe_batch, _log_decisions]
         self.closing = False
-        # Apart, so that long searches can queue up and the reads still be answered.
-        self._searches = BoundedExecutor(_SEARCH_THREADS, "searches")
-        self._reads = BoundedExecutor(_READ_THREADS, "plans and reads")
+        self._lanes = {lane: BoundedExecutor(lane) for lane in Lane}
         self._waiting = Limiter(limits.WAITING_CALLS, "calls that wait for a revision")
         self._waiting_bytes = Limiter(
             limits.WAITING_BYTES, "bytes of calls that wait for a revision"
@@ -65,8 +61,8 @@ class Service:
 
     def close(self) -> None:
         self.writer.stop()
-        self._searches.close()
-        self._reads.close()
+        for executor in self._lanes.values():
+            executor.close()
 
     @property
     def view(self) -> View:
@@ -74,7 +70,7 @@ class Service:
 
     @property
     def is_working(self) -> bool:
-        return bool(self._searches.running or self._reads.running)
+        return any(executor.running for executor in self._lanes.values())
 
     def _wake_waiters(self) -> None:
         # Testing a condition here costs a small part of what waking its task would.
@@ -103,41 +99,47 @@ class Service:
         with self._waiting.taking(), self._waiting_bytes.taking(size):
             return await self.until(lambda view: view.snapshot.revision >= revision)
 
-    async def work(self, job: Callable[[], T], *, search: bool = False) -> T:
-        """Runs it off the event loop. If the caller gives up before it begins, it is dropped."""
-        return await (self._searches if search else self._reads).run(job)
+    async def work(self, job: Callable[[CallBudget], T], lane: Lane = Lane.READS) -> T:
+        """Runs it off the event loop. If the caller gives up, it is dropped or stops searching."""
+        budget = self._budget()
+        try:
+            return await self._lanes[lane].run(partial(job, budget))
+        finally:
+            budget.abandoned = True
 
-    async def read(
-        self, ask: Callable[[Reader], T], min_revision: int = 0, *, search: bool = False
-    ) -> T:
-        await self.at_least(min_revision)
-        return await self.work(lambda: ask(Reader(self.view, self.writer.clock())), search=search)
+    def _budget(self) -> CallBudget:
+        return CallBudget(self.view.snapshot.policy.search_steps)
+
+    async def read(self, ask: Callable[[Reader], T], lane: Lane = Lane.READS) -> T:
+        clock = self.writer.clock
+        return await self.work(lambda budget: ask(Reader(self.view, clock(), budget)), lane)
 
     async def write(self, act: Callable[[Batch], T], size: int = 0) -> T:
         return await asyncio.wrap_future(self.writer.submit(act, size))
 
-    async def plan(self, request: pb.PlanRequest, *, victims: bool) -> pb.PlanResponse:
-        call, clock = PlanCall(request, victims=victims), self.writer.clock
-        if request.commit and not self.view.is_writer:
-            raise not_writer()
-        view = self.view
+    async def plan(self, request: pb.PlanRequest, lane: Lane, *, victims: bool) -> pb.PlanResponse:
+        if (size := request.ByteSize()) <= quick.REQUEST_BYTES:
+            call = PlanCall(request, victims=victims)
+        else:
+            call = await self.work(lambda _: PlanCall(request, victims=victims), lane)
+        view, clock = self.view, self.writer.clock
         if request.commit:
-            return await self._plan_and_commit(call, view)
+            return await self._plan_and_commit(call, lane, size)
         if call.is_quick(view.snapshot):
-            return call.respond(view, clock())
-        return await self.work(lambda: call.respond(self.view, clock()), search=victims)
+            return call.respond(view, clock(), self._budget())
+        return await self.work(lambda budget: call.respond(self.view, clock(), budget), lane)
 
-    async def _plan_and_commit(self, call: PlanCall, view: View) -> pb.PlanResponse:
-        plans = None
+    async def _plan_and_commit(self, call: PlanCall, lane: Lane, size: int) -> pb.PlanResponse:
+        view, plans = self.view, None
+        if not view.is_writer:
+            raise not_writer()
         # A refusal here may be of a retry that has a receipt, so the writer has the last word.
         try:
             if not call.is_quick(view.snapshot):
-                job = partial(call.plan, view, self.writer.clock())
-                _, plans = await self.work(job, search=call.victims)
+                _, plans = await self.work(partial(call.plan, view, self.writer.clock()), lane)
         except RefusedError as error:
             if error.code is Code.OVERLOADED:
                 raise
-        size = call.request.ByteSize()
         return await self.write(lambda batch: writes.plan_and_commit(batch, call, plans), size)
 
 

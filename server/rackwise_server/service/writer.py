@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 import structlog
 
 from ..cycle.cycle import Cycle
+from ..lifecycle.clock import follow_clock_jump
 from ..lifecycle.reconcile import reconcile
 from ..lifecycle.transaction import Transaction
 from ..model.reasons import Code, RefusedError
@@ -42,6 +43,8 @@ _CYCLE_SLICE = 0.01
 """Seconds for which the cycle may start new attempts before the commands get their turn."""
 _RETRY_AFTER = 1.0
 _BULK_BYTES = 1 << 20
+_CLOCK_JUMP = 5.0
+"""Seconds. A smaller step of the wall clock is taken as time that passed."""
 
 
 @dataclass(slots=True)
@@ -65,6 +68,7 @@ class Writer:
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._stopping = False
         self._rest_until = 0.0
+        self._clock_offset: float | None = None
         self._listeners: list[Callable[[], None]] = []
         self.observers: list[Callable[[Batch], None]] = []
         """Told of each batch once it is durable, on the writer's thread."""
@@ -156,7 +160,7 @@ class Writer:
         if writable == bool(self._presence) and not (writable and others_wrote):
             return
         log.info("role", writer=writable, revision=replica.snapshot.revision)
-        self._cycle = self._presence = None
+        self._cycle = self._presence = self._clock_offset = None
         if writable:
             awaited = replica.sources.keys() - spent(replica.snapshot, replica.sources)
             self._presence = Presence(awaited, replica.stale_sources, time.monotonic(), self._grace)
@@ -174,6 +178,8 @@ class Writer:
         trusted = not stale and not presence.in_grace(tick)
         cache = self.view.candidates
         txn = Transaction(replica.snapshot, self.clock(), trusted=trusted, cache=cache, errors=[])
+        offset = txn.now - time.monotonic()
+        self._follow_clock(txn, offset)
         view = replace(self.view, stale_sources=stale)
         batch = Batch(txn, view, presence, replica.sources, replica.receipts)
         answers: list[tuple[Callable[[Any], None], Any]] = []
@@ -201,6 +207,7 @@ class Writer:
             self._publish()
             _fail(commands, RefusedError(Code.STORE_FULL, str(error)) if full else not_writer())
             return _RETRY_AFTER if full else 0.05
+        self._clock_offset = offset
         self._publish()
         for answer, value in answers:
             answer(value)
@@ -210,6 +217,18 @@ class Writer:
         if self.view.trusted != trusted or heard_meanwhile:
             return 0
         return min(pause, presence.next_change(replica.sources, tick) - time.monotonic())
+
+    def _follow_clock(self, txn: Transaction, offset: float) -> None:
+        """Moves the deadlines if the wall clock's `offset` from the steady one has changed."""
+        if self._clock_offset is None:  # A new writer has only the last decision to go by.
+            last = self._replica.history.before((txn.revision, 0), 1)
+            jump, jumped = None, bool(last and last[0].time - txn.now >= _CLOCK_JUMP)
+        else:
+            jumped = abs(jump := offset - self._clock_offset) >= _CLOCK_JUMP
+        if jumped:
+            log.warning("the clock jumped", seconds=jump and round(jump))
+            follow_clock_jump(txn, jump)
+            self._cycle = None
 
     def _schedule(self, txn: Transaction) -> float:
         """Runs a slice of the cycle. Returns how long it may then rest."""

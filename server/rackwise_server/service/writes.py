@@ -14,6 +14,7 @@ from ..lifecycle.transaction import APPLIED, Transaction
 from ..model.decisions import Outcome, Plan, Proposal, Standing
 from ..model.objects import Kind
 from ..model.reasons import ConflictError
+from ..placement.budget import CallBudget
 from ..planner.repair import failed_nodes
 from ..planner.unschedulable import as_plan
 from ..wire import fields as f
@@ -60,6 +61,7 @@ def plan_and_commit(
 ) -> pb.PlanResponse:
     """`earlier` plans were made off this thread. One that no longer holds is made again here."""
     request, txn = call.request, batch.txn
+    budget = CallBudget(txn.snapshot.policy.search_steps)
 
     def act() -> pb.PlanResponse:
         response, within, fresh = pb.PlanResponse(), _bind_within(request), earlier is None
@@ -67,7 +69,7 @@ def plan_and_commit(
             given = spec if call.is_inline(index) else None
             while True:
                 if fresh or earlier is None:
-                    [plan] = plan_listed(txn, [spec], call.options(txn))
+                    [plan] = plan_listed(txn, [spec], call.options(txn, budget))
                 else:
                     plan = earlier[index]
                 try:

@@ -37,7 +37,11 @@ _INDEXES: Mapping[str, Callable[[Gang], object]] = {
     "leavers": lambda gang: gang.leaving_charges,
     "unbound": lambda gang: (a := gang.standing.admission) and a.bind_deadline is not None,
     "refused": lambda gang: gang.standing.refusal,
-    "preempted": lambda gang: (past := gang.standing.preempted_by) and past[-1].expires is None,
+    "preempted": lambda gang: (
+        (past := gang.standing.preempted_by)
+        and past[-1].expires is None
+        and not gang.standing.eviction
+    ),
     "unlocated": lambda gang: gang.report and sum(gang.nodes.values()) < len(gang.allocations),
 }
 _USAGES: Mapping[str, Callable[[Gang], Charges]] = {

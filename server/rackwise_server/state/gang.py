@@ -76,7 +76,7 @@ class Gang(Struct, frozen=True, eq=False):
 
     @property
     def waiting_since(self) -> float:
-        return max(self.created, self.standing.requeued)
+        return self.standing.requeued or self.created
 
     @property
     def started(self) -> float:

@@ -103,7 +103,7 @@ class Snapshot:
     refused: Gangs = Map()
     """Gangs whose eviction was refused, with a cause."""
     preempted: Gangs = Map()
-    """Gangs with a preemption record that has no expiry yet."""
+    """Gangs that have made way, with a record of it that has no expiry yet."""
     unlocated: Gangs = Map()
     """Gangs with pods that are only known by their domain."""
     _earlier_inference: Inference = Inference()

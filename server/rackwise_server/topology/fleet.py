@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -126,6 +126,10 @@ class Fleet:
             column = self._columns[key] = Column.build(read, self.nodes)
         return column
 
+    def has_column(self, key: Hashable) -> bool:
+        """Whether `column` would answer without a walk of the nodes."""
+        return key in self._columns
+
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         """A value that is worked out once for each `version`."""
         value: T | None = self._derived.get(key)
@@ -136,7 +140,14 @@ class Fleet:
         return value
 
     def label(self, key: str) -> Column:
+        if ("label", key) not in self._columns and key not in self._label_keys():
+            # Not kept, or keys that no node has would push out the columns that are in use.
+            return Column(lambda _: None, np.zeros(len(self.nodes), np.int64), {None: 0})
         return self.column(("label", key), lambda node: node.labels.get(key))
+
+    def _label_keys(self) -> set[str]:
+        labels = (node.labels for node in self.nodes if node)
+        return self.derived("label keys", lambda: set(chain.from_iterable(labels)))
 
     def taints(self) -> Column:
         return self.column("taints", lambda node: node.taints)
@@ -169,6 +180,8 @@ class Fleet:
         mask = self.present().copy()
         for requirement in selector:
             mask &= _meeting(self.label(requirement.key), requirement)
+            if not mask.any():
+                break
         return mask
 
     def labelled(self, labels: Mapping[str, str]) -> Mask:
@@ -214,4 +227,8 @@ def _meeting(column: Column, requirement: Requirement) -> Mask:
             return column.among(requirement.values)
         case "NotIn":
             return ~column.among(requirement.values)
+        case "Exists":
+            return column.codes > 0
+        case "DoesNotExist":
+            return column.codes < 1
     return column.where(requirement.accepts)
