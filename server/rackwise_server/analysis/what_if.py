@@ -20,7 +20,7 @@ from ..model.objects import Kind, Node, Object, Workload
 from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..planner.repair import failed_nodes
-from ..state.gang import Gang
+from ..state.gang import Gang, with_allocations
 from .dry_run import DryRun
 
 MOST_PLANS = 500
@@ -44,9 +44,7 @@ def what_if(
 ) -> Forecast:
     lost, before = {*drained, *(c.name for c in changes if _fails_node(c))}, txn.snapshot
     names = {*before.unlocated, *(name for node in lost for name in before.gangs_on.get(node, ()))}
-    located = (
-        replace(g, allocations=before.located(g)) for g in map(before.gangs.__getitem__, names)
-    )
+    located = (with_allocations(g, before.located(g)) for g in map(before.gangs.__getitem__, names))
     hit = [gang for gang in located if any(a.node in lost for a in gang.staying())]
     hit.sort(key=lambda gang: (-gang.priority, gang.name))
     for gang in hit[:MOST_PLANS]:

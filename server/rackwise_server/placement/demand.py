@@ -18,7 +18,7 @@ from ..model.objects import ANYWHERE, Level, Pod, PodSet, Slice, SubGroupPolicy,
 from ..model.selectors import selects
 from ..model.values import EMPTY
 from ..state.allocation import Allocation, joined, ranks_of
-from ..state.gang import Gang
+from ..state.gang import Gang, with_allocations
 
 Counts = Sequence[int]
 """How many pods of each batch to place."""
@@ -111,7 +111,7 @@ def make_demand(gang: Gang, failed: Collection[str] = ()) -> Demand:
         }
         replacements = [] if gang.spec.pod_sets else _replacements(gang, failed)
         kept = [allocation for allocation in gang.allocations if allocation.node not in failed]
-        gang = replace(gang, allocations=kept, unplaced=replacements)
+        gang = with_allocations(replace(gang, unplaced=replacements), kept)
         for name, ranks in lost.items():
             for rank in ranks:
                 del placed[name][rank]

@@ -14,7 +14,7 @@ from ..placement.layout import FlavorAssignment, trees_for
 from ..placement.place import Request, place
 from ..preemption.preempt import Preemption
 from ..state.advance import supposing
-from ..state.gang import Gang
+from ..state.gang import Gang, with_allocations
 from ..state.snapshot import Snapshot
 from .admission import unsupported
 from .diagnose_room import diagnose_room
@@ -40,7 +40,7 @@ def plan_repair(
     nodes = (node for name in sorted(failed) if (node := snapshot.node(name)) and node.ready)
     marked = [replace(node, ready=False, taints=(*node.taints, FAILED)) for node in nodes]
     snapshot = supposing(snapshot, marked)
-    gang = replace(gang, allocations=snapshot.located(gang))
+    gang = with_allocations(gang, snapshot.located(gang))
     demand = make_demand(gang, failed)
     if demand.unsupported:
         return Unschedulable.of(unsupported(demand))

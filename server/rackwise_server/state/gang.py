@@ -189,7 +189,7 @@ def make_gang(context: Context, spec: Workload, pods: Sequence[Pod], standing: S
         pods,
     )
     if pods or record:
-        gang = _charged(context, _with_allocations(context, gang))
+        gang = _charged(context, _allocated(context, gang))
     if standing.hold:
         held = list(allocations_of(standing.hold.assignments))
         gang = replace(gang, held=Footprint(gang.queue, held, total_charges(held)))
@@ -216,7 +216,7 @@ def bound_allocation(context: Context, gang: Gang, pod: Pod) -> Allocation:
     return Allocation(name, pod.node, pod.requests, flavors, 1, (), pod, "", EMPTY, pod.terminating)
 
 
-def _with_allocations(context: Context, gang: Gang) -> Gang:
+def _allocated(context: Context, gang: Gang) -> Gang:
     """With its reservations, then its bound pods that fill none; each marked if it is leaving."""
     admission, eviction, report = gang.standing.admission, gang.standing.eviction, gang.report
     found = list(allocations_of(admission.assignments)) if admission else []
@@ -238,22 +238,21 @@ def _with_allocations(context: Context, gang: Gang) -> Gang:
         reservations = None
     extra = (bound_allocation(context, gang, pod) for pod in others)
     found += (replace(allocation, leaving=True) for allocation in extra) if everyone else extra
-    nodes, staying = dict[str, int](), dict[str, int]()
-    for index, a in enumerate(found):
-        if eviction and not a.leaving and _is_named(a, eviction):
-            a = found[index] = replace(a, leaving=True)
+    if eviction:
+        found = [replace(a, leaving=True) if _is_named(a, eviction) else a for a in found]
+    return with_allocations(replace(gang, reservations=reservations), found)
+
+
+def with_allocations(gang: Gang, allocations: Sequence[Allocation]) -> Gang:
+    """With these allocations, and the counts that follow from them. Its charges are kept."""
+    nodes, staying, bound = dict[str, int](), dict[str, int](), 0
+    for a in allocations:
+        bound += a.pod is not None
         if a.node:
             nodes[a.node] = nodes.get(a.node, 0) + 1
         if not a.leaving:
             staying[a.pod_set] = staying.get(a.pod_set, 0) + a.count
-    return replace(
-        gang,
-        allocations=found,
-        nodes=nodes,
-        staying_pods=staying,
-        bound=len(bound),
-        reservations=reservations,
-    )
+    return replace(gang, allocations=allocations, nodes=nodes, staying_pods=staying, bound=bound)
 
 
 def _is_own(gang: Gang, filled: Allocation, reserved: Allocation) -> bool:
