@@ -90,7 +90,8 @@ class Suspend(NamedTuple):
     """A field that must be true, or else to suspend the object would fail it."""
 
 
-class Finished(NamedTuple):
+@dataclass(frozen=True)
+class Finished:
     conditions: tuple[str, ...] = ()
     phase: str = "status.phase"
     phases: tuple[str, ...] = ()
