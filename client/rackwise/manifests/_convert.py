@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from rackwise.manifests import _kubernetes, _kueue, _native, _volcano
+from rackwise.manifests import _kai, _kubernetes, _kueue, _native, _volcano
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
-from rackwise.manifests._kinds import _describe
+from rackwise.manifests._kinds._claims import Table
+from rackwise.manifests._kinds._custom import WORKLOAD_KIND
+from rackwise.manifests._kinds._describe import Form, describe
+from rackwise.manifests._kinds._kind import WorkloadKind
+from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
 from rackwise.manifests._kinds._table import KINDS
+from rackwise.manifests._kinds._wrappers import CLUSTER_RUNTIME, RUNTIME
 from rackwise.manifests._manifest import KUEUE_WORKLOAD, POD, POD_GROUP, Manifest, Type
-from rackwise.v1.objects_pb2 import Kind, Object, ObjectRef
+from rackwise.v1.objects_pb2 import Kind, Object, ObjectRef, Workload
 
 
 class Reader(NamedTuple):
@@ -25,6 +30,11 @@ class Reader(NamedTuple):
     def convert(self, manifest: Manifest) -> Object | None:
         message: Any = self.read(manifest)
         return None if message is None else Object(**{self.field: message})
+
+
+def _only_gang(kind: WorkloadKind, manifest: Manifest) -> Workload | None:
+    found = describe(kind, manifest, Table())
+    return found.workload if found and found.form in (Form.GANG, Form.REVISIONS) else None
 
 
 _KUEUE = KUEUE_WORKLOAD.group
@@ -46,10 +56,12 @@ READERS = {
     KUEUE_WORKLOAD: Reader("workload", _kueue.workload),
     Type("topology.volcano.sh", "HyperNode"): Reader("hyper_node", _volcano.hyper_node),
     Type(POD_GROUP.group, "Queue"): Reader("queue", _volcano.queue),
-    POD_GROUP: Reader("workload", _volcano.pod_group),
-    **{found: Reader("workload", partial(_describe.read, kind)) for found, kind in KINDS.items()},
+    _kai.TOPOLOGY: Reader("topology", _kueue.topology),
+    _kai.QUEUE: Reader("queue", _kai.queue),
+    **{found: Reader("workload", kind.read) for found, kind in GROUP_KINDS.items()},
+    **{found: Reader("workload", partial(_only_gang, kind)) for found, kind in KINDS.items()},
 }
-SETTINGS: set[Type] = set()
+SETTINGS = {CLUSTER_RUNTIME, RUNTIME, WORKLOAD_KIND}
 """The kinds that become no object, and are read through the context of those that do."""
 _NAMESPACED_FIELDS = ("local_queue", "workload", "pod")
 _NAMESPACED_KINDS = {
@@ -68,7 +80,7 @@ def convert(manifest: Mapping[str, Any]) -> Object | None:
     try:
         fields = Fields(manifest)
         found = type_of(fields)
-        if found.group == _native.GROUP:
+        if found.group == _native.GROUP and found != WORKLOAD_KIND:
             native = _native.read(fields)
             return native if isinstance(native, Object) else None
         reader = READERS.get(found)

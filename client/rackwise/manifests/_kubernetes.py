@@ -1,19 +1,16 @@
 """Nodes, Namespaces, PriorityClasses and Pods."""
 
-from rackwise.manifests import _kueue_topology, _pod_spec
+from rackwise.manifests import _kai, _kueue_topology, _pod_spec
 from rackwise.manifests._fields import as_time
+from rackwise.manifests._kinds._pod_groups import group_of
 from rackwise.manifests._limits import INT32
 from rackwise.manifests._manifest import JOB, Manifest
 from rackwise.v1.objects_pb2 import Namespace, Node, Pod, PriorityClass
 
 POD_GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
-_VOLCANO_GROUP_KEYS = (
-    "volcano.sh/job-name",
-    "scheduling.k8s.io/group-name",
-    "scheduling.volcano.sh/group-name",
-)
 _POD_SET_KEYS = (
     "volcano.sh/task-spec",
+    _kai.SUB_GROUP,
     "kueue.x-k8s.io/podset",
     "jobset.sigs.k8s.io/replicatedjob-name",
 )
@@ -57,7 +54,7 @@ def pod(manifest: Manifest) -> Pod | None:
     spec, status = manifest.spec, manifest.status
     if status.text("phase") in ("Succeeded", "Failed"):
         return None
-    volcano_group = pod_group_of(manifest)
+    _, pod_group = group_of(manifest) or (None, "")
     converted = Pod(
         **manifest.identity(),
         namespace=manifest.namespace,
@@ -67,10 +64,10 @@ def pod(manifest: Manifest) -> Pod | None:
         priority=spec.integer("priority") or 0,
         start_time=status.read("startTime", as_time),
         workload=manifest.annotations.label("kueue.x-k8s.io/workload")
-        or volcano_group
+        or pod_group
         or _first(manifest, (POD_GROUP_NAME, _JOB_SET_NAME))
         or _owning_job(manifest),
-        labels=manifest.metadata.labels("labels") if volcano_group else None,
+        labels=manifest.metadata.labels("labels") if pod_group else None,
         protected=_pod_spec.is_protected(manifest),
         never_preempts=_pod_spec.never_preempts(spec),
         evicts_whole=_pod_spec.evicts_whole(manifest),
@@ -82,11 +79,8 @@ def pod(manifest: Manifest) -> Pod | None:
     if converted.workload or not converted.node:
         converted.template.CopyFrom(_pod_spec.constraints(spec))
         _kueue_topology.add_annotated_request(converted.template, manifest.annotations)
+        _kai.add_pod_marks(converted.template, manifest)
     return converted
-
-
-def pod_group_of(manifest: Manifest) -> str:
-    return _first(manifest, _VOLCANO_GROUP_KEYS)
 
 
 def _first(manifest: Manifest, keys: tuple[str, ...]) -> str:

@@ -7,6 +7,8 @@ ALIAS_CHARACTERS = 10_000_000
 ALIAS_RATIO = 100
 # All the host lists of one topology.conf together.
 HOSTS = 1_000_000
+# The independent pods of one Deployment, or the groups of one LeaderWorkerSet.
+WORKLOADS_OF_AN_OBJECT = 10_000
 NAME_CHARACTERS = 253
 # The longest label key that Kubernetes allows.
 COPIED_CHARACTERS = 317

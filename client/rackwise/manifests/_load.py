@@ -18,6 +18,11 @@ from rackwise.manifests._context import Context, Origin, blaming
 from rackwise.manifests._convert import READERS, SETTINGS, ref_of, title, type_of
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
+from rackwise.manifests._kinds import _custom
+from rackwise.manifests._kinds._claims import Table
+from rackwise.manifests._kinds._describe import describe
+from rackwise.manifests._kinds._kind import WorkloadKind
+from rackwise.manifests._kinds._settle import settle
 from rackwise.manifests._manifest import POD, Manifest, Type
 from rackwise.manifests._relations import Entry
 from rackwise.manifests._slips import Slips
@@ -45,6 +50,8 @@ class Manifests:
     """From a dump: its place in the order of nodes."""
     time: Timestamp | None = None
     """From a dump: when it was taken."""
+    workload_kinds: list[WorkloadKind] = field(default_factory=list, repr=False)
+    """The kinds that WorkloadKind manifests describe, for the bridge. Their form is private."""
 
 
 def load(*paths: str | os.PathLike[str]) -> Manifests:
@@ -174,6 +181,7 @@ class _Reading:
 
     def __init__(self) -> None:
         self._context = Context()
+        self._table = Table()
         self._sources: list[_Source | Entry] = []
         self._result = Manifests()
         self._entries: dict[Hashable, Entry] = {}
@@ -206,7 +214,7 @@ class _Reading:
 
     def _add(self, fields: Fields, origin: Origin, blamed: Origin) -> None:
         found = type_of(fields)
-        if found.group == _native.GROUP:
+        if found.group == _native.GROUP and found != _custom.WORKLOAD_KIND:
             native = _native.read(fields)
             if isinstance(native, Object):
                 self._sources.append(Entry(native, origin))
@@ -230,12 +238,22 @@ class _Reading:
         self._sources.append(_Source(found, manifest, origin, blamed))
 
     def _convert(self, found: Type, manifest: Manifest, origin: Origin) -> None:
-        if reader := READERS.get(found):
-            converted, raw = reader.convert(manifest), manifest.fields.raw
+        kind, raw = self._table.kinds.get(found), manifest.fields.raw
+        if kind or found in READERS:
+            described = describe(kind, manifest, self._table) if kind else None
+            converted = Object(workload=described.workload) if described else None
+            converted = converted if kind else READERS[found].convert(manifest)
             slips = islice(self._slips.find(found, raw), _NAMED_SLIPS - len(self._slipped))
             self._slipped += [f"{origin.file}: {origin.object}: {slip}" for slip in slips]
             if converted is not None:
-                self._keep(_relations.entry_for(converted, origin, found, manifest))
+                entry = _relations.entry_for(converted, origin, found, manifest)
+                if described:
+                    entry.description, entry.pod_group = described, described.pod_group
+                elif found == POD:
+                    entry.claims = self._table.claims(manifest.labels.raw, manifest.controller())
+                self._keep(entry)
+            elif kind and kind.only_makes_jobs and not manifest.uid:
+                self._result.notes.append(f"{origin.object} counts only through the Jobs it makes")
             else:
                 self._forget((found, manifest.namespace, manifest.name), origin)
         elif found not in SETTINGS:
@@ -256,6 +274,8 @@ class _Reading:
 
     def finish(self) -> Manifests:
         result = self._result
+        result.workload_kinds = [*self._context.read(_custom.WORKLOAD_KIND, _custom.read).values()]
+        self._table = Table(result.workload_kinds)
         _name_generated([source for source in self._sources if isinstance(source, _Source)])
         for source in self._sources:
             if isinstance(source, Entry):
@@ -264,7 +284,7 @@ class _Reading:
                 with blaming(source.blamed):
                     self._convert(source.type, source.manifest, source.origin)
         result.notes += self._slipped
-        settled = _relations.drop_stand_ins(list(self._entries.values()))
+        settled = _relations.drop_stand_ins(settle(list(self._entries.values()), self._table))
         settled = _relations.join_pod_groups(settled, result.notes)
         self._entries = {}
         for entry in settled:
@@ -275,6 +295,7 @@ class _Reading:
         entries += _relations.implied_workloads(entries, result.notes)
         _relations.fill_in_priorities(entries)
         _relations.rank_job_set_pods(entries)
+        entries += _relations.settle_kai(entries, self._context)
 
         result.objects = [entry.converted for entry in entries]
         result.origins = [entry.origin for entry in entries]

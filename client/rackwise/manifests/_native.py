@@ -52,10 +52,10 @@ def read(manifest: Fields) -> Object | Standing | Snapshot:
         raise manifest.error("apiVersion", f"is not a version that is known; use {_VERSION}")
     kind = manifest.choice("kind", {kind: kind for kind in KINDS}, "")
     metadata, spec = manifest.child("metadata"), manifest.child("spec")
-    _refuse_unknown(manifest, ("apiVersion", "kind", "metadata", "spec"))
-    _refuse_unknown(metadata, ("name", "namespace"))
+    refuse_unknown(manifest, ("apiVersion", "kind", "metadata", "spec"))
+    refuse_unknown(metadata, ("name", "namespace"))
     if kind == "Snapshot":
-        _refuse_unknown(spec, ("cursor", "time"))
+        refuse_unknown(spec, ("cursor", "time"))
         return Snapshot(spec.integer("cursor", 0, INT64) or 0, spec.read("time", _fields.as_time))
     if kind == "Standing":
         standing = Standing()
@@ -75,7 +75,7 @@ def read(manifest: Fields) -> Object | Standing | Snapshot:
     return wrapper
 
 
-def _refuse_unknown(given: Fields, known: tuple[str, ...]) -> None:
+def refuse_unknown(given: Fields, known: tuple[str, ...]) -> None:
     for key in given.raw:
         if key not in known:
             raise given.error(str(key), f"is not a field here; {suggest(key, known)}")

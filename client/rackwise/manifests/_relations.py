@@ -3,10 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from rackwise.manifests import _kueue
-from rackwise.manifests._context import Origin
-from rackwise.manifests._kinds._describe import named_pod_group
-from rackwise.manifests._kinds._table import KINDS
+from rackwise.manifests import _kai, _kueue
+from rackwise.manifests._context import Context, Origin
+from rackwise.manifests._kinds._claims import Claim
+from rackwise.manifests._kinds._describe import Description
+from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
 from rackwise.manifests._kubernetes import POD_GROUP_NAME, place_in_job_set
 from rackwise.manifests._manifest import (
     JOB,
@@ -37,8 +38,12 @@ class Entry:
     implied: Workload | None = None
     """For a Pod, the workload that it needs if none is listed."""
     place_in_job_set: tuple[int, int, int] | None = None
-    pod_group: str = ""
-    """For a Job or a JobSet, the PodGroup that its pods name."""
+    claims: tuple[Claim, ...] = ()
+    """For a Pod, the objects that it may belong to."""
+    description: Description | None = None
+    """For an object of a kind in the table of workload kinds."""
+    pod_group: tuple[Type, str] | None = None
+    """For such an object, the PodGroup that its pods name."""
     is_default: bool = False
     """For a PriorityClass, whether it is the class of workloads that name none."""
 
@@ -56,7 +61,6 @@ def entry_for(converted: Object, origin: Origin, found: Type, manifest: Manifest
     elif converted.HasField("workload"):
         entry.owner = manifest.controller()
         converted.workload.paused |= manifest.metadata.has("deletionTimestamp")
-        entry.pod_group = named_pod_group(KINDS[found], manifest) if found in KINDS else ""
     else:
         entry.is_default = found.kind == "PriorityClass" and manifest.fields.flag("globalDefault")
         return entry
@@ -74,6 +78,7 @@ def _implied_workload(manifest: Manifest, pod: Pod) -> Workload | None:
     if pod.terminating or not (is_lone or is_grouped):
         return None
     workload = manifest.workload(**_kueue.queueing(manifest, [manifest]))
+    _kai.add_marks(workload, POD, manifest, [manifest])
     if is_grouped:
         # A group outlives any one of its pods, so it cannot take a pod's identity.
         workload.name, workload.uid, workload.generation = pod.workload, "", 0
@@ -101,14 +106,14 @@ def drop_stand_ins(entries: list[Entry]) -> list[Entry]:
         owner = by_key.get((entry.owner.type, entry.key[1], entry.owner.name))
         if owner is None or (entry.owner.uid and owner.uid not in ("", entry.owner.uid)):
             continue
-        if entry.type in (KUEUE_WORKLOAD, POD_GROUP) and owner.type in (JOB, JOB_SET):
-            _inherit(entry.converted.workload, owner.converted.workload)
+        if entry.type in (KUEUE_WORKLOAD, *GROUP_KINDS) and owner.type in (JOB, JOB_SET):
+            inherit(entry.converted.workload, owner.converted.workload)
             dropped.add(owner)
         elif entry.type == KUEUE_WORKLOAD and owner.type == POD:
             owner.converted.pod.workload = entry.converted.workload.name
             owner.implied = None
         elif (entry.type, owner.type) == (POD_GROUP, VOLCANO_JOB):
-            _inherit(owner.converted.workload, entry.converted.workload)
+            inherit(owner.converted.workload, entry.converted.workload)
             owner.converted.workload.elastic &= entry.converted.workload.elastic
             dropped.add(entry)
         elif (entry.type, owner.type) == (JOB, JOB_SET):
@@ -118,7 +123,7 @@ def drop_stand_ins(entries: list[Entry]) -> list[Entry]:
 
 def join_pod_groups(entries: list[Entry], notes: list[str]) -> list[Entry]:
     """A Job whose pods name a PodGroup is part of that group, and bound by its rules."""
-    jobs = [(entry, entry.key) for entry in entries if entry.key and entry.pod_group]
+    jobs = [(e, e.key, e.pod_group) for e in entries if e.key and e.pod_group]
     if not jobs:
         return entries
     by_key = {entry.key: entry for entry in entries if entry.key}
@@ -127,16 +132,16 @@ def join_pod_groups(entries: list[Entry], notes: list[str]) -> list[Entry]:
     }
     members: dict[Entry, list[Entry]] = defaultdict(list)
     absent = []
-    for entry, (_, namespace, _) in sorted(jobs, key=lambda pair: pair[1]):
-        if group := by_key.get((POD_GROUP, namespace, entry.pod_group)):
+    for entry, (_, namespace, _), (found, name) in sorted(jobs, key=lambda job: job[1]):
+        if group := by_key.get((found, namespace, name)):
             members[group].append(entry)
         else:
-            entry.converted.workload.aliases.append(entry.pod_group)
-            absent.append(f"{namespace}/{entry.pod_group}")
+            entry.converted.workload.aliases.append(name)
+            absent.append(f"{namespace}/{name}")
     for group, owners in members.items():
         workload = group.converted.workload
         for owner in owners:
-            _inherit(workload, owner.converted.workload)
+            inherit(workload, owner.converted.workload)
         if (workload.namespace, workload.name) not in with_pods:
             _take_pod_sets(workload, [owner.converted.workload for owner in owners])
     if absent:
@@ -151,12 +156,13 @@ def join_pod_groups(entries: list[Entry], notes: list[str]) -> list[Entry]:
 def _take_pod_sets(group: Workload, jobs: list[Workload]) -> None:
     for job in jobs:
         for pods in job.pod_sets:
-            if len(jobs) > 1:
+            if not _kai.take_sub_group(group, pods):
+                pods.unsupported.append("a subGroupPolicy over Pods that do not exist yet")
+            is_new = all(pods.name != other.name for other in group.pod_sets)
+            if len(jobs) > 1 and not (pods.name in group.pod_set_minimums and is_new):
                 pods.name = job.name if len(job.pod_sets) == 1 else f"{job.name}/{pods.name}"
             if pods.name in group.pod_set_minimums:
                 pods.min_count = min(pods.count, group.pod_set_minimums[pods.name])
-            if group.sub_groups:
-                pods.unsupported.append("a subGroupPolicy over Pods that do not exist yet")
             group.pod_sets.append(pods)
     group.ClearField("pod_set_minimums")
     group.ClearField("sub_groups")
@@ -180,10 +186,22 @@ def fill_in_priorities(entries: list[Entry]) -> None:
             continue
         named, claim = workload.priority_class, (workload.namespace, workload.name)
         is_unknown = named not in classes and not named.startswith(_kueue.CLASS_PREFIX)
-        if entry.type in (JOB, JOB_SET) and is_unknown and claim in of_pods:
+        if entry.description and entry.type != VOLCANO_JOB and is_unknown and claim in of_pods:
             workload.priority = of_pods[claim]
         elif default and not named:
             workload.priority_class = default.name
+
+
+def settle_kai(entries: list[Entry], context: Context) -> list[Entry]:
+    """Applies what KAI's queues imply, if there are any. Returns the objects to add."""
+    if not context.read(_kai.QUEUE, _kai.queue):
+        return []
+    objects = [entry.converted for entry in entries]
+    _kai.keep_within_quota(objects, context)
+    return [
+        Entry(found, Origin("KAI", f"PriorityClass {found.priority_class.name}"))
+        for found in _kai.missing_classes(objects)
+    ]
 
 
 def rank_job_set_pods(entries: list[Entry]) -> None:
@@ -204,7 +222,7 @@ def rank_job_set_pods(entries: list[Entry]) -> None:
             pod.rank = job * size + own
 
 
-def _inherit(winner: Workload, loser: Workload) -> None:
+def inherit(winner: Workload, loser: Workload) -> None:
     """Keeps what only the dropped object may say."""
     winner.aliases.extend(alias for alias in loser.aliases if alias not in winner.aliases)
     winner.protected |= loser.protected

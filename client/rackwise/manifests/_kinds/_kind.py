@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._limits import INT32
@@ -73,13 +73,6 @@ def multiplied(entry: Fields, key: str, count: int, factor: int) -> int:
     return count * factor
 
 
-class Library(Protocol):
-    """The other objects that a workload may refer to."""
-
-    def kind(self, found: Type) -> WorkloadKind | None: ...
-    def runtime(self, found: Type, namespace: str, name: str) -> Manifest | None: ...
-
-
 class Suspend(NamedTuple):
     """The field that stops all of an object's pods without failing it."""
 
@@ -112,6 +105,8 @@ class PodLabels:
     group: str = ""
     """Which of the object's gangs it is in."""
     pod_set: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    """Values of that label that are not the pod set's name."""
     rank: str = ""
 
 
@@ -129,14 +124,19 @@ class WorkloadKind:
     plural: str
 
     parts: Callable[[Manifest], Iterable[Part]] | None = None
-    wraps: Callable[[Manifest, Library], Iterable[Part]] | None = None
+    wraps: Callable[[Manifest, Kinds], Iterable[Part]] | None = None
     """In place of `parts`, where the templates are those of other objects."""
     read: Callable[[Manifest], Workload | None] | None = None
-    """In place of `parts`, for a kind with a scheduler's whole vocabulary of its own."""
+    """In place of `parts`, for a kind with a scheduler's whole vocabulary of its own.
+
+    A kind with none of these three counts only through the jobs that it makes.
+    """
     groups: str = ""
     """The path of a count of like gangs, each with all the parts."""
     independent: bool = False
     """Its pods are placed one by one, unless they ask for a gang or a topology."""
+    by_revision: Callable[[Manifest], bool] = _never
+    """Whether a rollout needs a second gang for the new pods."""
     minimum: tuple[str, ...] = ()
     """Paths of the fewest pods that it can start with. Kueue starts all or none."""
     queue: str = ""
@@ -154,6 +154,13 @@ class WorkloadKind:
     """An evicted pod is made again, and is not held against it."""
 
     @property
+    def only_makes_jobs(self) -> bool:
+        return not (self.parts or self.wraps or self.read)
+
+    @property
     def qualifier(self) -> str:
         """Goes before a name that a workload of another kind has too."""
         return self.type.kind.lower()
+
+
+Kinds = Mapping[Type, WorkloadKind]
