@@ -1,10 +1,11 @@
 """For pods of one shape: which domains evictions could open, and the least that each could cost.
 
-The bound is a fractional knapsack. Each node gets a rate, such that any way to gain k slots there
-evicts at least k times the rate (see `rates`). A domain that lacks n slots must gain them on its
-nodes, so it costs at least its n cheapest slots. The policy and quota are ignored, since they can
-only add to the cost. All of it is vector work over the whole tree, and it rules most domains out
-before any is searched.
+A slot is room for one pod, a domain is a cell of the layer that the pods require, and cost is
+`Harm.size`. The bound is a fractional knapsack. Each node gets a rate, such that any way to gain k
+slots there costs at least k times the rate (see `rates`). A domain that lacks n slots must gain
+them on its nodes, so it costs at least its n cheapest slots. The policy, quota, slices and other
+shapes are ignored, since they can only add to the cost. All of it is vector work over the whole
+tree, and it rules most domains out before any is searched.
 """
 
 from __future__ import annotations
@@ -61,6 +62,7 @@ class NodeCandidates(Struct, frozen=True, eq=False, dict=True):
         return ufunc.reduceat(values, self._starts, axis=-1) if len(self.node) else values
 
     def free_without(self, entries: Mask) -> Ints:
+        """What each node has free once these entries are evicted."""
         free: Ints = self.free + self.by_node(np.add, self.amounts * (entries & self.counted))
         return free
 
@@ -105,7 +107,7 @@ class DomainBound(Struct, frozen=True):
     size: float
     """No set of victims that makes room here is smaller. In units of `VictimCost.unit`."""
     tie: int
-    """A set that small has a victim at least this late in the tie order."""
+    """Any set of exactly that size has a victim at least this late in the tie order."""
 
 
 class DomainBounds:
@@ -162,7 +164,7 @@ class DomainBounds:
         return self.view.room_by_layer(slots, self.slices, self.layer)[-1] >= self.count, freed
 
     def ranked(self, eligible: Mask, cost: VictimCost) -> tuple[NodeCandidates, list[DomainBound]]:
-        """The candidates that gain slots in cells that could open, and those cells by bound."""
+        """The nodes worth searching, and the cells that could open, the lowest bound first."""
         (opened, slots), nodes = self._opened(eligible), self._nodes
         layer, able = self.view.layers[self.layer], opened.nonzero()[0]
         helps = (slots > self.slots[nodes.positions]) & opened[layer.cells_at(nodes.positions)]
@@ -190,12 +192,18 @@ class DomainBounds:
     def rates(
         self, nodes: NodeCandidates, cost: VictimCost, cells: Ints, lacking: Ints
     ) -> tuple[Floats, Ints, Ints]:
-        """For each node: the least size that a slot costs, the least tie, and the slots to gain.
+        """For each node: its rate, a bound on its latest victim's tie, and the slots it can gain.
 
-        A candidate's size is split evenly over as many of its nodes in the cell as one answer could
-        use, so no sum over nodes counts it more than once. Two rates are then valid, and the higher
-        is taken. Each slot needs some of every resource, at the node's best price for it. And a
-        candidate without which no slot is gained is paid for in full, over all the slots to gain.
+        `cells` has each node's cell, and `lacking` the slots that each cell lacks. A candidate's
+        size is split evenly over its nodes in the cell, so that no sum over nodes counts it twice.
+        Without slices, n slots come from n nodes at most, so n shares are enough.
+
+        The rate is the higher of two lower bounds on what one slot costs:
+
+        - By resource. Each slot needs `per_slot` of it freed, and no candidate on the node frees
+          it for less than the lowest share per unit.
+        - By vital candidates, without which the node gains nothing. Their shares are paid however
+          few slots are gained, and at best are spread over all that the node can gain.
         """
         now, gains = nodes.slots_now, nodes.slots_cleared - nodes.slots_now
         shares = cost.approximate[nodes.candidate]
@@ -207,12 +215,14 @@ class DomainBounds:
             usable = parts[which] if self.slices else np.minimum(parts[which], lacking[in_cell])
             shares[spanning] /= np.maximum(usable, 1)
         prices = np.where(nodes.amounts > 0, shares / np.maximum(nodes.amounts, 1), 1e30)
-        # The first slot may need less than a pod takes. An overfull node's needs more, but once.
+        # The first slot needs only what the node's leftover room lacks, and later ones a whole pod.
+        # The lesser of the two holds for every slot, even on an overfull node.
         per_slot = np.minimum(np.maximum((now + 1) * nodes.need - nodes.free, 0), nodes.need)
         rates = (nodes.by_node(np.minimum, prices) * per_slot).max(axis=0, initial=0.0)
         overlaps = self.table.rows["overlaps"][nodes.candidate]
         vital = (nodes.slots_if_spared <= now[nodes.node]) & ~overlaps
         rates = np.maximum(rates, nodes.by_node(np.add, shares * vital) / np.maximum(gains, 1))
+        # Gaining a slot evicts at least one of the node's candidates, and every vital one.
         ties = cost.ties[nodes.candidate]
         tie = np.maximum(nodes.by_node(np.minimum, ties), nodes.by_node(np.maximum, ties * vital))
         return rates, tie, gains

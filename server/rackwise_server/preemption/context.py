@@ -48,7 +48,7 @@ class PreemptionContext:
         return entries, self.table.amounts(requested, entries), free
 
     def capacity_without(self, numbers: Iterable[int], resources: Collection[str]) -> Capacity:
-        """As `Capacity.without`, but in bulk, for these resources alone, and leaving quota be."""
+        """As `Capacity.without`, but in bulk and for these resources alone. Quota is unchanged."""
         entries, amounts, free = self._freed(numbers, resources)
         add_at(free := free.copy(), self.table.entries["node"][entries], amounts)
         return replace(self.capacity, free=dict(zip(resources, free)))
@@ -66,6 +66,7 @@ class PreemptionContext:
             row[column_of[used]] = amount
         taken, slack = taken[:, :-1], free.take(nodes, axis=1)
         add_at(slack, columns, amounts)
+        # What is left over with all victims gone and the gang in place; no limit where it is not.
         slack = np.where(taken > 0, slack - taken, 2**62)
         vital = set(owners[(amounts > slack.take(columns, axis=1)).any(axis=0)].tolist())
         in_the_way = set(owners[taken.max(axis=0)[columns] > 0].tolist())
@@ -77,8 +78,8 @@ class PreemptionContext:
         doubtful = [number for number in kept if number not in vital]
         trials = [(number, self.still_valid) for number in doubtful]
         if self.policy.own_victims_help:
-            # Another queue's work must not go just to justify the rest. It is spared even so,
-            # and the caller then finds that the set is not allowed.
+            # Another queue's work must not be evicted only to make the set lawful. So spare it if
+            # room and quota allow, and let the caller reject the set if the policy then does.
             foreign = (n for n in doubtful if self.policy.is_foreign(self.table.candidates[n]))
             trials += [(number, self.frees_quota) for number in foreign]
         for number, suffices in trials:

@@ -1,4 +1,4 @@
-"""How much harm a set of victims is. Less is better, field by field of `Harm`."""
+"""The harm of evicting a set of victims. Less is better, comparing `Harm`'s fields in order."""
 
 from collections.abc import Sequence
 from math import lcm
@@ -20,9 +20,9 @@ class Harm(NamedTuple):
     """What a set of victims costs."""
 
     band: int
-    """The highest priority band: the preemptor's own queue is above borrowers, then by priority."""
+    """The highest victim's band: its priority, with the preemptor's queue above all others."""
     size: int
-    """Over the resources asked for, the amount evicted over the amount asked, times its cost."""
+    """The sum, over victims and resources asked for, of `eviction_cost` * evicted / asked."""
     whole: int
     """How much of the size is gangs that go whole."""
     ties: list[int]
@@ -43,7 +43,7 @@ class VictimCost:
         common = lcm(*asked.values())
         self._factors = {resource: common // amount for resource, amount in asked.items()}
         self.unit = common * _COST_SCALE
-        """Sizes are exact integers. This is that of as much of one resource as is asked."""
+        """Sizes are scaled to integers. Evicting all that is asked of one resource has this."""
         self._sizes: dict[int, int] = {}
         self._weights = {key: self._factors.get(key[1], 0) for key in table.keys}
 
@@ -59,10 +59,11 @@ class VictimCost:
         """Each size over `unit`, as a float, for bounds."""
 
         own = rows["queue"] == table.queues.get(preemptor.gang.queue_key, -1)
+        # Priorities have 32 bits, so this puts its own queue above any priority in another.
         self.bands: Ints = own * 2**33 + rows["priority"]
         distances, priorities = _queue_order(preemptor, table)
         chosen = np.flatnonzero(eligible)
-        keys = [
+        keys = [  # The last is the strongest. Full ties keep the table's order, which is by name.
             -rows["started"][chosen],
             -(held > 0).sum(axis=0)[rows["charges"][chosen]],
             rows["pod_priority"][chosen],
@@ -72,8 +73,9 @@ class VictimCost:
         ]
         keys = [key for key in keys if len(key) and key[key.argmin()] < key[key.argmax()]]
         self.order: Ints = chosen[np.lexsort(keys)] if keys else chosen
-        """The tie order: the eligible, the first to go first. The last key is the strongest."""
+        """The tie order: the eligible candidates, starting with the one to evict soonest."""
         self.ties: Ints = np.zeros(len(eligible), np.int64)
+        """Each candidate's place in `order`."""
         self.ties[self.order] = np.arange(len(chosen))
 
     def size(self, number: int) -> int:

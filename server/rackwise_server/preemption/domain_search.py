@@ -1,8 +1,10 @@
 """The victim search within one cell. It shrinks the problem, and gives the rest to the knapsack.
 
 First it takes the candidates without which the cell cannot hold the pods. In a large cell it then
-solves for the cheapest nodes alone. If that meets the cell's lower bound it is the best. If not,
-the gap between the two rules out every node whose rate alone would use up more than the gap.
+solves for just the nodes that make up the lower bound (`bounds.py`). An answer that meets the bound
+has the least size. Otherwise its excess over the bound is the gap. A slot on any other node at best
+replaces the bound's dearest slot, so a node whose rate is higher than that slot's by more than the
+gap is in no better answer, and is dropped.
 """
 
 from collections.abc import Iterator
@@ -19,7 +21,7 @@ from .knapsack import Knapsack, PolicyCheck, Stage
 
 _FEW_NODES = 32
 ROUNDING = 1e-9
-"""Bounds are floats, and are trusted to this part of themselves."""
+"""The relative error allowed when a bound, which is a float, is compared with an exact size."""
 
 
 class DomainSearch:
@@ -42,7 +44,10 @@ class DomainSearch:
         budget.spend(60 + int(last - first) // 8)
 
     def _take_forced(self, nodes: NodeCandidates) -> tuple[list[int], NodeCandidates]:
-        """The candidates that must go, and what is left to choose from once they have."""
+        """The candidates that must go, and what is left to choose from once they have.
+
+        One must go if sparing it loses more slots than the cell has to spare with everyone gone.
+        """
         most = nodes.slots_cleared
         spare = int(self._slots.sum() + (most - nodes.slots_now).sum()) - self._bounds.count
         lost = np.bincount(nodes.candidate, most[nodes.node] - nodes.slots_if_spared)

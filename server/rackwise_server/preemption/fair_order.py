@@ -14,8 +14,9 @@ def in_fair_order(
 ) -> Iterator[int]:
     """Reorders candidates that come in tie order, and leaves out those that may not go.
 
-    First come victims whose side stays at or above the preemptor's without them. Then each queue
-    may give one more, if its side is above the preemptor's with it.
+    Dominant shares are compared between the two sides (`FairShare.sides`). First come victims
+    whose side is still at or above the preemptor's after they go. Then each queue may lose one
+    more, if its side is above the preemptor's before that one goes.
     """
     walk = _Walk(table, policy, numbers)
     passed_over: list[int] = []
@@ -34,7 +35,7 @@ def in_fair_order(
                 yield walk.take(number)
                 break
             passed_over.append(number)
-    walk.offer(passed_over)
+    walk.restart_with(passed_over)
     while (queue := walk.richest(policy.queue.root)) and budget.spend(20):
         mine, theirs = policy.sides(queue)
         number = walk.waiting.pop(queue)[-1]
@@ -48,9 +49,9 @@ class _Walk:
     def __init__(self, table: CandidateTable, policy: FairShare, numbers: Sequence[int]) -> None:
         self._table, self._policy, self.usage = table, policy, policy.admitted
         self._place = {number: place for place, number in enumerate(numbers)}
-        self.offer(numbers)
+        self.restart_with(numbers)
 
-    def offer(self, numbers: Sequence[int]) -> None:
+    def restart_with(self, numbers: Sequence[int]) -> None:
         self.waiting: dict[QueueNode, list[int]] = {}
         """For each queue, its candidates, the next to go last."""
         for number in sorted(numbers, key=self._place.__getitem__, reverse=True):

@@ -1,4 +1,4 @@
-"""How a preemptor stands toward room that is held for others, or is being given up anyway."""
+"""Which holds of other gangs a preemptor may take, and which leaving gangs it must wait for."""
 
 from collections.abc import Container, Sequence
 from math import inf
@@ -18,7 +18,7 @@ from .reclaim import policies_for, policies_that_justify
 def holds_in_reach(
     snapshot: Snapshot, gang: Gang, charges: Charges, protected: Container[str]
 ) -> list[Gang]:
-    """The holders whose hold the gang may take. Like holders share one verdict."""
+    """The holders whose hold the gang may take. Holders that are alike are judged only once."""
     queue, verdicts, found = snapshot.queue_of(gang), dict[object, bool](), []
     own = priority_bar(queue.spec.within_queue, gang.priority) if queue else gang.priority
     others = priority_bar(queue.spec.reclaim, gang.priority) if queue else -inf
@@ -84,7 +84,7 @@ def displaced_holds(
     for holder in sorted(ignored, key=lambda holder: (-holder.priority, holder.created)):
         beside = after.reserving([holder.held])
         kept = replace(preemptor, capacity=preemptor.capacity.reserving([holder.held]))
-        # A reclaim must still be justified by the usage as it will really be.
+        # A hold that stays counts as usage, and may take away the grounds for a reclaim.
         if (
             beside.overfull(load)
             or beside.shortages(preemptor.queue, preemptor.charges)

@@ -26,8 +26,9 @@ from .cost import VictimCost
 from .min_cover import Item, min_covers
 
 _GRAIN = 64
-"""Amounts taken from a queue are told apart to this part of what is asked."""
+"""A tag counts the size taken from a queue in units of 1/64 of `VictimCost.unit`."""
 _TAG_BITS = 40
+"""A tag packs one counter of this width for each queue, and for each gang that sheds pods."""
 
 
 class PolicyCheck(Struct, frozen=True):
@@ -35,7 +36,7 @@ class PolicyCheck(Struct, frozen=True):
 
     allows: Callable[[list[int]], bool]
     owed: Callable[[list[int]], int]
-    """About how much size must still go for quota."""
+    """An estimate of the size that must still be evicted for quota. It only ranks states."""
 
 
 class _Offer(Struct, frozen=True):
@@ -98,9 +99,11 @@ class Knapsack:
         budget.spend(len(nodes.candidate))
 
     def members(self, cost: int) -> list[int]:
+        """The candidates in a set, read from the low bits of its packed cost."""
         return [self.candidates[index] for index in _indexes(cost & self.bits)]
 
     def sum_of(self, bits: int) -> tuple[int, int]:
+        """The total cost and tag of the candidates with these bits."""
         if bits not in self._sums:
             indexes = list(_indexes(bits))
             self._sums[bits] = (
@@ -184,6 +187,7 @@ class _Pass:
         self.states: dict[tuple[int, int, int], int] = {(0, 0, 0): 0}
         """(slots, open victims, tag) to cost. A victim is open while it has nodes to come."""
         self.left = list(knapsack.spans)
+        """For each candidate, how many of its nodes are still to come."""
         self.open = knapsack.bits
         self.verdicts: dict[int, bool] = {0: True}
         self.owing: dict[int, int] = {}
@@ -199,7 +203,10 @@ class _Pass:
     def visit(
         self, node: int, offers: list[_Offer], goal: int, gain: int, rate: int, nodes_left: int
     ) -> None:
-        """After this node, `gain` more slots are on offer, at `rate` or more, toward `goal`."""
+        """Extends each state by each of the node's offers, or by none.
+
+        States must reach `goal` slots. Later nodes offer `gain` in all, each at `rate` or more.
+        """
         knapsack, count = self.knapsack, self.knapsack.count
         for item in knapsack.items[node]:
             self.left[item.number] -= 1
@@ -228,7 +235,7 @@ class _Pass:
         knapsack.budget.spend(1 + len(self.states) * (1 + len(offers)) // 3)
         rows = len({key[0] for key in states}) or 1
         affordable = knapsack.budget.steps // (nodes_left * rows * (1 + len(offers)))
-        self._thin(states, goal, rate, max(Budget.NARROWEST_BEAM, min(Budget.BEAM, affordable)))
+        self._prune(states, goal, rate, max(Budget.NARROWEST_BEAM, min(Budget.BEAM, affordable)))
 
     def _priced(self, offers: list[_Offer], paid: int) -> list[tuple[int, int, int, int]]:
         """With these victims paid for: each offer's slots, cost, open victims and tag."""
@@ -239,10 +246,14 @@ class _Pass:
             priced.append((offer.slots, offer.cost + cost, left_open, tag if self.check else 0))
         return priced
 
-    def _thin(
+    def _prune(
         self, states: dict[tuple[int, int, int], int], goal: int, rate: int, width: int
     ) -> None:
-        """Keeps the states that could still beat the limit, and of those the `width` best."""
+        """Keeps the states that could still beat the limit: `width` for each number of slots.
+
+        A state costs at least `rate` for each slot that it lacks. But `rate` includes shares of
+        open victims, which the state has paid for in full, so those shares are credited first.
+        """
         knapsack, limit = self.knapsack, self.limit
         if limit is None and not self.check and len(states) <= width:
             self.states = states
@@ -252,7 +263,6 @@ class _Pass:
         for key, cost in states.items():
             slots, paid, tag = key
             if paid not in credits:
-                # The part of a victim's cost that the nodes to come may yet earn back.
                 credits[paid] = sum(
                     knapsack.costs[i] * self.left[i] // knapsack.spans[i] + 1
                     for i in _indexes(paid)

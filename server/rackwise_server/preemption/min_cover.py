@@ -20,7 +20,7 @@ class Item(Struct, frozen=True, eq=False):
     amounts: Sequence[int]
     cost: int
     kind: object
-    """Items of one kind differ in tie order alone, so the later never goes before the earlier."""
+    """Items of one kind differ only in tie order, so each branch tries just the first of them."""
     overlap: tuple[object, bool] | None = None
     """Its gang and whether it is the whole of it, if the gang has candidates of both kinds."""
 
@@ -47,12 +47,13 @@ def min_covers(
         return [[item]] if all(map(ge, amounts, wanted)) else []
     dearest = max((item.cost for item, _ in useful), default=0) or 1
 
-    def worth(entry: tuple[Item, list[int]]) -> tuple[float, int]:
+    def unit_price(entry: tuple[Item, list[int]]) -> tuple[float, int]:
         item, amounts = entry
         covered = sum(min(amount, need) / need for amount, need in zip(amounts, wanted))
         return round(item.cost / dearest / covered, 9), item.cost
 
-    useful.sort(key=worth)
+    useful.sort(key=unit_price)
+    # For each index, what the items from there on free together.
     reach = list(accumulate((a for _, a in reversed(useful)), lambda x, y: list(map(add, x, y))))
     reach.reverse()
     found: list[list[Item]] = []
@@ -65,7 +66,7 @@ def min_covers(
         tried = set()
         for index in range(start, len(useful)):
             item, amounts = useful[index]
-            if any(slots_now < amount for slots_now, amount in zip(reach[index], need)):
+            if any(most < amount for most, amount in zip(reach[index], need)):
                 return
             if left <= 0 or len(chosen) >= budget.COVER_DEPTH:
                 budget.incomplete = True
@@ -95,6 +96,7 @@ def min_covers(
 
 
 def _overlap(a: Item, b: Item) -> bool:
+    """Whether one is a whole gang and the other a pod of it, which frees nothing more."""
     return bool(a.overlap and b.overlap and a.overlap[0] is b.overlap[0] and a.overlap != b.overlap)
 
 

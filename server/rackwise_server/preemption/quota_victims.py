@@ -18,7 +18,7 @@ def add_quota_victims(
 ) -> list[int] | None:
     """The chosen victims and as many more as the quota needs; None if none are found."""
     policy, table = context.policy, context.table
-    # A queue's floor can swallow part of what a victim frees, so ask again after each round.
+    # What a victim frees below its queue's floor stays reserved there, so recount each round.
     for _ in range(budget.QUOTA_ROUNDS):
         if not (short := policy.shortages(table.pick(chosen))):
             return chosen

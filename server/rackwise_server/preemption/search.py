@@ -1,21 +1,24 @@
 """Finds the least harmful victims for a gang under one policy. `cost.py` defines harm.
 
-1. Find the lowest priority band that is enough. A higher band only adds candidates, so halve.
-2. Rank the domains that the gang could use by a lower bound on their size (`bounds.py`).
+1. Bisect for the lowest priority band that is enough, since a higher band only adds candidates.
+   Steps 2 to 4 are the test of one band.
+2. Rank the domains that the gang could use by a lower bound on their victims' size (`bounds.py`).
+   A domain is one cell of the tightest layer that the pods require.
 3. Search each domain whose bound could beat the best so far (`domain_search.py`, `knapsack.py`),
-   first without the policy. If that answer is allowed it is the domain's best; if not, search
-   again with the policy.
+   first ignoring the policy. If that answer is allowed and frees enough quota, it is the domain's
+   best; if not, search again with the policy.
 4. Add victims for quota (`quota_victims.py`), prove the set by placing the whole gang, and spare
    every victim that the placement does not need.
 
-Steps 2 and 3 look at one pod shape, and are exact for it when neither quota nor policy binds. The
-victims for further shapes are added greedily, and those for quota afterwards, so there the result
-may be above the optimum. Wherever the search is not exact, a plain sweep in tie order backs it up.
+Steps 2 and 3 look at one pod shape, and find its least size when neither quota nor policy binds.
+The victims for further shapes are added greedily, and those for quota afterwards, so there the
+result may be above the optimum. If there are several shapes, the search was cut short or it found
+nothing, `_sweep` also tries simply taking victims in tie order until the gang fits.
 """
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -92,9 +95,13 @@ class VictimSearch:
         self._best: VictimSet | None = None
 
     def run(self, eligible: Mask) -> VictimSet | None:
+        """The least harmful set of these candidates that it finds, or None if it finds none."""
         if isinstance(policy := self._context.policy, FairShare):
-            # The order of the shares decides which queues give; the search, what they give.
-            self._sweep(in_fair_order(self._table, policy, self._all(eligible), self._budget))
+            # Fair sharing dictates which queues lose work. The sweep finds those queues, and the
+            # search then looks for cheaper victims within them.
+            self._sweep(
+                in_fair_order(self._table, policy, self._in_tie_order(eligible), self._budget)
+            )
             if self._best:
                 queues = self._table.rows["queue"]
                 eligible = eligible & np.isin(queues, queues[self._best.numbers])
@@ -108,11 +115,11 @@ class VictimSearch:
         targets = self._targets if self._lacks_room else []
         bounds = [target.bounds(context.capacity, self._table, eligible) for target in targets]
 
-        def could_do(band: int) -> bool:
-            """Whether evicting all up to the band would do, were that allowed."""
+        def could_suffice(band: int) -> bool:
+            """Whether evicting all up to the band frees enough. It is necessary, not sufficient."""
             opened = eligible & (bands <= band)
             return all(each.could_open(opened) for each in bounds) and (
-                not context.policy.short or context.frees_quota(self._all(opened))
+                not context.policy.short or context.frees_quota(self._in_tie_order(opened))
             )
 
         def works(band: int) -> bool:
@@ -122,25 +129,28 @@ class VictimSearch:
             else:
                 self._consider([], opened)
             if self._budget.incomplete or len(self._targets) > 1 or not self._best_in(band):
-                self._sweep(self._allowed_prefixes(self._all(opened)))
+                self._sweep(self._allowed_prefixes(self._in_tie_order(opened)))
             return self._best_in(band) is not None
 
         levels = np.unique(bands[eligible]).tolist()
-        if (low := bisect_left(levels, True, key=could_do)) == len(levels):
+        if (low := bisect_left(levels, True, key=could_suffice)) == len(levels):
             return
+        # That band usually works. If not, and the highest does, bisect between the two.
         if works(levels[low]) or (low + 1 < len(levels) and works(levels[-1])):
             while self._best and (high := bisect_left(levels, self._best.harm.band)) > low + 1:
                 if not works(levels[middle := (low + high) // 2]):
                     low = middle
 
     def _best_in(self, band: int) -> Harm | None:
+        """The harm of the best set so far, if that set needs no higher band."""
         return self._best.harm if self._best and self._best.harm.band <= band else None
 
     def _search_domains(self, bounds: DomainBounds, eligible: Mask, band: int) -> None:
         cost, budget, one_shape = self._cost, self._budget, len(self._targets) == 1
         nodes, domains = bounds.ranked(eligible, cost)
-        # With single pods or slices about, a set of equal size may still be better.
-        ties_hold = not bounds.slices and not self._table.rows["overlaps"][nodes.candidate].any()
+        # The bound on ties does not hold with slices. And where a gang can go whole or pod by pod,
+        # a set of equal size may win on `Harm.whole`, which counts before ties.
+        prune_ties = not bounds.slices and not self._table.rows["overlaps"][nodes.candidate].any()
 
         def at_most() -> int | None:
             return harm.size if (harm := self._best_in(band)) else None
@@ -150,7 +160,7 @@ class VictimSearch:
                 size = harm.size / cost.unit
                 if domain.size > size * (1 + ROUNDING):
                     continue
-                tied = ties_hold and domain.size >= size * (1 - ROUNDING)
+                tied = prune_ties and domain.size >= size * (1 - ROUNDING)
                 if tied and domain.tie > max(harm.ties, default=-1):
                     continue
             if tries >= budget.FREE_VICTIM_CELLS and not budget.spend(0):
@@ -160,7 +170,9 @@ class VictimSearch:
                 chosen = self._for_other_shapes(first, domain.cell, eligible)
                 if chosen is not None and self._consider(chosen, eligible, minimal=one_shape):
                     break
-                for other in search.solutions(at_most(), PolicyCheck(self._allows, self._owed)):
+                for other in search.solutions(
+                    at_most(), PolicyCheck(self._allows, self._quota_owed)
+                ):
                     if (chosen := self._for_other_shapes(other, domain.cell, eligible)) is not None:
                         self._consider(chosen, eligible)
 
@@ -177,7 +189,8 @@ class VictimSearch:
             self._verdicts[key] = self._context.allows(numbers)
         return self._verdicts[key]
 
-    def _owed(self, numbers: list[int]) -> int:
+    def _quota_owed(self, numbers: list[int]) -> int:
+        """The size of the quota that is still short with these victims gone."""
         policy, missing = self._context.policy, Counter[str]()
         for short in policy.shortages(self._table.pick(numbers)) if policy.short else ():
             missing[short.key[1]] = max(missing[short.key[1]], short.missing)
@@ -229,9 +242,10 @@ class VictimSearch:
         return place(self._request, capacity, self._budget)
 
     def _consider(self, given: list[int], eligible: Mask, *, minimal: bool = False) -> bool:
-        """Completes the set for quota and keeps it if it is the best. True if it needed no change.
+        """Adds victims for quota, and keeps the set if it is the best so far.
 
-        `minimal` says that the nodes need every victim in it.
+        Returns whether the set as given was allowed and freed enough quota. `minimal` says that
+        the pods would not fit with any one victim spared.
         """
         context, cost = self._context, self._cost
         if not context.allows(distinct := context.distinct(given)):
@@ -240,10 +254,12 @@ class VictimSearch:
             return False
         minimal = minimal and chosen == given
         if not (minimal and self._best and cost.harm(chosen) >= self._best.harm):
-            self._keep(sorted(chosen, key=lambda number: -cost.ties[number]), minimal=minimal)
+            self._prove_and_keep(
+                sorted(chosen, key=lambda number: -cost.ties[number]), minimal=minimal
+            )
         return chosen == given
 
-    def _keep(self, chosen: list[int], *, minimal: bool) -> None:
+    def _prove_and_keep(self, chosen: list[int], *, minimal: bool) -> None:
         """Places the gang, spares all that it can in this order, and keeps the best set."""
         context = self._context
         if not (placement := self._place(chosen)):
@@ -261,14 +277,14 @@ class VictimSearch:
             victims = self._table.pick(sorted(chosen))
             self._best = VictimSet(context.policy, chosen, victims, placement, harm)
 
-    def _all(self, eligible: Mask) -> list[int]:
+    def _in_tie_order(self, eligible: Mask) -> list[int]:
         """The candidates in tie order, less each pod whose whole gang is among them."""
         rows, order = self._table.rows, self._cost.order
         numbers: list[int] = order[(eligible & (rows["whole"] | ~rows["overlaps"]))[order]].tolist()
         return numbers
 
     def _allowed_prefixes(self, numbers: list[int]) -> Iterator[int]:
-        """As many from the front of each queue, and of each gang's pods, as the policy allows."""
+        """An allowed set: the most that may go from the front of each queue and elastic gang."""
         runs: dict[object, list[int]] = defaultdict(list)
         for number, victim in zip(numbers, self._table.pick(numbers)):
             runs[victim.queue if victim.whole else victim.gang].append(number)
@@ -284,7 +300,7 @@ class VictimSearch:
             taken.extend(run[:count])
         return iter(sorted(taken, key=self._cost.ties.__getitem__))
 
-    def _sweep(self, numbers: Iterable[int]) -> None:
+    def _sweep(self, numbers: Iterator[int]) -> None:
         """Takes victims in this order until the gang can start, and then spares all that it can."""
         chosen: list[int] = []
 
@@ -293,12 +309,13 @@ class VictimSearch:
                 not self._lacks_room or bool(self._place(chosen[:count]))
             )
 
+        # Each test is a placement, so double the count until the gang fits, and then bisect.
         while more := list(islice(numbers, 1 + len(chosen))):
             too_few = len(chosen)
             chosen += more
             if fits(len(chosen)):
                 count = bisect_left(range(len(chosen)), True, too_few, key=fits)
-                self._keep(chosen[:count][::-1], minimal=False)
+                self._prove_and_keep(chosen[:count][::-1], minimal=False)
                 return
 
 
