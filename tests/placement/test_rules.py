@@ -236,7 +236,9 @@ def affinity(*requirement):
             {"tolerations": (Toleration("spot", value="yes"),)}, "old new spot", id="Equal"
         ),
         pytest.param({"tolerations": (Toleration("spot", value="no"),)}, "old new", id="not Equal"),
-        pytest.param({"tolerations": (Toleration("", "Exists"),)}, "old new spot", id="any taint"),
+        pytest.param(
+            {"tolerations": (Toleration("", "Exists"),)}, "cordoned old new spot", id="any taint"
+        ),
     ],
 )
 def test_filters(filters, expected):

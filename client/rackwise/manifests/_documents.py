@@ -30,6 +30,8 @@ _SLIPS = {
     "```": "remove the Markdown fence",
     "{{": "if this is a template, render it first",
 }
+# Helm's helpers often write a label twice, and Kubernetes' own parser lets the last one win.
+_MAY_REPEAT = ("labels", "annotations", "matchLabels", "selector")
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NO_KEY: Any = object()
 _MERGE: Any = object()
@@ -64,10 +66,14 @@ def _encoding(data: bytes) -> str:
     return "utf-8"
 
 
-def documents(text: str) -> list[Any]:
-    """The documents of a JSON or YAML stream. Fractions, and all YAML scalars, stay text."""
+def documents(text: str, repeats: list[str] | None = None) -> list[Any]:
+    """The documents of a JSON or YAML stream. Fractions, and all YAML scalars, stay text.
+
+    A repeated label or annotation is described in `repeats`. Any other repeated key is an error.
+    """
+    repeats = [] if repeats is None else repeats
     if not _JSON_START.match(text):
-        return _yaml_documents(text)
+        return _yaml_documents(text, repeats)
     try:
         return _json_documents(text)
     except json.JSONDecodeError as error:
@@ -79,7 +85,7 @@ def documents(text: str) -> list[Any]:
         fault = error
     # Comments, trailing commas and `---` make it YAML, whose parser can also place a repeated key.
     try:
-        return _yaml_documents(text)
+        return _yaml_documents(text, repeats)
     except _RepeatedKeyError:
         raise
     except ManifestError:
@@ -152,10 +158,10 @@ class _Anchor:
     """Its length with the aliases in it written out."""
 
 
-def _yaml_documents(text: str) -> list[Any]:
+def _yaml_documents(text: str, repeats: list[str]) -> list[Any]:
     try:
         parser = _Parser(text)
-        return _compose(parser, _limits.ALIAS_CHARACTERS + _limits.ALIAS_RATIO * len(text))
+        return _compose(parser, _limits.ALIAS_CHARACTERS + _limits.ALIAS_RATIO * len(text), repeats)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         problem = " ".join(filter(None, (error.problem, error.context)))
@@ -184,7 +190,7 @@ def _place(event: Any) -> str:
     return f"line {event.start_mark.line + 1}, column {event.start_mark.column + 1}"
 
 
-def _compose(parser: Any, alias_budget: int) -> list[Any]:
+def _compose(parser: Any, alias_budget: int, repeats: list[str]) -> list[Any]:
     """Build values straight from the parser's events.
 
     PyYAML's own composer is several times slower, recurses, lets a repeated key win silently and
@@ -249,9 +255,11 @@ def _compose(parser: Any, alias_budget: int) -> list[Any]:
                 f"expected a key, found {show(value)}; if this is a template, render it first",
                 field=_place(event),
             )
-        elif value in holder:
-            raise _twice("<<" if value is _MERGE else value, _place(event))
         else:
+            if value in holder:
+                if value is _MERGE or outer[-1][1] not in _MAY_REPEAT:
+                    raise _twice("<<" if value is _MERGE else value, _place(event))
+                repeats.append(f"{_place(event)}: {show(value)} appears twice in {outer[-1][1]}")
             key = value
     return found
 

@@ -61,6 +61,11 @@ class Fields:
     def error(self, key: str, problem: str) -> ManifestError:
         return ManifestError(problem, field=self.path(key))
 
+    def refuse_unknown(self, *known: str) -> None:
+        for key in self.raw:
+            if key not in known:
+                raise self.error(str(key), f"is not a field here; {suggest(key, known)}")
+
     def has(self, key: str) -> bool:
         return self.raw.get(key) is not None
 

@@ -9,6 +9,8 @@ ALIAS_RATIO = 100
 HOSTS = 1_000_000
 # The independent pods of one Deployment, or the groups of one LeaderWorkerSet.
 WORKLOADS_OF_AN_OBJECT = 10_000
+INCLUDE_DEPTH = 8
+INCLUDED_FILES = 10_000
 NAME_CHARACTERS = 253
 # The longest label key that Kubernetes allows.
 COPIED_CHARACTERS = 317

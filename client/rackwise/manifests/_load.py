@@ -2,21 +2,19 @@
 
 import gc
 import os
-import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from rackwise.manifests import _documents, _native, _relations, _slurm
+from rackwise.manifests import _documents, _native, _paths, _relations, _slurm
 from rackwise.manifests._context import Context, Origin, blaming
 from rackwise.manifests._convert import READERS, SETTINGS, ref_of, title, type_of
-from rackwise.manifests._errors import ManifestError, show
+from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds import _custom
 from rackwise.manifests._kinds._claims import Table
@@ -27,10 +25,8 @@ from rackwise.manifests._manifest import POD, Manifest, Type
 from rackwise.manifests._relations import Entry
 from rackwise.manifests._slips import Slips
 from rackwise.v1.decisions_pb2 import Standing
-from rackwise.v1.objects_pb2 import KIND_POLICY, Object
+from rackwise.v1.objects_pb2 import KIND_POLICY, HyperNode, Object
 
-_SUFFIXES = (".yaml", ".yml", ".json", ".conf")
-_CHUNK_BYTES = 1 << 20
 _NAMED_REPEATS = 10
 _NAMED_SLIPS = 10
 
@@ -59,8 +55,8 @@ def load(*paths: str | os.PathLike[str]) -> Manifests:
     reading = _Reading()
     with _collector_paused():
         for path in paths:
-            for name, data in _contents(os.fspath(path)):
-                reading.add_file(name, data)
+            for name, data in _paths.contents(os.fspath(path)):
+                reading.add_file(name, data, _paths.Includes())
         return reading.finish()
 
 
@@ -82,57 +78,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _contents(path: str) -> Iterator[tuple[str, bytes]]:
-    name = "<stdin>" if path == "-" else path
-    try:
-        if path == "-":
-            yield name, _read(sys.stdin.buffer)
-            return
-        if not path or "\0" in path:
-            raise ManifestError(f"{show(path)} is not a path; name a file, a folder or -")
-        for file in _files_under(path) if Path(path).is_dir() else [Path(path)]:
-            name = str(file)
-            with file.open("rb") as stream:
-                _documents.check_size(os.fstat(stream.fileno()).st_size)
-                yield name, _read(stream)
-    except OSError as error:
-        raise ManifestError(
-            f"cannot be read: {error.strerror}; check the path and its permissions",
-            file=str(error.filename or name),
-        ) from None
-    except ManifestError as error:
-        error.file = name
-        raise
-
-
-def _files_under(folder: str) -> list[Path]:
-    def refuse(error: OSError) -> None:
-        raise error
-
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        files += [
-            Path(parent, name)
-            for name in names
-            if name.lower().endswith(_SUFFIXES) and not name.startswith(".")
-        ]
-    # Other programs' settings end in .conf too.
-    files = [f for f in files if f.suffix.lower() != ".conf" or "topology" in f.name.lower()]
-    if not files:
-        raise ManifestError("holds no .yaml, .yml, .json or topology.conf file; check the path")
-    return sorted(files)
-
-
-def _read(stream: BinaryIO) -> bytes:
-    chunks, size = [], 0
-    while chunk := stream.read(_CHUNK_BYTES):
-        size += len(chunk)
-        _documents.check_size(size)
-        chunks.append(chunk)
-    return b"".join(chunks)
 
 
 def _manifests(documents: list[Any]) -> Iterator[tuple[str, Any]]:
@@ -191,16 +136,22 @@ class _Reading:
         self._slips = Slips()
         self._slipped: list[str] = []
 
-    def add_file(self, name: str, data: bytes | str) -> None:
+    def add_file(self, name: str, data: bytes | str, opener: _slurm.Opener | None = None) -> None:
         try:
             text = _documents.decode(data)
             if _slurm.is_topology_conf(text):
-                for domain in _slurm.hyper_nodes(text):
-                    origin = Origin(name, f"HyperNode {domain.name}")
-                    self._sources.append(Entry(Object(hyper_node=domain), origin))
+                self._add_domains(name, _slurm.read_conf(text, name, opener))
+                return
+            repeats: list[str] = []
+            documents = _documents.documents(text, repeats)
+            if repeats:
+                more = f", as do {len(repeats) - 1} more" if len(repeats) > 1 else ""
+                self._result.notes.append(f"{name}: {repeats[0]}{more}; the last one counts")
+            if _slurm.is_topology_yaml(documents):
+                self._add_domains(name, _slurm.read_yaml(documents, name, self._result.notes))
                 return
             place = ""
-            for place, manifest in _manifests(_documents.documents(text)):
+            for place, manifest in _manifests(documents):
                 origin = Origin(name, title(manifest))
                 is_named = " " in origin.object
                 blamed = origin if is_named else Origin(name, f"{origin.object} {place}".strip())
@@ -209,8 +160,13 @@ class _Reading:
             if not place:
                 self._result.notes.append(f"{name} holds no objects")
         except ManifestError as error:
-            error.file = name
+            error.file = error.file or name
             raise
+
+    def _add_domains(self, file: str, domains: list[HyperNode]) -> None:
+        for domain in domains:
+            origin = Origin(file, f"HyperNode {domain.name}")
+            self._sources.append(Entry(Object(hyper_node=domain), origin))
 
     def _add(self, fields: Fields, origin: Origin, blamed: Origin) -> None:
         found = type_of(fields)

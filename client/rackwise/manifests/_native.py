@@ -52,10 +52,10 @@ def read(manifest: Fields) -> Object | Standing | Snapshot:
         raise manifest.error("apiVersion", f"is not a version that is known; use {_VERSION}")
     kind = manifest.choice("kind", {kind: kind for kind in KINDS}, "")
     metadata, spec = manifest.child("metadata"), manifest.child("spec")
-    refuse_unknown(manifest, ("apiVersion", "kind", "metadata", "spec"))
-    refuse_unknown(metadata, ("name", "namespace"))
+    manifest.refuse_unknown("apiVersion", "kind", "metadata", "spec")
+    metadata.refuse_unknown("name", "namespace")
     if kind == "Snapshot":
-        refuse_unknown(spec, ("cursor", "time"))
+        spec.refuse_unknown("cursor", "time")
         return Snapshot(spec.integer("cursor", 0, INT64) or 0, spec.read("time", _fields.as_time))
     if kind == "Standing":
         standing = Standing()
@@ -73,12 +73,6 @@ def read(manifest: Fields) -> Object | Standing | Snapshot:
     if not message.name and kind != "Policy":
         metadata.required("name")
     return wrapper
-
-
-def refuse_unknown(given: Fields, known: tuple[str, ...]) -> None:
-    for key in given.raw:
-        if key not in known:
-            raise given.error(str(key), f"is not a field here; {suggest(key, known)}")
 
 
 def _fill(message: Message, given: Fields) -> None:

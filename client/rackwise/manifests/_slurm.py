@@ -1,66 +1,90 @@
-"""Slurm's topology.conf, in its tree and block forms, as HyperNodes."""
+"""Slurm's topology.conf and topology.yaml."""
 
-import math
 import re
-from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
-from itertools import pairwise, product
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from rackwise.manifests import _limits
 from rackwise.manifests._errors import ManifestError, show, suggest
-from rackwise.manifests._fields import as_integer, as_text
+from rackwise.manifests._fields import Fields, as_integer, as_label, as_text
+from rackwise.manifests._slurm_network import Network, unsupported
 from rackwise.v1.objects_pb2 import HyperNode
 
 _OPENING = re.compile(
-    r"(?:[ \t\r\n]|#[^\r\n]*)*+(?:SwitchName|BlockName|BlockSizes)[ \t]*=", re.IGNORECASE
+    r"(?:[ \t\r\n]|#[^\r\n]*)*+"
+    r"(?:(?:SwitchName|BlockName|BlockSizes|RingName)[ \t]*=|Include[ \t]+[^\s:])",
+    re.IGNORECASE,
 )
+_INCLUDE = re.compile(r'Include\s+"?([^"]+)"?', re.IGNORECASE)
 _KEYS = {
     "SwitchName": ("SwitchName", "Nodes", "Switches", "LinkSpeed"),
     "BlockName": ("BlockName", "Nodes"),
     "BlockSizes": ("BlockSizes",),
+    "RingName": ("RingName", "Nodes"),
 }
 _SETTING = re.compile(r'\s*+(\w++)\s*+=\s*+(?:"([^"=]*+)"|([^\s"=]*+))(?=\s|$)')
-_HOST = r"(?:[^\[\],\s]|\[[^\[\]]*+\])++"
-_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+_FORMS = ("tree", "block", "flat", "ring", "torus3d")
+
+Opener = Callable[[Path], str]
 
 
 def is_topology_conf(text: str) -> bool:
     return _OPENING.match(text) is not None
 
 
-def hyper_nodes(text: str) -> list[HyperNode]:
-    hosts = _HostLists()
-    domains: dict[str, HyperNode] = {}
-    forms: set[str] = set()
-    sizes: list[int] = []
+def read_conf(text: str, file: str, opener: Opener | None) -> list[HyperNode]:
+    """`opener` gives the text of an included file. Without one, no file may be included."""
+    network = Network()
+    _read_lines(network, text, file, opener)
+    return network.hyper_nodes()
+
+
+def included(text: str, file: str) -> list[Path]:
+    """The files that it includes itself."""
+    found = (_INCLUDE.fullmatch(line) for _, line in _lines(text))
+    return [Path(file).parent / include[1] for include in found if include]
+
+
+def _read_lines(
+    network: Network, text: str, file: str, opener: Opener | None, depth: int = 0
+) -> None:
     for number, line in _lines(text):
-        try:
-            settings = _settings(as_text(line))
-            form, name = next(iter(settings.items()))
-            forms.add(form)
-            if "SwitchName" in forms and len(forms) > 1:
-                raise ManifestError("mixes switches and blocks; put each form in its own file")
-            if form == "BlockSizes":
-                sizes = _block_sizes(name)
-                continue
-            _check_name_length(len(name), name)
-            if not name or name in domains:
-                raise ManifestError(f"{form} {show(name)} is empty or taken; give it its own name")
-            if form == "SwitchName" and not (settings.get("Nodes") or settings.get("Switches")):
-                raise ManifestError(f"{show(name)} connects nothing; add Nodes= or Switches=")
-            domains[name] = HyperNode(
-                name=name,
-                tier=1,
-                nodes=hosts.expand(settings.get("Nodes", "")),
-                children=hosts.expand(settings.get("Switches", "")),
-            )
-        except ManifestError as error:
-            error.field = f"line {number}"
-            raise
-    if "SwitchName" in forms:
-        _set_heights(domains)
-        return list(domains.values())
-    return [*domains.values(), *_aggregates(list(domains), sizes)]
+        with _placed(file, f"line {number}"):
+            if not (include := _INCLUDE.fullmatch(as_text(line))):
+                _add_line(network, _settings(line))
+            elif opener is None:
+                raise ManifestError("Include needs a file on disk; paste the lines in its place")
+            elif depth == _limits.INCLUDE_DEPTH:
+                raise ManifestError(
+                    f"files include each other more than {depth} deep; check for a loop"
+                )
+            else:
+                path = Path(file).parent / include[1]
+                _read_lines(network, opener(path), str(path), opener, depth + 1)
+
+
+@contextmanager
+def _placed(file: str, field: str) -> Iterator[None]:
+    try:
+        yield
+    except ManifestError as error:
+        if not error.file:
+            error.file, error.field = file, error.field or field
+        raise
+
+
+def _add_line(network: Network, settings: dict[str, str]) -> None:
+    form, name = next(iter(settings.items()))
+    if form == "SwitchName":
+        network.add_switch(form, name, settings.get("Nodes", ""), settings.get("Switches", ""))
+    elif form == "BlockName":
+        network.add_block(form, name, settings.get("Nodes", ""))
+    elif form == "BlockSizes":
+        network.set_block_sizes([as_integer(size, low=1) for size in name.split(",")])
+    else:
+        raise unsupported("rings")
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
@@ -99,96 +123,50 @@ def _settings(line: str) -> dict[str, str]:
     return settings
 
 
-class _HostLists:
-    """Expands lists such as `gpu[01-04,07],login`, up to one limit for them all."""
-
-    def __init__(self) -> None:
-        self._left = _limits.HOSTS
-
-    def expand(self, hosts: str) -> list[str]:
-        if not re.fullmatch(f"(?:{_HOST}|[,\\s])*+", hosts):
-            raise ManifestError(f"the brackets in {show(hosts)} do not pair up; close each [")
-        names = [name for host in re.findall(_HOST, hosts) for name in self._expand_one(host)]
-        return list(dict.fromkeys(names))
-
-    def _expand_one(self, host: str) -> Iterator[str]:
-        pieces = re.split(r"\[(.*?)\]", host)
-        literals = pieces[::2]
-        brackets = [[_range(part) for part in piece.split(",")] for piece in pieces[1::2]]
-        digits = sum(max(max(w, len(str(span[-1]))) for span, w in spans) for spans in brackets)
-        _check_name_length(sum(map(len, literals)) + digits, host)
-        self._left -= math.prod(sum(len(span) for span, _ in spans) for spans in brackets)
-        if self._left < 0:
-            raise ManifestError(
-                f"{show(host)} takes the file past the limit of {_limits.HOSTS:,} names; "
-                "check its ranges"
-            )
-        choices = [[literals[0]]]
-        for spans, literal in zip(brackets, literals[1:]):
-            choices.append([f"{n:0{width}}{literal}" for span, width in spans for n in span])
-        return map("".join, product(*choices))
+def is_topology_yaml(documents: list[Any]) -> bool:
+    listed = next((found for found in documents if found is not None), None)
+    first = listed[0] if listed and isinstance(listed, list) else None
+    return isinstance(first, dict) and "topology" in first and "kind" not in first
 
 
-def _range(text: str) -> tuple[range, int]:
-    """The numbers of `007-012`, and the width that they are padded to."""
-    bounds = _RANGE.fullmatch(text.strip())
-    if bounds is None or int(bounds[2] or bounds[1]) < int(bounds[1]):
-        raise ManifestError(f"{show(text)} is not a range; write it as 7 or 01-16, lowest first")
-    return range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1), len(bounds[1])
-
-
-def _check_name_length(length: int, text: str) -> None:
-    if length > _limits.NAME_CHARACTERS:
-        raise ManifestError(
-            f"{show(text)} makes a name over the limit of {_limits.NAME_CHARACTERS} characters; "
-            "shorten it"
+def read_yaml(documents: list[Any], file: str, notes: list[str]) -> list[HyperNode]:
+    """The default topology, or else the first. Rackwise has no partitions to pick another."""
+    listed = (Fields({"": found}).children("") for found in documents)
+    topologies = [topology for some in listed for topology in some]
+    chosen = next((each for each in topologies if each.flag("cluster_default")), topologies[0])
+    if len(topologies) > 1:
+        notes.append(
+            f"{file}: of {len(topologies)} topologies only {chosen.label('topology')} is read; "
+            "give another `cluster_default: true` to plan with that"
         )
+    chosen.refuse_unknown("topology", "cluster_default", "enable_one_node_select", *_FORMS)
+    forms = [form for form in _FORMS if chosen.raw.get(form) not in (None, False, "false")]
+    if len(forms) != 1:
+        raise chosen.error("", f"needs just one of {', '.join(_FORMS)}")
+    network = Network()
+    with _placed(file, chosen.path(forms[0])):
+        if forms[0] in ("ring", "torus3d"):
+            raise unsupported("rings" if forms[0] == "ring" else "toruses")
+        if forms[0] != "flat":
+            _add_form(network, forms[0], chosen.child(forms[0]), file)
+    return network.hyper_nodes()
 
 
-def _set_heights(switches: dict[str, HyperNode]) -> None:
-    for switch in switches.values():
-        for child in switch.children:
-            if child not in switches:
-                raise ManifestError(
-                    f"{show(child)} is not defined; add a SwitchName line for it",
-                    object=f"Switch {switch.name}",
-                    field="Switches",
-                )
-    order = TopologicalSorter({name: switch.children for name, switch in switches.items()})
-    try:
-        for name in order.static_order():
-            below = (switches[child].tier for child in switches[name].children)
-            switches[name].tier = 1 + max(below, default=0)
-    except CycleError as error:
-        loop = error.args[1]
-        raise ManifestError(
-            f"lies under itself, by way of {show(loop[-2])}; remove one link of the loop",
-            object=f"Switch {loop[0]}",
-            field="Switches",
-        ) from None
+def _add_form(network: Network, form: str, given: Fields, file: str) -> None:
+    given.refuse_unknown(*(("switches",) if form == "tree" else ("blocks", "block_sizes")))
+    for switch in given.children("switches"):
+        switch.refuse_unknown("switch", "nodes", "children")
+        with _placed(file, switch.path()):
+            members = _names(switch, "nodes"), _names(switch, "children")
+            network.add_switch("the switch", switch.label("switch"), *members)
+    for block in given.children("blocks"):
+        block.refuse_unknown("block", "nodes")
+        with _placed(file, block.path()):
+            network.add_block("the block", block.label("block"), _names(block, "nodes"))
+    if sizes := given.each("block_sizes", lambda size: as_integer(size, low=1)):
+        network.set_block_sizes(sizes)
 
 
-def _block_sizes(text: str) -> list[int]:
-    sizes = [as_integer(size, low=1) for size in text.split(",")]
-    if any(larger <= smaller or larger % smaller for smaller, larger in pairwise(sizes)):
-        raise ManifestError(
-            f"BlockSizes {show(text)} do not nest; make each a larger multiple of the one before"
-        )
-    return sizes
-
-
-def _aggregates(blocks: list[str], sizes: list[int]) -> Iterator[HyperNode]:
-    """Joins neighbouring blocks into each larger size: pairs, fours and so on if none is given."""
-    fan_outs = [larger // smaller for smaller, larger in pairwise(sizes)]
-    # For each domain of the tier below: its name, its first block and its last.
-    below = [(name, name, name) for name in blocks]
-    for tier, fan_out in enumerate(fan_outs if sizes else [2] * len(blocks).bit_length(), 2):
-        groups = [below[start : start + fan_out] for start in range(0, len(below), fan_out)]
-        below = []
-        for group in groups:
-            if len(group) == 1:
-                below += group
-                continue
-            first, last = group[0][1], group[-1][2]
-            below.append((f"{first}-to-{last}", first, last))
-            yield HyperNode(name=below[-1][0], tier=tier, children=[name for name, _, _ in group])
+def _names(holder: Fields, key: str) -> str:
+    is_listed = isinstance(holder.raw.get(key), list)
+    return ",".join(holder.each(key, as_label)) if is_listed else holder.label(key)

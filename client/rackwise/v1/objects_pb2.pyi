@@ -590,12 +590,15 @@ class HyperNode(_message.Message):
     NODE_PATTERNS_FIELD_NUMBER: _builtins.int
     NODE_SELECTORS_FIELD_NUMBER: _builtins.int
     CHILDREN_FIELD_NUMBER: _builtins.int
+    ISOLATED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
     tier: _builtins.int
     """Lower is closer. A parent's tier must be above its children's."""
     tier_name: _builtins.str
+    isolated: _builtins.bool
+    """Set on a root: no network leads out of it. If any has this, each gang stays under one root."""
     @_builtins.property
     def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Member nodes are the union of these three."""
@@ -624,10 +627,11 @@ class HyperNode(_message.Message):
         node_patterns: _abc.Iterable[_builtins.str] | None = ...,
         node_selectors: _abc.Iterable[Global___LabelSelector] | None = ...,
         children: _abc.Iterable[_builtins.str] | None = ...,
+        isolated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "generation", b"generation", "name", b"name", "node_patterns", b"node_patterns", "node_selectors", b"node_selectors", "nodes", b"nodes", "tier", b"tier", "tier_name", b"tier_name", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["children", b"children", "generation", b"generation", "isolated", b"isolated", "name", b"name", "node_patterns", b"node_patterns", "node_selectors", b"node_selectors", "nodes", b"nodes", "tier", b"tier", "tier_name", b"tier_name", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -862,6 +866,26 @@ Global___FlavorSearch: _TypeAlias = FlavorSearch  # noqa: Y015
 class Queue(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UnsupportedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     UID_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
@@ -877,6 +901,13 @@ class Queue(_message.Message):
     WEIGHT_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     UNRECLAIMABLE_FIELD_NUMBER: _builtins.int
+    CLOSED_REASON_FIELD_NUMBER: _builtins.int
+    NEEDS_EVERY_FLAVOR_FIELD_NUMBER: _builtins.int
+    UNSUPPORTED_FIELD_NUMBER: _builtins.int
+    UNLIMITED_PREFIXES_FIELD_NUMBER: _builtins.int
+    NODE_SELECTOR_FIELD_NUMBER: _builtins.int
+    SHARES_BY_WEIGHT_FIELD_NUMBER: _builtins.int
+    KEEPS_SHARE_FOR_FIRST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
@@ -893,6 +924,16 @@ class Queue(_message.Message):
     """Higher is served earlier and reclaimed from later."""
     unreclaimable: _builtins.bool
     """Other queues may not evict its work."""
+    closed_reason: _builtins.str
+    """Why it is closed, for people to read."""
+    needs_every_flavor: _builtins.bool
+    """It starts nothing while one of its flavors, or the Topology of one, does not exist."""
+    shares_by_weight: _builtins.bool
+    """In a DIVIDED tree where any queue has this and none states a share, the cluster is divided by
+    `weight` among the queues that want it. The Policy's `fair_sharing` overrides it.
+    """
+    keeps_share_for_first: _builtins.bool
+    """While its first waiting workload would fit its share, others may not borrow what that needs."""
     @_builtins.property
     def quotas(self) -> _containers.RepeatedCompositeFieldContainer[Global___Quota]: ...
     @_builtins.property
@@ -906,6 +947,18 @@ class Queue(_message.Message):
     @_builtins.property
     def namespace_selector(self) -> Global___LabelSelector:
         """The namespaces that may use it. Unset or empty: all."""
+
+    @_builtins.property
+    def unsupported(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For a flavor, the name of a rule that Rackwise cannot honour. Nothing starts in that flavor."""
+
+    @_builtins.property
+    def unlimited_prefixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """In a POOLED tree, a resource with no quota is unlimited if its name begins with one of these."""
+
+    @_builtins.property
+    def node_selector(self) -> Global___LabelSelector:
+        """The nodes that its workloads may use. Unset or empty: as for its parent."""
 
     def __init__(
         self,
@@ -925,10 +978,17 @@ class Queue(_message.Message):
         weight: _builtins.float | None = ...,
         priority: _builtins.int = ...,
         unreclaimable: _builtins.bool = ...,
+        closed_reason: _builtins.str = ...,
+        needs_every_flavor: _builtins.bool = ...,
+        unsupported: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        unlimited_prefixes: _abc.Iterable[_builtins.str] | None = ...,
+        node_selector: Global___LabelSelector | None = ...,
+        shares_by_weight: _builtins.bool = ...,
+        keeps_share_for_first: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "flavor_search", b"flavor_search", "namespace_selector", b"namespace_selector", "preemption", b"preemption", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "flavor_search", b"flavor_search", "namespace_selector", b"namespace_selector", "node_selector", b"node_selector", "preemption", b"preemption", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "closed", b"closed", "flavor_search", b"flavor_search", "generation", b"generation", "model", b"model", "name", b"name", "namespace_selector", b"namespace_selector", "parent", b"parent", "preemption", b"preemption", "priority", b"priority", "quotas", b"quotas", "resource_groups", b"resource_groups", "strict_fifo", b"strict_fifo", "uid", b"uid", "unreclaimable", b"unreclaimable", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "closed", b"closed", "closed_reason", b"closed_reason", "flavor_search", b"flavor_search", "generation", b"generation", "keeps_share_for_first", b"keeps_share_for_first", "model", b"model", "name", b"name", "namespace_selector", b"namespace_selector", "needs_every_flavor", b"needs_every_flavor", "node_selector", b"node_selector", "parent", b"parent", "preemption", b"preemption", "priority", b"priority", "quotas", b"quotas", "resource_groups", b"resource_groups", "shares_by_weight", b"shares_by_weight", "strict_fifo", b"strict_fifo", "uid", b"uid", "unlimited_prefixes", b"unlimited_prefixes", "unreclaimable", b"unreclaimable", "unsupported", b"unsupported", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
@@ -1527,10 +1587,61 @@ class Running(_message.Message):
 Global___Running: _TypeAlias = Running  # noqa: Y015
 
 @_typing.final
+class DisruptionBudget(_message.Message):
+    """A limit on evictions. Workloads of a namespace that give the same name share it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ALLOWED_FIELD_NUMBER: _builtins.int
+    PODS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    allowed: _builtins.int
+    """How many more of the pods under it may be evicted."""
+    @_builtins.property
+    def pods(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """This workload's Pods that are under it. Empty: all its pods."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        allowed: _builtins.int = ...,
+        pods: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "name", b"name", "pods", b"pods"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DisruptionBudget: _TypeAlias = DisruptionBudget  # noqa: Y015
+
+@_typing.final
 class Workload(_message.Message):
     """A gang: pods that start together or not at all."""
 
     DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class MinResourcesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     @_typing.final
     class PodSetMinimumsEntry(_message.Message):
@@ -1565,6 +1676,8 @@ class Workload(_message.Message):
     LOCAL_QUEUE_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     PAUSE_REASON_FIELD_NUMBER: _builtins.int
+    FLAVORS_FIELD_NUMBER: _builtins.int
+    MIN_RESOURCES_FIELD_NUMBER: _builtins.int
     POD_SETS_FIELD_NUMBER: _builtins.int
     MIN_COUNT_FIELD_NUMBER: _builtins.int
     POD_SET_MINIMUMS_FIELD_NUMBER: _builtins.int
@@ -1577,6 +1690,7 @@ class Workload(_message.Message):
     PREEMPTS_ABOVE_MINIMUM_FIELD_NUMBER: _builtins.int
     EVICTION_COST_FIELD_NUMBER: _builtins.int
     MIN_RUNTIME_FIELD_NUMBER: _builtins.int
+    BUDGETS_FIELD_NUMBER: _builtins.int
     REPAIR_AFTER_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
@@ -1617,6 +1731,16 @@ class Workload(_message.Message):
         """Unset: when it first arrived."""
 
     @_builtins.property
+    def flavors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The only flavors that it may take. Empty: any."""
+
+    @_builtins.property
+    def min_resources(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What it will come to need, with the pods that it makes once it runs. In a DIVIDED tree it starts
+        only if this fits under its queue's ceilings, and the unused part is then kept for it there.
+        """
+
+    @_builtins.property
     def pod_sets(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodSet]:
         """Empty: its Pods, each with its `template`, make up the pod sets."""
 
@@ -1635,6 +1759,10 @@ class Workload(_message.Message):
     @_builtins.property
     def min_runtime(self) -> _duration_pb2.Duration:
         """It is no victim until it has run this long."""
+
+    @_builtins.property
+    def budgets(self) -> _containers.RepeatedCompositeFieldContainer[Global___DisruptionBudget]:
+        """No plan evicts more of its pods than these allow."""
 
     @_builtins.property
     def repair_after(self) -> _duration_pb2.Duration:
@@ -1660,6 +1788,8 @@ class Workload(_message.Message):
         local_queue: _builtins.str = ...,
         paused: _builtins.bool = ...,
         pause_reason: _builtins.str = ...,
+        flavors: _abc.Iterable[_builtins.str] | None = ...,
+        min_resources: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         pod_sets: _abc.Iterable[Global___PodSet] | None = ...,
         min_count: _builtins.int | None = ...,
         pod_set_minimums: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
@@ -1672,12 +1802,13 @@ class Workload(_message.Message):
         preempts_above_minimum: _builtins.bool = ...,
         eviction_cost: _builtins.float | None = ...,
         min_runtime: _duration_pb2.Duration | None = ...,
+        budgets: _abc.Iterable[Global___DisruptionBudget] | None = ...,
         repair_after: _duration_pb2.Duration | None = ...,
         running: Global___Running | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "create_time", b"create_time", "eviction_cost", b"eviction_cost", "min_count", b"min_count", "min_runtime", b"min_runtime", "priority", b"priority", "repair_after", b"repair_after", "running", b"running", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_runtime", b"min_runtime", "mode", b"mode", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "budgets", b"budgets", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "flavors", b"flavors", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_resources", b"min_resources", "min_runtime", b"min_runtime", "mode", b"mode", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__eviction_cost: _TypeAlias = _typing.Literal["eviction_cost"]  # noqa: Y015
     _WhichOneofArgType__eviction_cost: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost"]  # noqa: Y015

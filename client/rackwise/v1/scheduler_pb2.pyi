@@ -940,6 +940,7 @@ class WhatIfResponse(_message.Message):
     STARTED_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
+    DRAINED_PODS_FIELD_NUMBER: _builtins.int
     truncated: _builtins.bool
     """There was too much to work through, and some workloads are not listed."""
     @_builtins.property
@@ -956,6 +957,10 @@ class WhatIfResponse(_message.Message):
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
         """Those that would be left waiting."""
 
+    @_builtins.property
+    def drained_pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___DrainedPod]:
+        """Every Pod on a node that is drained or lost, by name, whether or not it is in a workload."""
+
     def __init__(
         self,
         *,
@@ -964,14 +969,46 @@ class WhatIfResponse(_message.Message):
         started: _abc.Iterable[_decisions_pb2.Plan] | None = ...,
         waiting: _abc.Iterable[_decisions_pb2.Plan] | None = ...,
         truncated: _builtins.bool = ...,
+        drained_pods: _abc.Iterable[Global___DrainedPod] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["displaced", b"displaced", "header", b"header", "started", b"started", "truncated", b"truncated", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["displaced", b"displaced", "drained_pods", b"drained_pods", "header", b"header", "started", b"started", "truncated", b"truncated", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WhatIfResponse: _TypeAlias = WhatIfResponse  # noqa: Y015
+
+@_typing.final
+class DrainedPod(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NODE_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    BLOCKED_BY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """As "namespace/name"."""
+    node: _builtins.str
+    workload: _builtins.str
+    """Empty: it is in none, so no new place is sought for it."""
+    blocked_by: _builtins.str
+    """A disruption budget that allows fewer evictions than the drain needs, if it is under one."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        node: _builtins.str = ...,
+        workload: _builtins.str = ...,
+        blocked_by: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocked_by", b"blocked_by", "name", b"name", "node", b"node", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainedPod: _TypeAlias = DrainedPod  # noqa: Y015
 
 @_typing.final
 class Page(_message.Message):

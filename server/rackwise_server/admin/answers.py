@@ -85,6 +85,15 @@ class WhatIfRequest(BaseModel):
     """The text of a file: added nodes, changed queues, new jobs."""
 
 
+class DrainedPod(Model):
+    name: str
+    node: str
+    workload: str
+    """Empty if it is in none, and then no new place is sought for it."""
+    blocked_by: str
+    """A disruption budget that allows fewer evictions than the drain needs."""
+
+
 class WhatIfReply(Reply):
     displaced: list[Plan]
     """Running workloads that lose pods, each with where it would go."""
@@ -92,5 +101,7 @@ class WhatIfReply(Reply):
     waiting: list[Plan]
     truncated: bool
     """There was too much to work through, and some workloads are not listed."""
+    drained_pods: list[DrainedPod]
+    """Every pod on a node that is drained or lost."""
     notes: list[str]
     """What was skipped in the manifests."""

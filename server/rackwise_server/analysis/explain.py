@@ -17,9 +17,9 @@ from ..placement.partial_admission import grown
 from ..planner.admission import NO_PODS, admission_blocker, paused
 from ..planner.diagnose import borrowers, diagnose
 from ..planner.diagnose_room import hardest_shape, removed_by_filters
+from ..planner.passing_limits import as_seen_by
 from ..planner.plan import Planner, PlanOptions, find_plan, refusal_of
 from ..planner.unschedulable import as_plan
-from ..state.advance import without_hold
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
@@ -87,7 +87,7 @@ def explain(
     if gang.waiting:
         found.plan = plan = _plan(snapshot, gang, options)
         found.ahead = [other.name for other in ahead]
-        _add_numbers(found, *without_hold(snapshot, gang), options)
+        _add_numbers(found, *as_seen_by(snapshot, gang), options)
         if found.state is State.PENDING:
             # Its turn would not help it past a lasting cause, so that comes first.
             lasting = plan.outcome is Outcome.PENDING and plan.reason.code not in TRANSIENT

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..model.decisions import Problem
 from ..model.objects import Kind
 from ..model.reasons import Code, Reason
-from ..model.values import PODS, FlavorResource, add_into, counted, show_amount
+from ..model.values import INT64_MAX, PODS, FlavorResource, add_into, counted, show_amount
 from ..state.snapshot import Snapshot
 
 
@@ -83,6 +83,8 @@ def _above_hardware(snapshot: Snapshot) -> Iterator[Problem]:
         if resource == PODS or (name and not flavor):
             continue
         nodes = snapshot.fleet.labelled(flavor.node_labels if flavor else {})
+        # The largest amount is how a source says "no limit".
+        shares = {root: share for root, share in shares.items() if share < INT64_MAX}
         hardware = 0 if row is None else sum(row[nodes].tolist())
         over = [(root, root, share) for root, share in shares.items() if share > hardware]
         if not over and (total := sum(shares.values())) > hardware:

@@ -21,6 +21,7 @@ from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..planner.repair import failed_nodes
 from ..state.gang import Gang, with_allocations
+from .drained import DrainedPod, drained_pods
 from .dry_run import DryRun
 
 MOST_PLANS = 500
@@ -37,6 +38,7 @@ class Forecast(Struct):
     started: list[Plan] = []
     waiting: list[Plan] = []
     truncated: bool = False
+    drained_pods: list[DrainedPod] = []
 
 
 def what_if(
@@ -59,6 +61,7 @@ def what_if(
         play.vacate(gang.name, lost)
     forecast = play.run([change.name for change in changes if isinstance(change, Workload)])
     forecast.truncated |= len(hit) > MOST_PLANS
+    forecast.drained_pods = drained_pods(before, lost) if lost else []
     return forecast
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import click
 
 from rackwise import Plan
+from rackwise.v1.scheduler_pb2 import DrainedPod
 from rackwise_server.cli import _files
 from rackwise_server.cli._cluster import Cluster, cluster_options, open_cluster
 from rackwise_server.cli._names import find_domain
@@ -13,6 +14,7 @@ from rackwise_server.cli._output import Outline, note, show, show_json
 from rackwise_server.cli._plans import paths_of, plan_json, plan_outline
 
 _PLANS_SHOWN = 20
+_PODS_SHOWN = 100
 
 
 @click.command("what-if")
@@ -57,12 +59,17 @@ def command(
     groups = {"displaced": answer.displaced, "started": answer.started, "waiting": answer.waiting}
     if as_json:
         result = {name: [plan_json(plan) for plan in plans] for name, plans in groups.items()}
+        result["drainedPods"] = [
+            {"name": p.name, "node": p.node, "workload": p.workload, "blockedBy": p.blocked_by}
+            for p in answer.drained_pods
+        ]
         show_json({**result, "truncated": answer.truncated, "header": answer.header})
         return
     show(
         _group("Displaced", answer.displaced, cluster),
         _group("Would start", answer.started, cluster),
         _group("Left waiting", answer.waiting, cluster),
+        *([_pods(answer.drained_pods)] if answer.drained_pods else []),
     )
 
 
@@ -71,4 +78,17 @@ def _group(title: str, plans: Sequence[Plan], cluster: Cluster) -> Outline:
     outline.branches += [plan_outline(p, paths_of(p, cluster)) for p in plans[:_PLANS_SHOWN]]
     if len(plans) > _PLANS_SHOWN:
         outline.add((f"and {len(plans) - _PLANS_SHOWN:,} more; -o json lists all", "dim"))
+    return outline
+
+
+def _pods(pods: Sequence[DrainedPod]) -> Outline:
+    """Those that need a person's attention come first."""
+    outline = Outline([("Pods on those nodes", "bold"), f": {len(pods):,}"])
+    for pod in sorted(pods, key=lambda p: (not p.blocked_by, bool(p.workload)))[:_PODS_SHOWN]:
+        remark = "" if pod.workload else ": in no workload, so no new place is sought for it"
+        if pod.blocked_by:
+            remark = f": the disruption budget {pod.blocked_by} would stall the drain"
+        outline.add(f"{pod.name} on {pod.node}{remark}")
+    if len(pods) > _PODS_SHOWN:
+        outline.add((f"and {len(pods) - _PODS_SHOWN:,} more; -o json lists all", "dim"))
     return outline

@@ -15,6 +15,11 @@ Flavors = tuple[Flavor, ...]
 DRAINED = Taint("node.kubernetes.io/rackwise-drained")
 FAILED = Taint("node.kubernetes.io/rackwise-failed")
 """Marks for a node that a question only supposes to be out of use."""
+_CORDON = Taint("node.kubernetes.io/unschedulable")
+TOLERATION_HINT = (
+    " (some providers add that toleration on admission to each pod that asks for the resource; "
+    "write it in the manifest to plan as they would)"
+)
 
 
 class NodeLabels(Constraint):
@@ -45,7 +50,7 @@ class NodeLabels(Constraint):
 
 
 class NodeHealth(Constraint):
-    """No new pod goes to a node that is not ready or is cordoned."""
+    """No new pod goes to a node that is not ready, or past a cordon that it does not tolerate."""
 
     def compile(self, fleet: Fleet, filters: Filters, flavors: Flavors) -> Iterator[NodeFilter]:
         for description, mark in (("drained", DRAINED), ("named as failed", FAILED)):
@@ -53,7 +58,8 @@ class NodeHealth(Constraint):
                 taints for taints in list(fleet.taints().values) if mark in (taints or ())
             ]:
                 yield NodeFilter(description, ~fleet.taints().among(marked), transient=True)
-        for health in ("not ready", "cordoned"):
+        minds_cordon = untolerated([_CORDON], _tolerations(filters, flavors))
+        for health in ("not ready", "cordoned") if minds_cordon else ("not ready",):
             yield NodeFilter(health, ~fleet.health().among([health]), transient=True)
 
 

@@ -20,7 +20,7 @@ from ..model.objects import Mode, Workload
 from ..model.reasons import Code, ConflictError, Reason, RefusedError
 from ..model.values import EMPTY, FrozenMap, Labels, Resources, digest_of
 from ..placement.demand import ranked_allocations
-from ..state.advance import without_hold
+from ..planner.passing_limits import as_seen_by
 from ..state.allocation import Allocation, joined, ranks_of, run_lengths
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -79,7 +79,7 @@ def commit(txn: Transaction, proposal: Proposal, bind_within: float | None = Non
 
 def apply_plan(txn: Transaction, gang: Gang, plan: Plan, bind_within: float | None = None) -> None:
     """Rechecks the plan and carries it out, in one state update. The gang need not be stored."""
-    snapshot, gang = without_hold(txn.snapshot, gang)
+    snapshot, gang = as_seen_by(txn.snapshot, gang)
     checked = check_placement(snapshot, gang, plan.assignments)
     needs = check_room(snapshot, checked, plan, txn.now)
     if needs.evictions and not txn.trusted:

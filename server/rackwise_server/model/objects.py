@@ -93,6 +93,7 @@ class HyperNode(Object, frozen=True):
     patterns: tuple[str, ...] = ()
     selectors: tuple[Selector, ...] = ()
     children: tuple[str, ...] = ()
+    isolated: bool = False
 
 
 class Flavor(Object, frozen=True):
@@ -138,6 +139,13 @@ class Queue(Object, frozen=True):
     weight: float = 1.0
     priority: int = 0
     unreclaimable: bool = False
+    closed_reason: str = ""
+    needs_every_flavor: bool = False
+    unsupported: Labels = EMPTY
+    unlimited_prefixes: tuple[str, ...] = ()
+    node_selector: Selector = ()
+    shares_by_weight: bool = False
+    keeps_share_for_first: bool = False
 
 
 class LocalQueue(Object, frozen=True):
@@ -253,6 +261,13 @@ class Running(Struct, frozen=True):
     leaving: bool = False
 
 
+class DisruptionBudget(Struct, frozen=True):
+    name: str
+    """As "namespace/name", and so are its pods."""
+    allowed: int
+    pods: frozenset[str] = frozenset()
+
+
 class Workload(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.WORKLOAD
 
@@ -281,6 +296,9 @@ class Workload(Object, frozen=True):
     min_runtime: float = 0.0
     repair_after: float = 0.0
     running: Running | None = None
+    flavors: tuple[str, ...] = ()
+    min_resources: Resources = EMPTY
+    budgets: tuple[DisruptionBudget, ...] = ()
 
     def scheduling_key(self) -> tuple[object, ...]:
         """What it asks for. A plan or a hold stands only while this stays the same."""
@@ -295,6 +313,8 @@ class Workload(Object, frozen=True):
             self.pod_set_minimums,
             self.topology,
             self.sub_groups,
+            self.flavors,
+            self.min_resources,
         )
 
 

@@ -209,6 +209,10 @@ class _Resolver(Struct):
         if request.required:
             required = tree.layer_of(request.required)
             within = _both(within, self._domain_mask(required, anchors))
+        fabric = self._fabric_layer() if bound is self.demand.root else None
+        if fabric is not None and (required is None or required > fabric):
+            required = fabric
+            within = _both(within, self._domain_mask(fabric, anchors)) if anchors else within
         if request.preferred:
             preferred = tree.layer_of(request.preferred, preferred=True)
         members: list[Group] = []
@@ -233,6 +237,12 @@ class _Resolver(Struct):
         shapes = [shape for member in members for shape in member.shapes]
         return Group(shapes, members, required, preferred, anchors, self.options)
 
+    def _fabric_layer(self) -> int | None:
+        """The layer of the roots, if no gang may span two of them."""
+        forest = self.snapshot.forest
+        is_split = forest.network.outline.is_split and self.tree is forest.trees[HYPERNODES]
+        return len(self.tree.layers) - 2 if is_split else None
+
     def _shape(self, index: int, within: Mask | None) -> Shape:
         batch, flavors, tree = self.demand.batches[index], self.assigned[index], self.tree
         pod_set, fleet = batch.pod_set, self.snapshot.fleet
@@ -240,6 +250,8 @@ class _Resolver(Struct):
         for flavor in flavors.flavors:
             if (own := self.snapshot.forest.trees.get(flavor.topology)) and own.inside is not None:
                 within = _both(within, self._by_id(own, own.inside))
+        if (queue := self.snapshot.queue_of(self.demand.gang)) and queue.node_selector:
+            within = _both(within, fleet.selected(queue.node_selector))
         count = self.counts[index]
         shape = Shape(needs_of(pod_set.requests), mask, count, [(index, count)])
         if batch.slices:

@@ -37,8 +37,7 @@ def diagnose(snapshot: Snapshot, demand: Demand, call: CallBudget | None = None)
 
     def could_ever_start(counts: Counts) -> bool:
         return any(
-            not snapshot.idle.shortages(flavors.queue, request.charges)
-            and might_fit(request, call, idle=True)
+            not _lasting_shortages(request) and might_fit(request, call, idle=True)
             for request in choices(counts)
             if isinstance(request, Request)
         )
@@ -67,7 +66,7 @@ def _obstacle(request: Request, call: CallBudget | None) -> Unschedulable:
     short = sorted(worst.values(), key=lambda s: (-s.missing / charges[s.key], "/" not in s.key[1]))
     room = None if short and might_fit(request, call) else diagnose_room(request, call)
     # What can never be had must not hide behind what is only taken, or the gang would gather room.
-    never = snapshot.idle.shortages(queue, charges) if short else []
+    never = _lasting_shortages(request) if short else []
     # A divided tree's root is bounded by the hardware. That is a lack of room, not of quota.
     divided = room and queue and queue.spec.divided
     binding = [s for s in short if s.key in s.queue.ceiling] if divided else short
@@ -78,6 +77,12 @@ def _obstacle(request: Request, call: CallBudget | None) -> Unschedulable:
             Code.EXCEEDS_QUOTA, lambda: _exceeds(request, never[0]), request, short
         )
     return Unschedulable(Code.QUOTA_SHORT, lambda: _lacks(request, binding[0]), request, short)
+
+
+def _lasting_shortages(request: Request) -> list[Shortage]:
+    """The limits that it would pass even with no other work, running or waiting."""
+    queue = request.snapshot.queue_of(request.demand.gang)
+    return request.snapshot.idle.shortages(queue and (queue.lasting or queue), request.charges)
 
 
 def _exceeds(request: Request, short: Shortage) -> str:
@@ -94,6 +99,8 @@ def _lacks(request: Request, short: Shortage) -> str:
     left = show_amount(resource, max(0, asked - short.missing))
     limit = "" if short.queue.name == queue else f" under {short.queue.name}"
     message = f"it needs {_amount(short.key, asked)}, but queue {queue} has {left} left{limit}"
+    if short.queue.limited_because:
+        message += f", since {short.queue.limited_because}"
     for name, amount in sorted(borrowers(request, short).items(), key=lambda item: -item[1])[:3]:
         message += f"; {name} borrows {show_amount(resource, amount)}"
     if held := request.snapshot.charged_held.get(short.queue.name, {}).get(short.key):
@@ -104,9 +111,8 @@ def _lacks(request: Request, short: Shortage) -> str:
 def borrowers(request: Request, short: Shortage) -> dict[str, int]:
     """The other queues under the binding limit that are above their share, and by how much."""
     usage, own = request.snapshot.current.quota, request.demand.gang.queue
-    excess = (
-        (q.name, usage.used(q, short.key) - q.share.get(short.key, 0)) for q in short.queue.leaves()
-    )
+    leaves = (usage.queues[leaf.name] for leaf in short.queue.leaves())
+    excess = ((q.name, usage.used(q, short.key) - q.share.get(short.key, 0)) for q in leaves)
     return {name: amount for name, amount in excess if amount > 0 and name != own}
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..constraints.node_filters import node_filters
+from ..constraints.node_filters import TOLERATION_HINT, eligible, node_filters
 from ..model.reasons import Code
+from ..model.selectors import Toleration
 from ..model.values import PODS, Floats, Ints, add_into, counted, show_amount
 from ..placement.budget import Budget, CallBudget
 from ..placement.layout import Group, Shape
@@ -72,10 +73,30 @@ def diagnose_room(request: Request, call: CallBudget | None = None) -> Unschedul
             # The work that is in the way now is beside the point.
             if worst.pods < (best := _worst(_fits(request, idle=True)[0])).pods < best.shape.count:
                 message = f"at best, {_pods_fit(request, best)}"
-            return f"{message}; it would not fit even if every node were empty and healthy"
+            message += "; it would not fit even if every node were empty and healthy"
+            return message + _taint_hint(request, worst.shape)
         return f"{message}; {_scattered(worst)}" if alone and code is Code.FRAGMENTED else message
 
     return Unschedulable(code, describe, request)
+
+
+def _taint_hint(request: Request, shape: Shape) -> str:
+    """Says so if it would have nodes enough, but for a taint that is named after what it asks."""
+    snapshot, index = request.snapshot, shape.batches[0][0]
+    filters, flavors = (
+        request.demand.batches[index].pod_set.filters,
+        request.assigned[index].flavors,
+    )
+
+    def slots(*added: Toleration) -> int:
+        widened = replace(filters, tolerations=(*filters.tolerations, *added))
+        mask = eligible(snapshot.fleet, widened, flavors, any_health=True)
+        return int(snapshot.idle.slots(shape.needs, mask).sum())
+
+    for device in (resource for resource in shape.needs if "/" in resource):
+        if slots() < shape.count <= slots(Toleration(device, "Exists", effect="NoSchedule")):
+            return f"; it does not tolerate the taint {device}{TOLERATION_HINT}"
+    return ""
 
 
 def might_fit(request: Request, call: CallBudget | None, *, idle: bool = False) -> bool:
@@ -235,6 +256,9 @@ def removed_by_filters(request: Request, shape: Shape, nodes: Ints) -> list[tupl
     if (tree := request.trees[index]).inside is not None:
         labelled = tree.inside[tree.positions(nodes)]
         tests.append((f"missing a label of Topology {tree.name}", labelled | shape.mask[nodes]))
+    if (queue := snapshot.queue_of(request.demand.gang)) and queue.node_selector:
+        selected = snapshot.fleet.selected(queue.node_selector)
+        tests.append((f"not open to queue {queue.name}", selected[nodes]))
     tests.append(("outside the domains that it may use", shape.mask[nodes]))
     for capacity, text in (
         (snapshot.idle, "too small in {}"),

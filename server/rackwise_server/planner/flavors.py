@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 
-from ..constraints.node_filters import refused_label
+from ..constraints.node_filters import TOLERATION_HINT, refused_label
 from ..model.objects import Flavor, ResourceGroup
 from ..model.reasons import Code, Reason
 from ..model.selectors import untolerated
@@ -59,7 +59,8 @@ class FlavorAssigner:
         batches = self.demand.batches
         covered = {resource for group in queue.groups for resource in group.resources}
         for index in () if queue.spec.divided else indexes:
-            if uncovered := [r for r in batches[index].pod_set.requests if r not in covered]:
+            asked = batches[index].pod_set.requests
+            if uncovered := [r for r in asked if r not in covered and queue.is_metered(("", r))]:
                 message = f"queue {queue.name} has no quota for {uncovered[0]}; add some"
                 self._refusals[index] = Reason(Code.EXCEEDS_QUOTA, message)
         for group in queue.groups:
@@ -100,6 +101,10 @@ class FlavorAssigner:
         """Why these pods cannot use the flavor, if they cannot."""
         if (flavor := self.snapshot.flavor(name)) is None:
             return Reason(Code.NO_FLAVOR, "does not exist")
+        if (allowed := self.demand.gang.spec.flavors) and name not in allowed:
+            return Reason(Code.NO_FLAVOR, "is not one that it may take")
+        if self.queue and (rule := self.queue.spec.unsupported.get(name)):
+            return Reason(Code.UNSUPPORTED_CONSTRAINT, f"has {rule}, which Rackwise cannot honour")
         tree = self.snapshot.forest.trees.get(flavor.topology)
         if flavor.topology and tree is None:
             message = f"names the Topology {flavor.topology}, which does not exist"
@@ -107,7 +112,8 @@ class FlavorAssigner:
         for batch in batches:
             filters, levels = batch.pod_set.filters, batch.levels
             if taint := untolerated(flavor.taints, filters.tolerations + flavor.tolerations):
-                return Reason(Code.NO_FLAVOR, f"is tainted with {taint.key}")
+                hint = TOLERATION_HINT if taint.key in batch.pod_set.requests else ""
+                return Reason(Code.NO_FLAVOR, f"is tainted with {taint.key}{hint}")
             if key := refused_label(flavor.node_labels, filters):
                 why = filters.affinity_note or "its node selector or affinity"
                 message = f"has {key}={flavor.node_labels[key]}, which is ruled out by {why}"

@@ -17,15 +17,16 @@ from ..placement.budget import Budget, CallBudget
 from ..placement.demand import Counts, Demand, make_demand
 from ..placement.partial_admission import counts_at, grown, is_rigid, minimums, most_pods
 from ..placement.place import Request, place, placement_options
+from ..preemption.budgets import exceeded
 from ..preemption.candidates import Candidate
 from ..preemption.preempt import Preemption, VictimOptions, preempt
-from ..state.advance import without_hold
 from ..state.capacity import with_footprints
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .admission import admission_blocker
 from .diagnose import diagnose
 from .flavors import FlavorAssigner
+from .passing_limits import as_seen_by
 from .unschedulable import Unschedulable, as_plan
 
 
@@ -48,7 +49,7 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
     """Where the gang's waiting pods should go, or why they cannot. Equal inputs, equal plans."""
     if options.call:  # What a plan costs before any search.
         options.call.spend(100 + gang.waiting + len(snapshot.fleet.nodes) // 100)
-    snapshot, gang = without_hold(snapshot, gang)
+    snapshot, gang = as_seen_by(snapshot, gang)
     demand = make_demand(gang)
     if reason := admission_blocker(snapshot, demand):
         return Unschedulable.of(reason)
@@ -63,20 +64,30 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
 
 
 def _why_no_victims(failure: Unschedulable, now: float) -> list[str]:
-    """Names the refused evictions of work that it might evict, where it wants room or quota."""
+    """Names what spares the work that it might evict, where it wants room or quota."""
     notes = ["no work that it may evict would make room"]
-    if not (request := failure.request) or not request.snapshot.refused:
+    if not (request := failure.request):
         return notes
     snapshot, gang = request.snapshot, request.demand.gang
+    if not (snapshot.refused or snapshot.guarded):
+        return notes
     masks = [shape.mask for _, group in request.layout() for shape in group.shapes]
-    for other in snapshot.among(snapshot.refused):
+
+    def is_in_reach(other: Gang) -> bool:
         own, theirs = snapshot.queue_of(gang), snapshot.queue_of(other)
         reclaims = own and theirs and own is not theirs and own.root is theirs.root
         outranks = other.queue == gang.queue and other.priority <= gang.priority
         nodes = [snapshot.node_ids[node] for node in other.nodes]
         wanted = failure.shortages or any(mask[nodes].any() for mask in masks)
-        if other.standing.spared_until > now and (reclaims or outranks) and wanted:
+        return bool((reclaims or outranks) and wanted)
+
+    for other in filter(is_in_reach, snapshot.among(snapshot.refused)):
+        if other.standing.spared_until > now:
             notes.append(refusal_of(other.name, other.standing.refusal))
+    guarded = filter(is_in_reach, snapshot.among(snapshot.guarded))
+    for name, allowed in exceeded((other, other.allocations) for other in guarded).items():
+        evictions = counted(allowed, "eviction") if allowed else "no eviction"
+        notes.append(f"the disruption budget {name} allows {evictions}")
     return notes[:4]
 
 

@@ -18,6 +18,7 @@ from ..state.allocation import Allocation, Footprint, total_charges
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import BOUND
+from .budgets import exceeded
 
 
 class Candidate(Footprint, frozen=True, eq=False):
@@ -64,12 +65,17 @@ def pod_candidates(
 
 
 def candidates_of(snapshot: Snapshot, gang: Gang) -> list[Candidate]:
-    """Its surplus pods if it is elastic, and then the whole of it if no pod is protected."""
+    """Its surplus pods if it is elastic, and then the whole of it if no pod is protected.
+
+    One that a disruption budget would refuse even on its own is left out.
+    """
     if gang.protected or not gang.charges:
         return []
     staying = [allocation for allocation in snapshot.located(gang) if not allocation.leaving]
     pods = [allocation.pod for allocation in staying if allocation.pod]
     whole, found = not any(pod.protected for pod in pods), []
+    if gang.spec.budgets and exceeded([(gang, staying)]):
+        whole = False
     if gang.spec.elastic and (spare := surplus(gang))[0] > 0:
         found = list(pod_candidates(gang, staying, spare[1], whole))
     if whole:
@@ -77,6 +83,8 @@ def candidates_of(snapshot: Snapshot, gang: Gang) -> list[Candidate]:
         found.append(
             Candidate(gang.queue, staying, gang.charges, gang, True, priority, bool(found))
         )
+    if gang.spec.budgets:
+        return [each for each in found if not exceeded([(gang, each.allocations)])]
     return found
 
 

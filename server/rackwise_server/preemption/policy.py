@@ -26,6 +26,7 @@ from ..state.allocation import Allocation, total_charges
 from ..state.capacity import Capacity, with_footprints
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from .budgets import exceeded, under_way
 from .candidates import Candidate, CandidateTable, pod_candidates, surplus
 
 _ANY_PRIORITY = 2**40
@@ -52,6 +53,8 @@ class Preemptor(Struct, frozen=True):
     running_usage: QuotaUsage
     protected: Container[str] = ()
     """Workloads that this gang may not evict, whatever the policy says."""
+    disruptions: Sequence[tuple[Gang, Sequence[Allocation]]] = ()
+    """The evictions that have been ordered, and that their budgets have yet to count."""
 
     @classmethod
     def of(
@@ -59,7 +62,8 @@ class Preemptor(Struct, frozen=True):
     ) -> Preemptor:
         capacity = snapshot.projected.without([holder.held for holder in ignored_holds])
         queue, usage = snapshot.queue_of(gang), snapshot.usage()
-        return cls(gang, queue, charges, charges, snapshot.policy, capacity, usage)
+        ordered = under_way(snapshot)
+        return cls(gang, queue, charges, charges, snapshot.policy, capacity, usage, (), ordered)
 
     def usage_once_admitted(self, victims: Sequence[Candidate] = ()) -> QuotaUsage:
         usage = with_footprints(self.capacity.quota, victims, -1)
@@ -148,7 +152,11 @@ class PreemptionPolicy:
         return self._surplus[gang]
 
     def allows(self, victims: Sequence[Candidate]) -> bool:
-        """Whether these may go together: no minimum is broken, and each reclaim has grounds."""
+        """Whether these may go together: minimums and budgets hold, and reclaims have grounds."""
+        if guarded := [(v.gang, v.allocations) for v in victims if v.gang.spec.budgets]:
+            broken = exceeded([*guarded, *self.preemptor.disruptions])
+            if any(budget.name in broken for gang, _ in guarded for budget in gang.spec.budgets):
+                return False
         shed = Counter((v.gang, v.allocations[0].pod_set) for v in victims if not v.whole)
         totals: Counter[Gang] = Counter()
         for (gang, pod_set), count in shed.items():

@@ -188,8 +188,11 @@ def _with_share(queue: QueueNode, keys: Iterable[FlavorResource]) -> list[Flavor
 
 
 def _in_use(usage: QuotaUsage, queue: QueueNode) -> set[FlavorResource]:
-    """What the queue uses, apart from the count of pods that every workload is charged."""
-    return usage.keys_used(queue) - {("", PODS)}
+    """What the queue uses, apart from the count of pods and the resources that are unlimited."""
+    used = usage.keys_used(queue) - {("", PODS)}
+    if any(leaf.spec.unlimited_prefixes for leaf in queue.leaves()):
+        return {key for key in used if key in queue.root.share}
+    return used
 
 
 def _cuts_guarantee(victim: Candidate, final: QuotaUsage) -> bool:

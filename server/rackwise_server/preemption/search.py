@@ -180,9 +180,10 @@ class VictimSearch:
         """Asks the policy, once for all the sets that it cannot tell apart."""
         policy = self._context.policy
         kinds = Counter(
-            (v.queue, v.charges) if v.whole and not v.overlaps else v
+            (v.queue, v.charges) if is_plain else v
             for v in self._table.pick(numbers)
-            if not v.whole or v.overlaps or policy.is_foreign(v) or policy.own_victims_help
+            for is_plain in [v.whole and not v.overlaps and not v.gang.spec.budgets]
+            if not is_plain or policy.is_foreign(v) or policy.own_victims_help
         )
         if (key := frozenset(kinds.items())) not in self._verdicts:
             self._budget.spend(10)

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..model.objects import Queue, ResourceGroup, VictimRule
 from ..model.reasons import Code, Reason
-from ..model.values import FlavorResource, FrozenMap, Labels, add_into
+from ..model.selectors import Selector
+from ..model.values import PODS, FlavorResource, FrozenMap, Labels, add_into
 
 MAX_DEPTH = 64
 
@@ -44,6 +46,27 @@ class QueueNode(Struct, eq=False):
     """Each resource's flavor, if there is no choice."""
     fault: Reason | None = None
     """Why nothing can start under it."""
+    node_selector: Selector = ()
+    """Its own, or its nearest ancestor's."""
+    by_weight: bool = False
+    """Its tree has no shares but those that `planner.passing_limits` works out from the weights."""
+    lasting: QueueNode | None = None
+    """In a copy whose limits hold only for one plan, the queue as it is otherwise."""
+    limited_because: str = ""
+
+    def limited(
+        self, share: dict[FlavorResource, int], ceiling: Mapping[FlavorResource, int], why: str = ""
+    ) -> QueueNode:
+        """A copy of a leaf, with another share and lower ceilings."""
+        lower = {key: n for key, n in ceiling.items() if n < self.ceiling.get(key, n + 1)}
+        copy = replace(self, share=share, ceiling=self.ceiling | lower, lasting=self)
+        copy.path, copy.limited_because = (copy, *self.path[1:]), why if lower else ""
+        return copy
+
+    def is_metered(self, key: FlavorResource) -> bool:
+        """Whether its use counts: not that of pods, or of an unlimited resource, without quota."""
+        is_free = key[1] == PODS or key[1].startswith(self.spec.unlimited_prefixes)
+        return not is_free or any(key in above.spec.quotas for above in self.path)
 
     @property
     def root(self) -> QueueNode:
@@ -78,6 +101,13 @@ def build_queue_tree(specs: Mapping[str, Queue]) -> QueueTree:
             queue.path[1].children.append(queue)
     for queue in sorted(queues.values(), key=lambda queue: -len(queue.path)):
         _set_limits(queue)
+    weighed = {q.root for q in queues.values() if q.spec.shares_by_weight and q.spec.divided}
+    for queue in queues.values() if weighed else ():
+        if any(quota.share is not None for quota in queue.spec.quotas.values()):
+            weighed.discard(queue.root)
+    for queue in queues.values():
+        queue.by_weight = queue.root in weighed
+        queue.node_selector = next(filter(None, (q.spec.node_selector for q in queue.path)), ())
     return queues
 
 

@@ -171,9 +171,5 @@ class QuotaUsage(Struct, frozen=True, eq=False):
 
 
 def metered(queue: QueueNode, charges: Charges) -> Charges:
-    """The charges without the count of pods, unless a queue on the way up has quota for that."""
-    return {
-        key: amount
-        for key, amount in charges.items()
-        if key[1] != PODS or any(key in above.spec.quotas for above in queue.path)
-    }
+    """The charges that count against the queue's quota."""
+    return {key: amount for key, amount in charges.items() if queue.is_metered(key)}

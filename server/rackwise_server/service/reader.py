@@ -12,7 +12,7 @@ from math import inf
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from rackwise._version import __version__
 from rackwise.v1 import scheduler_pb2 as pb
@@ -358,6 +358,7 @@ class Reader:
         for field in ("displaced", "started", "waiting"):
             for plan in getattr(forecast, field):
                 write_plan(plan, getattr(response, field).add())
+        response.drained_pods.extend(pb.DrainedPod(**asdict(p)) for p in forecast.drained_pods)
         return response
 
     def dry_run(self, events: Sequence[Event], strategy: Strategy) -> pb.PlanResponse:

@@ -24,6 +24,7 @@ from .gang import Gang
 from .occupancy import Occupancy
 from .pod_events import Moves, with_pod
 from .snapshot import SHARDS, Draft, Epochs, Snapshot
+from .waiting import lines_for, with_changes
 
 _PODS_FOR_A_PATCH = 4
 """With fewer pods than this for each event, it is quicker to make the gang anew."""
@@ -42,6 +43,8 @@ _INDEXES: Mapping[str, Callable[[Gang], object]] = {
         and past[-1].expires is None
         and not gang.standing.eviction
     ),
+    "guarded": lambda gang: gang.spec.budgets and gang.charges,
+    "expecting": lambda gang: gang.spec.min_resources and gang.charges and gang.unused_minimum(),
     "unlocated": lambda gang: gang.report and sum(gang.nodes.values()) < len(gang.allocations),
 }
 _USAGES: Mapping[str, Callable[[Gang], Charges]] = {
@@ -155,6 +158,12 @@ class _Builder:
         touched = self._gangs(occupancy) if self.dirty or self.pod_events else {}
         freed, charged = self._charges(touched) if touched or Kind.QUEUE in edits else (0, 0)
         freed |= occupancy.finish()
+        if Kind.QUEUE in edits:
+            new.lines = lines_for(new.queues, old.lines, old.gangs.values())
+        if new.lines and touched:
+            changes = ((before, new.gangs.get(name)) for name, before in touched.items())
+            new.lines, withdrawn = with_changes(new.lines, changes)
+            freed |= withdrawn
         if occupancy.moves or Kind.TOPOLOGY in edits or Kind.HYPER_NODE in edits:
             topologies, hypernodes = new.objects[Kind.TOPOLOGY], new.objects[Kind.HYPER_NODE]
             new.forest = old.forest.updated(
@@ -348,7 +357,7 @@ class _Builder:
             pods = [was for was, _ in events], [now for _, now in events]
         traits = (
             (
-                (g.queue, g.priority, g.protected, g.spec.min_runtime),
+                (g.queue, g.priority, g.protected, g.spec.min_runtime, g.spec.budgets),
                 g.spec.elastic and (g.minimum(), g.set_minimums()),
                 [pod.name for pod in own if pod and pod.protected],
                 [pod.name for pod in own if pod and pod.evicts_whole],

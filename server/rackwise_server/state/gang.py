@@ -123,6 +123,11 @@ class Gang(Struct, frozen=True, eq=False):
     def staying(self) -> list[Allocation]:
         return [allocation for allocation in self.allocations if not allocation.leaving]
 
+    def unused_minimum(self) -> dict[str, int]:
+        """How much of its `min_resources` it is not charged yet."""
+        left = {r: n - self.charges.get(("", r), 0) for r, n in self.spec.min_resources.items()}
+        return {resource: amount for resource, amount in left.items() if amount > 0}
+
     def charged_flavors(self) -> Labels:
         return FrozenMap({resource: flavor for flavor, resource in self.charges if flavor})
 

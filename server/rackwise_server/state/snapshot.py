@@ -38,6 +38,7 @@ from .gang import Gang, make_gang
 from .inferred_placement import Inference, infer_nodes
 from .pod_events import pod_order
 from .table import Rows, Table, minus
+from .waiting import WaitingLines
 
 _DEFAULT_POLICY = Policy()
 SHARDS = 128
@@ -106,6 +107,11 @@ class Snapshot:
     """Gangs that have made way, with a record of it that has no expiry yet."""
     unlocated: Gangs = Map()
     """Gangs with pods that are only known by their domain."""
+    guarded: Gangs = Map()
+    """Gangs that run under a disruption budget."""
+    expecting: Gangs = Map()
+    """Gangs that run with less than their `min_resources`."""
+    lines: WaitingLines = Map()
     _earlier_inference: Inference = Inference()
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

@@ -38,6 +38,9 @@ class Outline:
         for name in sorted(hypernodes, reverse=True):
             children[self.parents[name][0] if name in self.parents else None].append(name)
 
+        self.is_split = any(hypernodes[root].isolated for root in children[None])
+        """Whether its roots are separate fabrics."""
+
         top_tier = max((h.tier for h in hypernodes.values()), default=0) + 1
         self.domains = [Domain((), top_tier, "", TOP)]
         self.index: dict[str, int] = {}

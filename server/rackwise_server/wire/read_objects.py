@@ -84,6 +84,7 @@ def _hyper_node(m: pb.HyperNode, source: str) -> HyperNode:
         f.each("node_patterns", _pattern, m.node_patterns),
         f.each("node_selectors", selector, m.node_selectors),
         f.names("children", m.children, limits.MEMBERS),
+        m.isolated,
         **_identity(m, source),
     )
 
@@ -144,6 +145,15 @@ def _queue(m: pb.Queue, source: str) -> Queue:
         weight=round(f.between("weight", m.weight, 0, 1e12), 12) if m.HasField("weight") else 1.0,
         priority=m.priority,
         unreclaimable=m.unreclaimable,
+        closed_reason=m.closed_reason[: limits.MESSAGE_LENGTH],
+        needs_every_flavor=m.needs_every_flavor,
+        unsupported=f.labels("unsupported", m.unsupported),
+        unlimited_prefixes=f.each(
+            "unlimited_prefixes", lambda prefix: f.text("", prefix), m.unlimited_prefixes
+        ),
+        node_selector=f.within("node_selector", selector, m.node_selector),
+        shares_by_weight=m.shares_by_weight,
+        keeps_share_for_first=m.keeps_share_for_first,
         **_identity(m, source),
     )
 

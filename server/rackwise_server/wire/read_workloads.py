@@ -1,7 +1,7 @@
 """Workloads and pods, from the API's messages."""
 
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -9,6 +9,7 @@ from rackwise.v1 import objects_pb2 as pb
 
 from ..model.objects import (
     MAIN,
+    DisruptionBudget,
     Filters,
     Level,
     Mode,
@@ -179,6 +180,12 @@ def _running(m: pb.Running) -> Running:
     return Running(f.reference("queue", m.queue), kept, seats, started, m.leaving)
 
 
+def _budget(namespace: str, m: pb.DisruptionBudget) -> DisruptionBudget:
+    pods = f.each("pods", lambda pod: f.namespaced(namespace, "", pod), m.pods, limits.MEMBERS)
+    name = f.namespaced(namespace, "name", m.name)
+    return DisruptionBudget(name, f.not_negative("allowed", m.allowed), frozenset(pods))
+
+
 def _distinct(field: str, names: list[str]) -> None:
     if len(set(names)) < len(names):
         index = next(index for index, name in enumerate(names) if name in names[:index])
@@ -216,6 +223,9 @@ _WORKLOAD_FIELDS: dict[str, Callable[[str, Any], object]] = {
     "namespace": _as_is,
     "aliases": _as_is,
     "local_queue": _as_is,
+    "budgets": _as_is,
+    "flavors": f.names,
+    "min_resources": f.resources,
     "uid": f.text,
     "generation": _as_is,
     "create_time": f.moment,
@@ -255,6 +265,8 @@ def workload(m: pb.Workload, source: str, default_mode: Mode = Mode.OBSERVED) ->
         given["aliases"] = tuple(dict.fromkeys(aliases))
     if "local_queue" in given:
         given["local_queue"] = f.namespaced(namespace, "local_queue", m.local_queue)
+    if "budgets" in given:
+        given["budgets"] = f.each("budgets", partial(_budget, namespace), m.budgets)
     spec = Workload(source=source, created=given.pop("create_time", None), **given)
     _check_workload(spec)
     return spec

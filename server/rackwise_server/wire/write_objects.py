@@ -98,7 +98,15 @@ def _workload(w: model.Workload) -> _Fields:
         "eviction_cost": None if w.eviction_cost == 1 else w.eviction_cost,
         "min_runtime": duration(w.min_runtime) if w.min_runtime else None,
         "repair_after": duration(w.repair_after) if w.repair_after else None,
-        "pause_reason": w.pause_reason,
+        **_same(w, "pause_reason flavors min_resources"),
+        "budgets": [
+            {
+                "name": _own_name(budget.name),
+                "allowed": budget.allowed,
+                "pods": sorted(map(_own_name, budget.pods)),
+            }
+            for budget in w.budgets
+        ],
         "running": w.running and _running(w.running),
     }
 
@@ -120,7 +128,7 @@ def _node(n: model.Node) -> _Fields:
 
 def _hyper_node(h: model.HyperNode) -> _Fields:
     return {
-        **_same(h, "tier tier_name nodes children"),
+        **_same(h, "tier tier_name nodes children isolated"),
         "node_patterns": h.patterns,
         "node_selectors": [_selector(selector) for selector in h.selectors],
     }
@@ -137,6 +145,9 @@ def _flavor(f: model.Flavor) -> _Fields:
 def _queue(q: model.Queue) -> _Fields:
     return {
         **_same(q, "parent closed strict_fifo weight priority unreclaimable"),
+        **_same(q, "closed_reason needs_every_flavor unsupported unlimited_prefixes"),
+        **_same(q, "shares_by_weight keeps_share_for_first"),
+        "node_selector": _selector(q.node_selector) if q.node_selector else None,
         "model": pb.QUOTA_MODEL_DIVIDED if q.divided else pb.QUOTA_MODEL_POOLED,
         "quotas": [{"flavor": f, "resource": r, **asdict(n)} for (f, r), n in q.quotas.items()],
         "resource_groups": [asdict(group) for group in q.resource_groups],

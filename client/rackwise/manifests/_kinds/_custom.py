@@ -15,7 +15,7 @@ from rackwise.manifests._kinds._kind import (
 )
 from rackwise.manifests._kinds._table import KINDS
 from rackwise.manifests._manifest import Manifest, Type
-from rackwise.manifests._native import GROUP, refuse_unknown
+from rackwise.manifests._native import GROUP
 
 WORKLOAD_KIND = Type(GROUP, "WorkloadKind")
 
@@ -26,7 +26,7 @@ _BEHAVIOUR = ("suspend", "deadline", "finished", "staged", "replacesPods")
 
 def read(described: Manifest) -> WorkloadKind:
     metadata, spec = described.metadata, described.spec
-    refuse_unknown(spec, ("kind", "podSets", "podLabels", *_BEHAVIOUR))
+    spec.refuse_unknown("kind", "podSets", "podLabels", *_BEHAVIOUR)
     if not (named := _NAME.fullmatch(metadata.required("name"))):
         raise metadata.error("name", "must be the name of the CRD, such as simjobs.example.com")
     found = Type(named[2], spec.required("kind"))
@@ -53,7 +53,7 @@ def read(described: Manifest) -> WorkloadKind:
 
 
 def _pod_sets(entry: Fields) -> PodSets:
-    refuse_unknown(entry, ("name", "each", "nameField", "template", "count"))
+    entry.refuse_unknown("name", "each", "nameField", "template", "count")
     entry.required("template")
     return PodSets(
         name=entry.text("name").lower() or "main",
@@ -65,7 +65,7 @@ def _pod_sets(entry: Fields) -> PodSets:
 
 
 def _finished(given: Fields) -> Finished:
-    refuse_unknown(given, ("conditions", "phase", "phases"))
+    given.refuse_unknown("conditions", "phase", "phases")
     return Finished(
         tuple(given.each("conditions", as_text)),
         given.read("phase", _as_path) or Finished.phase,
@@ -74,7 +74,7 @@ def _finished(given: Fields) -> Finished:
 
 
 def _pod_labels(given: Fields) -> PodLabels:
-    refuse_unknown(given, ("name", "podSet", "rank"))
+    given.refuse_unknown("name", "podSet", "rank")
     pod_set = (given.text("podSet"),) if given.text("podSet") else ()
     return PodLabels(name=given.text("name"), pod_set=pod_set, rank=given.text("rank"))
 
