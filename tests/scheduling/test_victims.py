@@ -36,7 +36,7 @@ from tests.scheduling.support import (
     settle,
     why,
 )
-from tests.simulation.objects import GPU, job, node, pod, queue
+from tests.simulation.objects import GPU, ONE_RACK, RACKS, job, node, pod, queue
 from tests.simulation.world import World
 
 NEVER, LOWER, NEWER, ANY = VictimRule
@@ -362,3 +362,15 @@ def test_totals_past_int64_evict_nobody_and_do_not_wrap(queue_name):
     halves = half, replace(half, name="other")
     arrive(world, job("p", priority=5, queue=queue_name, pod_sets=halves))
     assert (evicted(world), why(world, "p").code) == ([], Code.NEVER_FITS)
+
+
+@pytest.mark.parametrize("name", ["a", "z"])
+@pytest.mark.parametrize(("racks", "spare"), [(3, 0), (1, 40)], ids=["between racks", "in one"])
+def test_a_surplus_pod_goes_before_a_whole_gang_even_if_its_own_cannot_go_whole(name, racks, spare):
+    nodes = [node(f"n{i}", rack=f"r{i % racks}") for i in range(3 + spare)]
+    whole = [job(f"{name}{i}", on=f"n{i}") for i in (0, *range(3, 3 + spare))]
+    pods = [pod(f"e{i}", "elastic", 8, node=f"n{i}", protected=i == 1) for i in (1, 2)]
+    elastic = job("elastic", pods=0, least=1, elastic=True, mode=Mode.OBSERVED)
+    world = World(RACKS, *nodes, *whole, *pods, elastic)
+    world.apply(job("p", priority=5, topology=ONE_RACK))
+    assert evicted(world) == ["elastic"]

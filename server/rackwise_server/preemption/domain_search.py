@@ -91,7 +91,8 @@ class DomainSearch:
             found = self._solve(self._only(order[:needed]), at_most, None)
         if found:
             at_most = sum(map(cost.size, found[0]))
-            if at_most / cost.unit <= bound * (1 + ROUNDING) and not self._overlaps(nodes).any():
+            all_whole = self._bounds.table.rows["whole"].take(nodes.candidate).all()
+            if at_most / cost.unit <= bound * (1 + ROUNDING) and all_whole:
                 return found
         if at_most is not None:
             # A slot on a dearer node adds at least the difference in rates to the bound.

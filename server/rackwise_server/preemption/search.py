@@ -148,9 +148,9 @@ class VictimSearch:
     def _search_domains(self, bounds: DomainBounds, eligible: Mask, band: int) -> None:
         cost, budget, one_shape = self._cost, self._budget, len(self._targets) == 1
         nodes, domains = bounds.ranked(eligible, cost)
-        # The bound on ties does not hold with slices. And where a gang can go whole or pod by pod,
-        # a set of equal size may win on `Harm.whole`, which counts before ties.
-        prune_ties = not bounds.slices and not self._table.rows["overlaps"][nodes.candidate].any()
+        # The bound on ties does not hold with slices. And where single pods can go, a set of equal
+        # size may win on `Harm.whole`, which counts before ties.
+        prune_ties = not bounds.slices and self._table.rows["whole"][nodes.candidate].all()
 
         def at_most() -> int | None:
             return harm.size if (harm := self._best_in(band)) else None
