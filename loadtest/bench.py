@@ -40,7 +40,8 @@ PAIRS: dict[str, Callable[[], list[Pair]]] = {
     "large-gang": running.large_gang,
     "empty-queue": running.empty_queue,
     "by-rack": running.reports_by_rack,
-    "baseline": baseline.baseline,
+    "baseline": partial(baseline.baseline, paced=False),
+    "baseline-paced": partial(baseline.baseline, paced=True),
     "growth": served.growth,
 }
 

@@ -1,4 +1,4 @@
-"""The shape of Kueue's scalability baseline, on a clock that ticks whenever the server is idle."""
+"""The shape of Kueue's scalability baseline: with no delays, and at its own pace."""
 
 from collections import defaultdict
 from itertools import count
@@ -7,7 +7,7 @@ import rackwise as rw
 
 from . import shapes
 from .measure import Pair, expect
-from .server import Server, Watch, running_server
+from .server import Server, Watch, named, running_server
 
 # For each queue: how many, the ticks between two, the ticks that one runs, priority, CPUs.
 _CLASSES = {
@@ -37,7 +37,7 @@ def _arrivals() -> dict[int, list[rw.Workload]]:
 
 
 def _play(server: Server, arrivals: dict[int, list[rw.Workload]], total: int) -> None:
-    """Each tick sends its arrivals and ends as one batch. A victim is requeued by a call."""
+    """A tick passes when the server is idle. Its arrivals and ends are one batch."""
     client, watch, finished = server.client, Watch(server.client), 0
     ends: dict[str, int] = {}
     with client.sync("jobs") as stream:
@@ -59,13 +59,28 @@ def _play(server: Server, arrivals: dict[int, list[rw.Workload]], total: int) ->
             server.settle(0.003)
 
 
-def baseline() -> list[Pair]:
+def _drain(server: Server, arrivals: dict[int, list[rw.Workload]], total: int) -> None:
+    """Sends all of them, and deletes each once it is seen to be admitted."""
+    client, watch, finished = server.client, Watch(server.client), set[str]()
+    with client.sync("jobs") as stream:
+        stream.send(*(job for jobs in arrivals.values() for job in jobs))
+        for tick in count():
+            expect(tick < _MOST_TICKS, f"only {len(finished)} of {total} workloads finished")
+            finished.update(done := named(watch.take(0.01), "ADMITTED"))
+            stream.send(*(rw.deletion(rw.Workload, name) for name in done))
+            expect(not stream.flush().refused, "an event was refused")
+            if len(finished) == total:
+                return
+
+
+def baseline(*, paced: bool) -> list[Pair]:
     arrivals = _arrivals()
     total = sum(map(len, arrivals.values()))
     with running_server() as server:
         server.load([*shapes.cluster(16), *map(_queue, _QUEUES)])
         empty = server.empty_call_ms()
-        cost = server.cost_ms(lambda: _play(server, arrivals, total))
+        cost = server.cost_ms(lambda: (_play if paced else _drain)(server, arrivals, total))
         expect(not list(server.client.workloads()), "a workload was left behind")
         empty = (empty + server.empty_call_ms()) / 2
-    return [Pair("baseline: a workload over an empty call", empty, cost / total, "CPU ms")]
+    name = f"{'paced ' if paced else ''}baseline: a workload over an empty call"
+    return [Pair(name, empty, cost / total, "CPU ms")]

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..model.objects import NO_FILTERS, Filters, Level
-from ..model.values import PODS, Floats, Ints, Resources
+from ..model.values import PODS, Floats, Ints, Mask, Resources
 from ..state.gang import Gang, QueuePosition
 
 _EXACT = 2**53
@@ -106,6 +106,20 @@ WAKES_ON, PRIORITY, CREATED, SINCE, COUNT, AMOUNTS = range(6)
 """The columns of a ClassTable. `pod` and then `total` begin at the last."""
 
 
+class Selection(Struct, frozen=True):
+    """Some rows of a ClassTable, with their part of each column."""
+
+    rows: Ints
+    columns: Floats
+
+    def only(self, row: int) -> Selection:
+        return self.without(self.rows != row)
+
+    def without(self, unwanted: Mask) -> Selection:
+        kept = (~unwanted).nonzero()[0]
+        return Selection(self.rows[kept], self.columns.take(kept, axis=1))
+
+
 class ClassTable:
     """The classes of one profile, a row for each."""
 
@@ -138,16 +152,24 @@ class ClassTable:
             self._names[alike.row] = self._names[last.row]
             self.classes[alike.row], last.row = last, alike.row
 
-    def awake(self) -> Ints:
-        rows: Ints = (self.column(WAKES_ON) == 0).nonzero()[0]
-        return rows
+    def put_to_sleep(self, rows: Ints, until: Event) -> None:
+        """The rows must be distinct."""
+        self.column(WAKES_ON)[rows if len(rows) < len(self.classes) else slice(None)] = until
 
-    def first(self, rows: Ints) -> EquivalenceClass:
-        """The first in queue order of the classes in these rows."""
+    def awake(self) -> Selection:
+        size = len(self.classes)
+        everyone = Selection(np.arange(size), self._columns[:, :size])
+        asleep = everyone.columns[WAKES_ON] > 0
+        return everyone.without(asleep) if asleep.any() else everyone
+
+    def first(self, among: Selection) -> EquivalenceClass:
+        """The first of these classes in queue order."""
+        rows = among.rows
         if len(rows) > _FEW_ROWS and self.profile.resources:
-            for index, best in ((PRIORITY, np.max), (CREATED, np.min)):
-                values = self.column(index)[rows]
-                rows = rows[values == best(values)]
+            priorities = among.columns[PRIORITY]
+            highest = (priorities == priorities.max()).nonzero()[0]
+            created = among.columns[CREATED][highest]
+            rows = rows[highest[created == created.min()]]
             return self.classes[int(rows[self._names[rows].argmin()])]
         some: list[EquivalenceClass] = [self.classes[row] for row in rows.tolist()]
         return min(some, key=lambda c: c.positions[0])

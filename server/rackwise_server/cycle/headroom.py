@@ -4,8 +4,10 @@ That is what is free, the holds that it might take, and all the work that it mig
 of preemption are applied loosely and in its favour, so a gang that needs more has no plan.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from math import inf
+from operator import le
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +20,7 @@ from ..preemption.candidates import CandidateCache
 from ..preemption.policy import priority_bar
 from ..quota.tree import QueueNode
 from ..state.capacity import pods_that_fit
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import add_at
 from .backlog import Profile
@@ -34,6 +37,12 @@ class Reach(Struct, frozen=True):
     borrowers: float = -inf
     """Priorities below this, in the other queues of its tree that borrow."""
     holders: tuple[str, ...] = ()
+
+    def evicts(self) -> bool:
+        return self.own > -inf or self.borrowers > -inf
+
+
+NOBODY = Reach()
 
 
 class Room(Struct, frozen=True):
@@ -58,6 +67,7 @@ class Headroom:
         self.snapshot, self._candidates = snapshot, candidates
         self._lowest = min(snapshot.running_priorities, default=inf)
         self._known: dict[Hashable, Any] = {}
+        self._quotas: dict[tuple[QueueNode, str], float] = {}
 
     def _once(self, key: Hashable, work_out: Callable[[], T]) -> T:
         value: T | None = self._known.get(key)
@@ -67,46 +77,54 @@ class Headroom:
         """What a gang of at most this priority, that needs at least these totals, might take."""
         snapshot, queue = self.snapshot, self.snapshot.queues.get(profile.queue)
         if profile.growing:
-            return Reach()
+            return NOBODY
         own = others = -inf
         if not profile.never_preempts:
             own = priority_bar(queue.spec.within_queue, priority) if queue else priority
-        running = self._if_any(Reach(profile.queue, own)) if own > self._lowest else Reach()
+        found = self._if_any(Reach(profile.queue, own)) if own > self._lowest else NOBODY
         if queue and len(queue.path) > 1 and not profile.never_preempts:
             others = priority_bar(queue.spec.reclaim, priority)
-        if queue and (others > self._lowest or (others > -inf and snapshot.holders)):
-            freed = self._freed(profile.resources, running)[1]
+        near = self._once("holders", self._holders_by_tree).get(queue and queue.root, [])
+        mine = {h for h in near if h.queue_key == profile.queue}
+        if queue and (others > self._lowest or (others > -inf and near)):
+            yielding = tuple(h.name for h in mine if h.priority < own or h.is_gathering)
+            freed = self._freed_quota(profile.resources, replace(found, holders=yielding))
             asked = {r: total - n for r, total, n in zip(profile.resources, totals, freed)}
             if not self._may_reclaim(queue, asked):
                 others = priority if queue.spec.while_borrowing else -inf
             if others > self._lowest:
-                running = self._if_any(Reach(profile.queue, running.own, others))
-        holders = []
-        for holder in snapshot.holders.values():
-            same = holder.queue_key == profile.queue
-            if holder.priority < (own if same else others) or (
-                holder.is_gathering
-                and (
-                    running != Reach()
-                    or holder.priority < priority
-                    or (queue and not same and self._is_within_share(queue, profile, totals))
-                )
+                found = self._if_any(Reach(profile.queue, found.own, others))
+        holders = {h.name for h in near if h.priority < (own if h in mine else others)}
+        for holder in snapshot.gathering.values():
+            if (
+                found.evicts()
+                or holders
+                or holder.priority < priority
+                or (queue and holder not in mine and self._is_within_share(queue, profile, totals))
             ):
-                holders.append(holder.name)
-        return replace(running, holders=tuple(holders)) if holders else running
+                holders.add(holder.name)
+        return replace(found, holders=tuple(sorted(holders))) if holders else found
+
+    def _holders_by_tree(self) -> dict[QueueNode | None, list[Gang]]:
+        by_root = defaultdict(list)
+        for holder in self.snapshot.holders.values():
+            by_root[(queue := self.snapshot.queue_of(holder)) and queue.root].append(holder)
+        return by_root
 
     def _if_any(self, reach: Reach) -> Reach:
-        return reach if self._evictable(reach).any() else Reach()
+        return reach if self._evictable(reach).any() else NOBODY
 
     def _spare(self, queue: QueueNode, resource: str) -> float:
-        """How much more the queue may run before it borrows."""
-        keys, usage = _keys(queue, resource), self.snapshot.usage()
+        """How much more the queue may take before it borrows; negative if it surely does."""
+        keys, usage = _keys(queue, resource), self.snapshot.projected.quota
         if resource == PODS or (queue.spec.divided and not all(k in queue.share for k in keys)):
             return inf
-        return sum(max(0, queue.share.get(key, 0) - usage.used(queue, key)) for key in keys)
+        each = [queue.share.get(key, 0) - usage.used(queue, key) for key in keys]
+        return sum(n for n in each if n > 0) or max(each)
 
     def _is_within_share(self, queue: QueueNode, profile: Profile, totals: Sequence[int]) -> bool:
-        return all(n <= self._spare(queue, r) for r, n in zip(profile.resources, totals))
+        spare = (max(0, self._spare(queue, resource)) for resource in profile.resources)
+        return all(map(le, totals, spare))
 
     def _may_reclaim(self, queue: QueueNode, asked: dict[str, float]) -> bool:
         """Whether it might have grounds against another queue. In a deep tree, assume so."""
@@ -151,42 +169,57 @@ class Headroom:
             if usage.borrows(queue, usage.keys_used(queue) - {("", PODS)} | queue.share.keys())
         ]
 
-    def _freed(
-        self, resources: tuple[str, ...], reach: Reach
-    ) -> tuple[Sequence[Ints], list[float]]:
-        """With all that is in reach gone: what is free on each node, and the quota given up."""
+    def _freed_rows(self, resources: tuple[str, ...], reach: Reach) -> Sequence[Ints]:
+        """What is free on each node, with all that is in reach gone."""
 
-        def work_out() -> tuple[Sequence[Ints], list[float]]:
+        def work_out() -> Sequence[Ints]:
             held = [self.snapshot.holders[name].held for name in reach.holders]
             capacity = self.snapshot.projected.without(held)
             rows: Any = [capacity.row(resource) for resource in resources]
-            quota = dict.fromkeys(resources, 0.0)
-            charges = [(key, float(n)) for hold in held for key, n in hold.charges.items()]
-            if reach.own > -inf or reach.borrowers > -inf:
+            if reach.evicts():
                 table, gone = self._candidates.table_for(self.snapshot), self._evictable(reach)
                 entries = gone[table.entries["candidate"]].nonzero()[0]
                 amounts = table.amounts(table.requested(resources), entries)
                 add_at(rows := np.array(rows), table.entries["node"][entries], amounts)
-                keys = (key for key in table.keys if key[1] in quota)
-                charges += [(key, table.charged(key)[gone].sum(dtype=float)) for key in keys]
-            for (_, resource), amount in charges:
-                quota[resource] = quota.get(resource, 0.0) + amount * (1 + 1e-9)
-            return rows, [quota[resource] for resource in resources]
+            return list(rows)
 
-        return self._once((resources, reach), work_out)
+        return self._once(("rows", resources, reach), work_out)
+
+    def _freed_quota(self, resources: tuple[str, ...], reach: Reach) -> list[float]:
+        """The quota that all that is in reach would give up."""
+        quota, holders = dict.fromkeys(resources, 0.0), self.snapshot.holders
+        charges = [item for name in reach.holders for item in holders[name].held.charges.items()]
+        if reach.evicts():
+            table, gone = self._candidates.table_for(self.snapshot), self._evictable(reach)
+            keys = (key for key in table.keys if key[1] in quota and key[1] != PODS)
+            charges += [(key, table.charged(key)[gone].sum(dtype=float)) for key in keys]
+        for (_, resource), amount in charges:
+            quota[resource] = quota.get(resource, 0.0) + amount * (1 + 1e-9)
+        return [quota[resource] for resource in resources]
 
     def quota(self, profile: Profile, reach: Reach) -> list[float]:
         """The most of each resource that it could be charged."""
         if (queue := self.snapshot.queues.get(profile.queue)) is None:
             return []
-        freed = self._freed(profile.resources, reach)[1]
+        if reach is NOBODY:
+            return [self._quota(queue, resource) for resource in profile.resources]
+        freed = self._freed_quota(profile.resources, reach)
         return [self._quota(queue, r) + more for r, more in zip(profile.resources, freed)]
 
     def _quota(self, queue: QueueNode, resource: str) -> float:
         if resource == PODS:
             return inf
-        left = (self.snapshot.projected.quota.headroom(queue, k) for k in _keys(queue, resource))
-        return sum(inf if amount is None else max(0, amount) for amount in left)
+        if (total := self._quotas.get((queue, resource))) is None:
+            usage, total = self.snapshot.projected.quota, 0
+            for key in _keys(queue, resource):
+                total += inf if (left := usage.headroom(queue, key)) is None else max(0, left)
+            self._quotas[queue, resource] = total
+        return total
+
+    def most_free(self, resources: tuple[str, ...]) -> list[int]:
+        """The most of each resource that is free on any one node."""
+        rows = map(self.snapshot.projected.row, resources)
+        return self._once(resources, lambda: [int(row.max(initial=0)) for row in rows])
 
     def room(self, profile: Profile, reach: Reach, least: tuple[int, ...]) -> Room:
         """The room for pods that each take `least` or more."""
@@ -194,6 +227,8 @@ class Headroom:
         groups = queue.groups if queue else ()
 
         def work_out() -> Room:
+            if reach is NOBODY and not all(map(le, least, self.most_free(profile.resources))):
+                return Room([np.zeros(0, np.int64)], [])
             flavors = [[*filter(None, map(snapshot.flavor, group.flavors))] for group in groups]
             added = (t for some in flavors for flavor in some for t in flavor.tolerations)
             filters = replace(profile.filters, tolerations=(*profile.filters.tolerations, *added))
@@ -203,7 +238,7 @@ class Headroom:
                 if "" not in group.flavors and some and not used.isdisjoint(group.resources):
                     each = [eligible(snapshot.fleet, filters, (flavor,)) for flavor in some]
                     mask = mask & np.logical_or.reduce(each)
-            rows = self._freed(profile.resources, reach)[0]
+            rows = self._freed_rows(profile.resources, reach)
             for row, amount in zip(rows, least):
                 mask = mask & (row >= amount) if amount else mask
             nodes, level, cells = mask.nonzero()[0], profile.required, []

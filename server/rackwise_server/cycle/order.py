@@ -14,6 +14,8 @@ from ..quota.usage import QuotaUsage
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
+_Entry = tuple[Any, ...]
+
 
 def waiting_by_queue(snapshot: Snapshot) -> dict[str, list[Gang]]:
     """For each queue, the gangs with pods to place, in order."""
@@ -35,8 +37,10 @@ class QueueOrder:
         self._heads: dict[str, Gang] = {}
         self._changed: set[str] = set()
         self._rules: tuple[object, ...] = ()
-        self._entries: dict[tuple[bool, str], tuple[Any, ...]] = {}
+        self._entries: dict[tuple[bool, str], _Entry] = {}
         """For holders and for others, what each queue has entered in its parent's round."""
+        self._own_entries: dict[str, _Entry] = {}
+        """Each queue's last entry in its first round. It holds until its head or use changes."""
         self._rounds: dict[tuple[bool, str | None], SortedList[Any]] = defaultdict(SortedList)
 
     def put(self, queue: str, head: Gang | None) -> None:
@@ -48,52 +52,65 @@ class QueueOrder:
                 del self._heads[queue]
 
     def usage_changed(self, queue: QueueNode) -> None:
+        self._own_entries.pop(queue.name, None)
         if self._entries:
             self._changed.add(queue.name)
 
     def first(self, snapshot: Snapshot) -> Gang | None:
         rules = snapshot.queues, snapshot.hardware, snapshot.policy
-        if len(self._heads) < 2 or not self._rules or any(map(is_not, rules, self._rules)):
+        if stale := not self._rules or any(map(is_not, rules, self._rules)):
+            self._own_entries.clear()
+        if stale or len(self._heads) < 2:
             self._entries.clear()
             self._rounds.clear()
             self._rules, self._changed = rules, set(self._heads)
         if len(self._heads) < 2:
             return next(iter(self._heads.values()), None)
-        for name in self._changed:
-            for holders in (True, False):
-                self._enter(snapshot, name, holders)
+        for holders in (True, False) if snapshot.holders or self._rounds[True, None] else [False]:
+            self._play(snapshot, holders)
         self._changed.clear()
         head: Gang = (self._rounds[True, None] or self._rounds[False, None])[0][-1]
         return head
 
-    def _enter(self, snapshot: Snapshot, name: str, holders: bool) -> None:
-        """Plays the queue's head, or its lack of one, up through the rounds above it."""
-        usage, queue, winner = (
-            snapshot.projected.quota,
-            snapshot.queues.get(name),
-            self._heads.get(name),
-        )
-        if winner and bool(winner.standing.hold) is not holders:
-            winner = None
-        fair = queue and snapshot.policy.fair_sharing and not queue.children
-        path = [each.name for each in queue.path] if queue and fair else [f"\0{name}"]
-        for child, parent in zip(path, [*path[1:], None]):
-            entrants = self._rounds[holders, parent]
-            if old := self._entries.pop((holders, child), None):
-                entrants.remove(old)
-            if winner:
-                own = snapshot.queue_of(winner)
-                charges = _likely_charges(usage, winner) if own else {}
-                standing: tuple[object, ...]
-                if parent is None:
-                    borrows = bool(own and usage.borrows_with(own, charges))
-                    standing = borrows, -own.spec.priority if own else 0
-                else:
-                    after = usage.plus([(winner.queue, charges, 1)])
-                    standing = after.dominant_share(snapshot.queues[child])
-                entry = winner.is_growing(), standing, winner.position(), child, winner
-                entrants.add(self._entries.setdefault((holders, child), entry))
-            winner = entrants[0][-1] if entrants else None
+    def _play(self, snapshot: Snapshot, holders: bool) -> None:
+        """Enters the heads that changed, then plays each round above them once, deepest first."""
+        parents: dict[str, tuple[QueueNode, ...]] = {}
+        for name in self._changed:
+            queue, head = snapshot.queues.get(name), self._heads.get(name)
+            fair = queue and snapshot.policy.fair_sharing and not queue.children
+            child, path = (name, queue.path[1:]) if queue and fair else (f"\0{name}", ())
+            entry = self._own_entries.get(name)
+            if not head or bool(head.standing.hold) is not holders:
+                entry = None
+            elif not entry or entry[-1] is not head:
+                entry = self._own_entries[name] = _entry(snapshot, head, child, bool(path))
+            self._enter(holders, child, path, entry)
+            parents.update((above.name, above.path[1:]) for above in path)
+        for name, path in sorted(parents.items(), key=lambda item: -len(item[1])):
+            entrants = self._rounds[holders, name]
+            entry = _entry(snapshot, entrants[0][-1], name, bool(path)) if entrants else None
+            self._enter(holders, name, path, entry)
+
+    def _enter(
+        self, holders: bool, child: str, ancestors: tuple[QueueNode, ...], entry: _Entry | None
+    ) -> None:
+        entrants = self._rounds[holders, ancestors[0].name if ancestors else None]
+        if old := self._entries.pop((holders, child), None):
+            entrants.remove(old)
+        if entry:
+            entrants.add(self._entries.setdefault((holders, child), entry))
+
+
+def _entry(snapshot: Snapshot, head: Gang, child: str, has_parent: bool) -> _Entry:
+    """What `child` enters in its parent's round, or in the last one between trees. Lower wins."""
+    usage, own = snapshot.projected.quota, snapshot.queue_of(head)
+    charges = _likely_charges(usage, head) if own else {}
+    rank: tuple[object, ...]
+    if not has_parent:
+        rank = bool(own and usage.borrows_with(own, charges)), -own.spec.priority if own else 0
+    else:
+        rank = usage.plus([(head.queue, charges, 1)]).dominant_share(snapshot.queues[child])
+    return head.is_growing(), rank, head.position(), child, head
 
 
 def _likely_charges(usage: QuotaUsage, gang: Gang) -> Charges:

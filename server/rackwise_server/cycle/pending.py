@@ -220,7 +220,7 @@ class PendingQueue:
             if self._sifts:
                 first = first_hopeful(table, headroom, now, slept)
             else:
-                first = table.first(rows) if len(rows := table.awake()) else None
+                first = table.first(awake) if len((awake := table.awake()).rows) else None
             if first:
                 firsts.append(first.positions[0])
             else:

@@ -1,5 +1,6 @@
 """Which holds of other gangs a preemptor may take, and which leaving gangs it must wait for."""
 
+from collections import defaultdict
 from collections.abc import Container, Sequence
 from math import inf
 
@@ -18,26 +19,23 @@ from .reclaim import policies_for, policies_that_justify
 def holds_in_reach(
     snapshot: Snapshot, gang: Gang, charges: Charges, protected: Container[str]
 ) -> list[Gang]:
-    """The holders whose hold the gang may take. Holders that are alike are judged only once."""
-    queue, verdicts, found = snapshot.queue_of(gang), dict[object, bool](), []
+    """The holders whose hold the gang may take. Like holders share one verdict."""
+    queue, alike = snapshot.queue_of(gang), defaultdict[object, list[Gang]](list)
     own = priority_bar(queue.spec.within_queue, gang.priority) if queue else gang.priority
     others = priority_bar(queue.spec.reclaim, gang.priority) if queue else -inf
     for holder in snapshot.holders.values():
-        bar = own if holder.queue == gang.queue else others
-        if holder.priority >= bar and holder.name not in snapshot.gathering:
-            continue
-        spared = (
-            holder.name in protected or holder.protected or any(p.protected for p in holder.pods)
-        )
-        traits = (
-            holder.queue_key,
-            holder.priority,
-            holder.created > gang.created,
-            holder.held.charges,
-        )
-        if (key := holder if holder.is_gathering else (traits, spared)) not in verdicts:
-            verdicts[key] = may_take_hold(snapshot, gang, charges, holder, spared)
-        if verdicts[key]:
+        same, theirs = holder.queue == gang.queue, snapshot.queue_of(holder)
+        if (
+            holder.priority < (own if same else others)
+            and (same or (queue and theirs and queue.root is theirs.root))
+            and not (holder.is_gathering or holder.name in protected or _is_protected(holder))
+        ):
+            newer = holder.created > gang.created
+            alike[holder.queue_key, holder.priority, newer, holder.held.charges].append(holder)
+    open_to_it = _evictable(snapshot, gang, charges, [first for first, *_ in alike.values()])
+    found = [holder for some in alike.values() if some[0] in open_to_it for holder in some]
+    for holder in snapshot.gathering.values():
+        if may_take_hold(snapshot, gang, charges, holder, holder.name in protected):
             found.append(holder)
     return sorted(found, key=lambda holder: holder.name)
 
@@ -46,29 +44,39 @@ def may_take_hold(
     snapshot: Snapshot, gang: Gang, charges: Charges, holder: Gang, protected: bool = False
 ) -> bool:
     """Whether the gang outranks a gathering holder, or could evict the holder were it running."""
-    own, theirs, usage = (
-        snapshot.queue_of(gang),
-        snapshot.queue_of(holder),
-        snapshot.projected.quota,
-    )
     if holder.is_gathering:
+        own, theirs = snapshot.queue_of(gang), snapshot.queue_of(holder)
+        usage = snapshot.projected.quota
         within_share = own and theirs and not usage.borrowing_level(own, charges)
         reclaims = within_share and theirs and usage.borrows(theirs, charges)
         if gang.priority > holder.priority or reclaims:
             return True
-    if protected or holder.protected or any(pod.protected for pod in holder.pods):
-        return False
+    spared = protected or _is_protected(holder)
+    return not spared and bool(_evictable(snapshot, gang, charges, [holder]))
+
+
+def _is_protected(holder: Gang) -> bool:
+    return holder.protected or any(pod.protected for pod in holder.pods)
+
+
+def _evictable(snapshot: Snapshot, gang: Gang, charges: Charges, holders: list[Gang]) -> set[Gang]:
+    """Those of the holders that the gang could evict, each taken alone, were they running."""
+    if not holders:
+        return set()
     # What others only gather is not theirs yet, and makes nobody a borrower.
-    others = [other for other in snapshot.gatherers() if other is not holder]
+    others = [other for other in snapshot.gatherers() if other not in holders]
     preemptor = Preemptor.of(snapshot, gang, charges, others)
     preemptor = replace(preemptor, running_usage=preemptor.capacity.quota)
-    victim = Candidate(holder.queue, (), holder.held.charges, holder)
-    table = CandidateTable(snapshot, [victim])
-    return any(
-        policy.candidates(table, inf)[0] and policy.allows([victim])
-        for policy in policies_for(preemptor)
-        if not policy.needs_own_victims
-    )
+    if not (policies := [p for p in policies_for(preemptor) if not p.needs_own_victims]):
+        return set()
+    victims = [Candidate(holder.queue, (), holder.held.charges, holder) for holder in holders]
+    table = CandidateTable(snapshot, victims)
+    return {
+        victim.gang
+        for policy in policies
+        for victim in table.candidates[policy.candidates(table, inf)]
+        if policy.allows([victim])
+    }
 
 
 def displaced_holds(

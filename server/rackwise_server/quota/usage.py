@@ -117,7 +117,8 @@ class QuotaUsage(Struct, frozen=True, eq=False):
 
     def headroom(self, queue: QueueNode, key: FlavorResource) -> int | None:
         """How much more the queue may use; None if there is no limit."""
-        return min((_HUGE - s.missing for s in self.shortages(queue, {key: _HUGE})), default=None)
+        missing = [short.missing for short in self.shortages(queue, {key: _HUGE})]
+        return _HUGE - max(missing) if missing else None
 
     def shortages(self, queue: QueueNode | None, charges: Charges) -> list[Shortage]:
         """Each limit on the way up that the charges would pass. With no queue there is none."""
