@@ -38,14 +38,14 @@ def _whole_nodes(nodes: int, priority: int) -> list[rw.Workload]:
     return [queued(f"run-{number}", 1, {GPU: 8}, priority=priority) for number in range(nodes)]
 
 
-def _event_costs(jobs: int) -> tuple[float, float, float]:
-    """An end, a cordon and an empty call."""
+def _event_costs(jobs: int) -> tuple[float, float, float, float]:
+    """An end, a cordon, and an empty call: on an idle server like those, and as one of a run."""
     waiting = {job.name: job for job in _varied(jobs)}
     with running_server() as server:
         client = server.client
         server.load([*gpu_cluster(1000), *_whole_nodes(1000, priority=100)])
         server.load(waiting.values())
-        watch, ends, cordons = Watch(client), [], []
+        watch, ends, cordons, calls = Watch(client), [], [], []
         for number in range(_EVENTS):
             ends.append(server.cost_ms(partial(client.delete, rw.Workload, f"run-{number * 80}")))
             started = [
@@ -56,16 +56,18 @@ def _event_costs(jobs: int) -> tuple[float, float, float]:
             node = shapes.gpu_node(999 - number * 80, cordoned=True)
             cordons.append(server.cost_ms(partial(client.apply, node)))
             expect(not watch.take(_ARRIVAL), "a cordon led to a decision")
-        return mean(ends), mean(cordons), server.empty_call_ms()
+            calls.append(server.cost_ms(client.status))
+        return mean(ends), mean(cordons), mean(calls), server.empty_call_ms()
 
 
 def varied_backlog() -> list[Pair]:
-    (few_end, few_cordon, _), (end, cordon, empty) = map(_event_costs, (1000, 50_000))
+    (few_end, few_cordon, *_), (end, cordon, empty, warm) = map(_event_costs, (1000, 50_000))
     return [
         Pair("an end: 50,000 waiting over 1,000", few_end, end, "CPU ms"),
         Pair("a cordon: 50,000 waiting over 1,000", few_cordon, cordon, "CPU ms"),
         Pair("an end at 50,000 over an empty call", empty, end, "CPU ms"),
         Pair("a cordon at 50,000 over an empty call", empty, cordon, "CPU ms"),
+        Pair("that end over one of a run of calls", warm, end, "CPU ms"),
     ]
 
 

@@ -1,5 +1,6 @@
 """Checks that an untrusted plan puts the gang's pods where they may go, room aside."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -42,12 +43,14 @@ def check_placement(
     if not demand.is_whole(counts):
         raise _broken("it places part of a slice or a sub-group")
     requests = _requests(FlavorAssigner(snapshot, demand), counts, flavors)
-    node_ids = [np.array([_id(snapshot, on[i]) for i in sorted(on)], np.int64) for on in placed]
+    crowds = [Counter(on.values()) for on in placed]
+    ids = {name: _id(snapshot, name) for crowd in crowds for name in crowd}
+    node_ids = [np.array([ids[on[i]] for i in sorted(on)], np.int64) for on in placed]
     faults = [next(_faults(request, placed, node_ids), None) for request in requests]
     if all(faults):
         raise _broken(faults[0] or "")
     assignments, runs = [], []
-    for batch, assigned, on, where in zip(demand.batches, requests[0].assigned, placed, node_ids):
+    for batch, assigned, on, crowd in zip(demand.batches, requests[0].assigned, placed, crowds):
         if indexes := sorted(on):
             nodes, each = run_lengths([on[index] for index in indexes])
             prefix = indexes[-1] == len(indexes) - 1
@@ -55,10 +58,11 @@ def check_placement(
             pods = tuple(batch.pods[index] for index in indexes) if batch.pods else ()
             name, asked = batch.pod_set.name, batch.pod_set.requests
             assignments.append(Assignment(name, asked, assigned.charged, nodes, each, ranks, pods))
-            distinct, crowd = np.unique(where, return_counts=True)
-            if int(crowd.max()) * max(asked.values(), default=0) > BOUND:
+            if max(crowd.values()) * max(asked.values(), default=0) > BOUND:
                 raise ConflictError(Code.ROOM_TAKEN, "no node has room for so much")
-            runs.append((distinct, crowd, needs_of(asked)))
+            runs.append(
+                (np.array([ids[name] for name in crowd]), [*crowd.values()], needs_of(asked))
+            )
     return CheckedPlacement(requests[0], tuple(assignments), load_of(runs))
 
 

@@ -32,7 +32,8 @@ def reconcile(txn: Transaction) -> None:
             _check_bind_deadline(txn, txn.snapshot.gangs[name])
     holders = set(snapshot.holders) if recheck or due else set()
     while txn.unreconciled or txn.changed_owners or holders:
-        changed = set(txn.unreconciled)
+        gangs = txn.snapshot.gangs  # One that was just committed is as it was checked.
+        changed = {name for name, was in txn.unreconciled.items() if was is not gangs.get(name)}
         if txn.snapshot.preempted:
             start_expiry(txn)
         while txn.unreconciled:

@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, Generic, NoReturn, TypeVar
 
 import numpy as np
@@ -75,8 +77,8 @@ def add_into(total: dict[K, int], amounts: Mapping[K, int], times: int = 1) -> N
 def charges_of(pods: Iterable[tuple[Resources, Labels, int]]) -> FrozenMap[FlavorResource, int]:
     """What so many pods, of these requests and in these flavors, are charged."""
     counts: dict[tuple[Resources, Labels], int] = {}
-    for requests, flavors, count in pods:
-        counts[requests, flavors] = counts.get((requests, flavors), 0) + count
+    for kind, run in groupby(pods, itemgetter(0, 1)):
+        counts[kind] = counts.get(kind, 0) + sum(map(itemgetter(2), run))
     charges: dict[FlavorResource, int] = {}
     for (requests, flavors), count in counts.items():
         if count:

@@ -303,14 +303,12 @@ class _Builder:
 
     def _index(self, name: str, before: Gang | None, after: Gang | None) -> None:
         new = self.new
-        if not any(
-            g and (g.standing.workload or g.allocations or g.report) for g in (before, after)
-        ):
+        if not (_is_active(before) or _is_active(after)):
             return
         for index, belongs in _INDEXES.items():
             if after and belongs(after):
                 setattr(new, index, getattr(new, index).set(name, after))
-            elif name in (gangs := getattr(new, index)):
+            elif (gangs := getattr(new, index)) and name in gangs:
                 setattr(new, index, gangs.delete(name))
         for gang, sign in ((before, -1), (after, 1)):
             if gang and gang.charges:
@@ -321,9 +319,7 @@ class _Builder:
                 shards, at = list(new.running), hash(name) % SHARDS
                 shards[at] = shards[at].set(name, gang) if sign > 0 else shards[at].delete(name)
                 new.running = tuple(shards)
-        was, now = (
-            {*g.standing.hold.victims} if g and g.standing.hold else set() for g in (before, after)
-        )
+        was, now = _awaited(before), _awaited(after)
         for victim in was ^ now:
             new.awaited_by = _regrouped(new.awaited_by, victim, name, victim in now)
 
@@ -365,6 +361,14 @@ class _Builder:
             for g, own in zip((before, after), pods)
         )
         return bool(eq(*traits))
+
+
+def _is_active(gang: Gang | None) -> bool:
+    return bool(gang and (gang.standing.workload or gang.allocations or gang.report))
+
+
+def _awaited(gang: Gang | None) -> set[str]:
+    return {*gang.standing.hold.victims} if gang and gang.standing.hold else set()
 
 
 def _nodes(gang: Gang | None) -> set[str]:

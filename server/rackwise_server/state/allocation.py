@@ -60,11 +60,9 @@ def allocations_of(assignments: Sequence[Assignment]) -> Iterator[Allocation]:
 
 
 def total_charges(allocations: Sequence[Allocation]) -> FrozenMap[FlavorResource, int]:
-    return (
-        charges_of([(a.requests, a.flavors, a.count) for a in allocations])
-        if allocations
-        else EMPTY
-    )
+    if not allocations:
+        return EMPTY
+    return charges_of([(a.requests, a.flavors, a.count) for a in allocations])
 
 
 def ranks_of(allocations: Iterable[Allocation]) -> Ranks:

@@ -5,7 +5,8 @@ node that is deleted and added again is as full as it was.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from ..model.objects import Node, Pod
 from ..model.values import PODS, FrozenMap, Resources, add_into
@@ -16,7 +17,9 @@ from .table import Deltas
 UNLIMITED_PODS = 2**24
 """The `pods` of a node that states none. It can be summed over any fleet without wrapping."""
 
-_Counts = dict[tuple[str, Resources], int]
+_Counts = dict[Resources, dict[str, int]]
+"""For pods with these requests, by how many each node's count changes."""
+_per_node: Callable[[], dict[str, int]] = partial(defaultdict, int)
 
 
 class Occupancy:
@@ -25,9 +28,9 @@ class Occupancy:
     def __init__(self, new: Draft) -> None:
         self._new = new
         self._nodes: dict[str, tuple[Node | None, Node | None]] = {}
-        self._staying: _Counts = defaultdict(int)
-        self._leaving: _Counts = defaultdict(int)
-        self._held: _Counts = defaultdict(int)
+        self._staying: _Counts = defaultdict(_per_node)
+        self._leaving: _Counts = defaultdict(_per_node)
+        self._held: _Counts = defaultdict(_per_node)
         self._fresh: dict[str, int] = {}
         self._unused: list[int] | None = None
         self._size = new.unallocated.size
@@ -39,19 +42,19 @@ class Occupancy:
             self._nodes[name] = before, after
 
     def add_pod(self, pod: Pod, sign: int) -> None:
-        self._staying[pod.node, pod.requests] += sign
+        self._staying[pod.requests][pod.node] += sign
 
     def add(self, allocations: Iterable[Allocation], held: Iterable[Allocation], sign: int) -> None:
         """Counts what a gang takes beyond its bound pods, which `add_pod` counts."""
         for a in allocations:
             if a.node and a.leaving:
-                self._leaving[a.node, a.requests] += sign * a.count
+                self._leaving[a.requests][a.node] += sign * a.count
                 if a.pod:
-                    self._staying[a.node, a.requests] -= sign
+                    self._staying[a.requests][a.node] -= sign
             elif a.node and not a.pod:
-                self._staying[a.node, a.requests] += sign * a.count
+                self._staying[a.requests][a.node] += sign * a.count
         for a in held:
-            self._held[a.node, a.requests] += sign * a.count
+            self._held[a.requests][a.node] += sign * a.count
 
     def finish(self) -> bool:
         """Writes the tables and the fleet. Returns whether any pod gave up room."""
@@ -65,12 +68,12 @@ class Occupancy:
             (self._leaving, leaving, 1),
             (self._held, held, 1),
         ):
-            for (node, requests), count in counts.items():
-                if count:
-                    deltas.add_pods(self._node_id(node), requests, sign * count)
-                    if count < 0:
-                        emptier.add(node)
-                        freed = True
+            for requests, by_node in counts.items():
+                if times := {self._node_id(node): sign * n for node, n in by_node.items() if n}:
+                    deltas[requests, 1] = times
+                if fewer := [node for node, count in by_node.items() if count < 0]:
+                    emptier.update(fewer)
+                    freed = True
         size = self._size
         if changed or size != new.unallocated.size:
             new.fleet = new.fleet.updated(changed, size)
@@ -115,9 +118,9 @@ class Occupancy:
     def _release_ids(self, names: set[str]) -> None:
         """Frees the ids of those of these nodes that are deleted and have no pod."""
         new = self._new
+        tables = (new.unallocated, new.leaving, new.held)
         for name in names:
             node_id = new.node_ids[name]
-            tables = (new.unallocated, new.leaving, new.held)
             if new.fleet.nodes[node_id] is None and not any(t.at(PODS, node_id) for t in tables):
                 if self._unused is None:
                     self._unused = list(new.unused_node_ids)
