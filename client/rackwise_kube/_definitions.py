@@ -43,17 +43,21 @@ def read_definition(resource: Resource, manifest: Json) -> Definition | None:
         for owner in (controller_of({"ownerReferences": [owner]}) for owner in owners):
             if owner.resource in (JOBS, JOB_SETS):
                 gang = GangKey.of(owner.resource, gang.namespace, owner.name)
-    elif resource == JOBS:
-        # Ended pods are taken off the minimum in one place, for every kind of gang.
-        manifest = manifest | {"status": (manifest.get("status") or {}) | {"succeeded": 0}}
     try:
-        found = manifests.convert(manifest)
+        found = manifests.convert(_whole(manifest) if resource in (JOBS, JOB_SETS) else manifest)
     except manifests.ManifestError as error:
         return Definition(gang, None, str(error), metadata["uid"])
     if found is None:
         return None
     parts = _replicated_jobs(manifest, found.workload) if resource == JOB_SETS else {}
     return Definition(gang, found.workload, uid=metadata["uid"], replicated_jobs=parts)
+
+
+def _whole(job: Json) -> Json:
+    """Without its progress. Ended pods are taken off in one place, for every kind of gang."""
+    conditions = lookup(job, ("status", "conditions"))
+    ends = [c for c in _dicts(conditions) if c.get("type") in ("Complete", "Completed", "Failed")]
+    return job | {"status": {"conditions": ends}}
 
 
 def _replicated_jobs(job_set: Json, workload: Workload) -> dict[str, ReplicatedJob]:
@@ -72,8 +76,11 @@ def _replicated_jobs(job_set: Json, workload: Workload) -> dict[str, ReplicatedJ
 
 
 def _by_name(entries: object) -> dict[str, Json]:
-    listed = entries if isinstance(entries, list) else ()
-    return {str(entry.get("name")): entry for entry in listed if isinstance(entry, dict)}
+    return {str(entry.get("name")): entry for entry in _dicts(entries)}
+
+
+def _dicts(entries: object) -> list[Json]:
+    return [e for e in entries if isinstance(e, dict)] if isinstance(entries, list) else []
 
 
 def _number(value: object, default: int) -> int:

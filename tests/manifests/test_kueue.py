@@ -57,6 +57,7 @@ def test_a_cluster_queue_keeps_unset_apart_from_zero():
         flavor_search={},
         namespace_selector={},
         closed=True,
+        needs_every_flavor=True,
         weight=0,
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -61,16 +61,17 @@ class Context:
             self._read[found, reader] = values
         return self._read[found, reader]  # type: ignore[no-any-return]
 
-    def within(self, found: Type, reader: Callable[[Manifest], T], namespace: str) -> list[T]:
-        """The same for one namespace, in order of name."""
+    def grouped(
+        self, found: Type, reader: Callable[[Manifest], tuple[Hashable, T]], group: Hashable
+    ) -> list[T]:
+        """The same for one group, in order of name. `reader` gives a group and a value."""
         if found not in self._manifests:
             return []
-        if (key := (found, reader, "by namespace")) not in self._read:
-            grouped = defaultdict(list)
-            for (own, _), value in self.read(found, reader).items():
-                grouped[own].append(value)
-            self._read[key] = grouped
-        return self._read[key].get(namespace, [])  # type: ignore[no-any-return]
+        if (key := (found, reader, "grouped")) not in self._read:
+            groups = self._read[key] = defaultdict(list)
+            for own, value in self.read(found, reader).values():
+                groups[own].append(value)
+        return self._read[key].get(group, [])  # type: ignore[no-any-return]
 
 
 ALONE = Context()

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from rackwise.manifests import _kai, _kubernetes, _kueue, _native, _volcano
+from rackwise.manifests import _kai, _kubernetes, _kueue, _kueue_workload, _native, _volcano
+from rackwise.manifests._admission import LIMIT_RANGE, RUNTIME_CLASS
+from rackwise.manifests._budgets import BUDGET
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Table
@@ -17,7 +19,10 @@ from rackwise.manifests._kinds._kind import WorkloadKind
 from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
 from rackwise.manifests._kinds._table import KINDS
 from rackwise.manifests._kinds._wrappers import CLUSTER_RUNTIME, RUNTIME
+from rackwise.manifests._kueue_config import CONFIGURATION
 from rackwise.manifests._manifest import KUEUE_WORKLOAD, POD, POD_GROUP, Manifest, Type
+from rackwise.manifests._pod_spec import CLAIM, VOLUME
+from rackwise.manifests._resource_quotas import RESOURCE_QUOTA
 from rackwise.v1.objects_pb2 import Kind, Object, ObjectRef, Workload
 
 
@@ -42,9 +47,7 @@ READERS = {
     Type("", "Node"): Reader("node", _kubernetes.node),
     Type("", "Namespace"): Reader("namespace", _kubernetes.namespace),
     POD: Reader("pod", _kubernetes.pod),
-    Type("scheduling.k8s.io", "PriorityClass"): Reader(
-        "priority_class", _kubernetes.priority_class
-    ),
+    _kubernetes.PRIORITY_CLASS: Reader("priority_class", _kubernetes.priority_class),
     Type(_KUEUE, "Topology"): Reader("topology", _kueue.topology),
     Type(_KUEUE, "ResourceFlavor"): Reader("flavor", _kueue.flavor),
     Type(_KUEUE, "ClusterQueue"): Reader("queue", _kueue.cluster_queue),
@@ -53,20 +56,24 @@ READERS = {
     Type(_KUEUE, "WorkloadPriorityClass"): Reader(
         "priority_class", _kueue.priority_class, _kueue.CLASS_PREFIX
     ),
-    KUEUE_WORKLOAD: Reader("workload", _kueue.workload),
+    KUEUE_WORKLOAD: Reader("workload", _kueue_workload.workload),
     Type("topology.volcano.sh", "HyperNode"): Reader("hyper_node", _volcano.hyper_node),
-    Type(POD_GROUP.group, "Queue"): Reader("queue", _volcano.queue),
+    _volcano.QUEUE: Reader("queue", _volcano.queue),
     _kai.TOPOLOGY: Reader("topology", _kueue.topology),
     _kai.QUEUE: Reader("queue", _kai.queue),
     **{found: Reader("workload", kind.read) for found, kind in GROUP_KINDS.items()},
     **{found: Reader("workload", partial(_only_gang, kind)) for found, kind in KINDS.items()},
 }
-SETTINGS = {CLUSTER_RUNTIME, RUNTIME, WORKLOAD_KIND}
+SETTINGS = {
+    *(CLUSTER_RUNTIME, RUNTIME, WORKLOAD_KIND),
+    *(LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS, BUDGET, CLAIM, VOLUME),
+    *(CONFIGURATION, _kueue.ADMISSION_CHECK),
+}
 """The kinds that become no object, and are read through the context of those that do."""
 _NAMESPACED_FIELDS = ("local_queue", "workload", "pod")
 _NAMESPACED_KINDS = {
     kind for (_, kind), reader in READERS.items() if reader.field in _NAMESPACED_FIELDS
-}
+} | {found.kind for found in (LIMIT_RANGE, RESOURCE_QUOTA, BUDGET, CLAIM)}
 _KINDS = {
     field.name: Kind.Value(f"KIND_{field.name.upper()}") for field in Object.DESCRIPTOR.fields
 }

@@ -11,6 +11,7 @@ import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeVar
 
 from google.protobuf.duration_pb2 import Duration
@@ -18,7 +19,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.manifests._errors import ManifestError, show, suggest
 from rackwise.manifests._limits import COPIED_CHARACTERS, INT32
-from rackwise.manifests._quantities import resources
+from rackwise.manifests._quantities import quota, resources
 
 T = TypeVar("T")
 
@@ -131,6 +132,12 @@ class Fields:
             if not name.isascii():
                 self._apply(as_text, name, key)
         return amounts
+
+    def quotas(self, key: str) -> dict[str, int]:
+        """As `amounts`, for limits: one that is too large for 64 bits becomes the largest."""
+        inner = self.child(key)
+        names = (inner._apply(as_text, name, "") for name in inner.raw)
+        return {name: inner._apply(partial(quota, name), inner.raw[name], name) for name in names}
 
     def integer(self, key: str, low: int = -INT32 - 1, high: int = INT32) -> int | None:
         value = self.raw.get(key)

@@ -1,29 +1,82 @@
 """The pods that batch Jobs and JobSets have still to run."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 
-from rackwise.manifests._fields import Fields
+from rackwise.manifests._errors import ManifestError, show
+from rackwise.manifests._fields import Fields, as_label
 from rackwise.manifests._kinds._kind import Part, multiplied
-from rackwise.manifests._manifest import Manifest
+from rackwise.manifests._manifest import JOB, Manifest
+
+_ENDING = {"SuccessCriteriaMet", "FailureTarget", "Complete", "Failed"}
+_INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
 def job_parts(manifest: Manifest) -> Iterator[Part]:
-    count = _pods_at_once(manifest.spec, succeeded=manifest.status.count("succeeded", 0))
-    yield Part("main", count, Manifest(manifest.spec.child("template")))
+    yield Part("main", _pods_left(manifest), Manifest(manifest.spec.child("template")))
 
 
 def job_set_parts(manifest: Manifest) -> Iterator[Part]:
     if not manifest.spec.sequence("replicatedJobs"):
         raise manifest.spec.error("replicatedJobs", "is missing; add it")
+    statuses = {s.text("name"): s for s in manifest.status.children("replicatedJobsStatus")}
+    is_over = bool(manifest.status.text("terminalState"))
+    if any(status.count("failed", 0) for status in statuses.values()):
+        # One failed Job restarts them all, those that succeeded too; or else ends the JobSet.
+        statuses, is_over = {}, is_over or not _may_restart(manifest)
     for replicated in manifest.spec.children("replicatedJobs"):
-        job_spec = replicated.child("template").child("spec")
-        replicas = replicated.count("replicas", 1)
-        count = multiplied(replicated, "replicas", replicas, _pods_at_once(job_spec))
-        yield Part(replicated.required("name"), count, Manifest(job_spec.child("template")))
+        name, job_spec = replicated.required("name"), replicated.child("template").child("spec")
+        replicas, size = replicated.count("replicas", 1), _pods_at_once(job_spec)
+        count = multiplied(replicated, "replicas", replicas, size)
+        if status := statuses.get(name):
+            jobs = manifest.context.grouped(JOB, _place, (manifest.namespace, manifest.name, name))
+            done = sum(size - min(size, left) for left in jobs)
+            count = max(0, count - max(done, size * status.count("succeeded", 0)))
+        yield Part(name, 0 if is_over else count, Manifest(job_spec.child("template")))
 
 
-def _pods_at_once(spec: Fields, succeeded: int = 0) -> int:
+def job_sizes(job_set: Manifest) -> dict[str, int]:
+    """The pods of one Job, for each replicated job."""
+    return {
+        replicated.text("name"): _pods_at_once(replicated.child("template").child("spec"))
+        for replicated in job_set.spec.children("replicatedJobs")
+    }
+
+
+def _pods_at_once(spec: Fields, ended: int = 0) -> int:
     parallelism = spec.count("parallelism", 1)
     if not spec.has("completions"):
         return parallelism
-    return max(0, min(parallelism, spec.count("completions", 0) - succeeded))
+    return max(0, min(parallelism, spec.count("completions", 0) - ended))
+
+
+def _pods_left(job: Manifest) -> int:
+    spec, status = job.spec, job.status
+    if job.conditions().keys() & _ENDING:
+        return 0
+    succeeded = status.count("succeeded", 0)
+    if succeeded and not spec.has("completions"):
+        # One success says that the queue of work is empty, and no pod is made again.
+        return min(_pods_at_once(spec), status.count("active", 0))
+    succeeded = max(succeeded, status.read("completedIndexes", _count_indexes) or 0)
+    return _pods_at_once(spec, succeeded + (status.read("failedIndexes", _count_indexes) or 0))
+
+
+def _count_indexes(value: object) -> int:
+    """How many a list such as `1,3-5` has."""
+    spans = [_INDEXES.fullmatch(part.strip()) for part in as_label(value).split(",") if part]
+    if not all(spans):
+        raise ManifestError(f"expected indexes such as 1,3-5, found {show(value)}")
+    return sum(max(0, int(s[2] or s[1]) - int(s[1]) + 1) for s in spans if s)
+
+
+def _may_restart(job_set: Manifest) -> bool:
+    policy = job_set.spec.child("failurePolicy")
+    spent = job_set.status.count("restartsCountTowardsMax", job_set.status.count("restarts", 0))
+    return bool(policy.sequence("rules")) or spent < policy.count("maxRestarts", 0)
+
+
+def _place(job: Manifest) -> tuple[Hashable, int]:
+    """The JobSet and the replicated job that a Job is part of, and the pods that it has left."""
+    marks = (job.mark(f"jobset.sigs.k8s.io/{key}-name") for key in ("jobset", "replicatedjob"))
+    return (job.namespace, *marks), _pods_left(job)

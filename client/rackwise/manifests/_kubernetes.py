@@ -1,12 +1,13 @@
 """Nodes, Namespaces, PriorityClasses and Pods."""
 
-from rackwise.manifests import _kai, _kueue_topology, _pod_spec
+from rackwise.manifests import _kai, _kueue_topology, _pod_spec, _selectors
 from rackwise.manifests._fields import as_time
 from rackwise.manifests._kinds._pod_groups import group_of
 from rackwise.manifests._limits import INT32
-from rackwise.manifests._manifest import JOB, Manifest
+from rackwise.manifests._manifest import JOB, Manifest, Type
 from rackwise.v1.objects_pb2 import Namespace, Node, Pod, PriorityClass
 
+PRIORITY_CLASS = Type("scheduling.k8s.io", "PriorityClass")
 POD_GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 _POD_SET_KEYS = (
     "volcano.sh/task-spec",
@@ -29,7 +30,7 @@ def node(manifest: Manifest) -> Node:
         name=manifest.name,
         uid=manifest.uid,
         labels=manifest.metadata.labels("labels"),
-        taints=[t for t in _pod_spec.taints(manifest.spec, "taints") if t.key != _HOLD_TAINT],
+        taints=[t for t in _selectors.taints(manifest.spec, "taints") if t.key != _HOLD_TAINT],
         allocatable=status.amounts("allocatable" if status.has("allocatable") else "capacity"),
         not_ready=bool(status.sequence("conditions")) and "Ready" not in manifest.conditions(),
         cordoned=manifest.spec.flag("unschedulable"),
@@ -58,10 +59,10 @@ def pod(manifest: Manifest) -> Pod | None:
     converted = Pod(
         **manifest.identity(),
         namespace=manifest.namespace,
-        requests=_pod_spec.requests(spec),
+        requests=_pod_spec.requests(manifest),
         node=spec.text("nodeName"),
         terminating=manifest.metadata.read("deletionTimestamp", as_time) is not None,
-        priority=spec.integer("priority") or 0,
+        priority=_priority(manifest),
         start_time=status.read("startTime", as_time),
         workload=manifest.annotations.label("kueue.x-k8s.io/workload")
         or pod_group
@@ -77,10 +78,25 @@ def pod(manifest: Manifest) -> Pod | None:
         if (rank := _rank(manifest)) is not None:
             converted.rank = rank
     if converted.workload or not converted.node:
-        converted.template.CopyFrom(_pod_spec.constraints(spec))
-        _kueue_topology.add_annotated_request(converted.template, manifest.annotations)
-        _kai.add_pod_marks(converted.template, manifest)
+        add_template(converted, manifest)
     return converted
+
+
+def add_template(converted: Pod, manifest: Manifest) -> None:
+    """Gives the pod its constraints, which only one that may yet be placed needs."""
+    converted.template.CopyFrom(_pod_spec.constraints(manifest))
+    _kueue_topology.add_annotated_request(converted.template, manifest.annotations)
+    _kai.add_pod_marks(converted.template, manifest)
+
+
+def _priority(pod: Manifest) -> int:
+    """As the API server has written it, or would from its class."""
+    if (priority := pod.spec.integer("priority")) is not None:
+        return priority
+    if not (name := pod.spec.text("priorityClassName")):
+        return 0
+    found = pod.context.read(PRIORITY_CLASS, priority_class).get(("default", name))
+    return found.value if found else _pod_spec.BUILT_IN_CLASSES.get(name, 0)
 
 
 def _first(manifest: Manifest, keys: tuple[str, ...]) -> str:

@@ -1,21 +1,29 @@
-"""Kueue's objects, in v1beta1 and v1beta2."""
+"""Kueue's queues, flavors and classes, in v1beta1 and v1beta2, and how a job enters a queue."""
 
-from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from rackwise.manifests import _kueue_topology, _pod_spec
-from rackwise.manifests._fields import Fields, as_short_text, as_text, as_time
-from rackwise.manifests._limits import INT64
-from rackwise.manifests._manifest import Manifest
-from rackwise.manifests._quantities import exact, quantity
+from rackwise.manifests import _kai, _pod_spec, _selectors, _volcano
+from rackwise.manifests._fields import Fields, as_short_text, as_text
+from rackwise.manifests._kueue_config import configuration
+from rackwise.manifests._manifest import Manifest, Type
+from rackwise.manifests._quantities import exact, quota
+from rackwise.manifests._refusals import CANNOT_HONOUR, rules_of
 from rackwise.v1 import objects_pb2 as api
 
 # Kueue keeps these apart from ClusterQueues and PriorityClasses; no Kubernetes name has a slash.
 COHORT_PREFIX = "cohort/"
 CLASS_PREFIX = "workload/"
 
-_VOLCANO_QUEUE = "scheduling.volcano.sh/queue-name"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+ADMISSION_CHECK = Type("kueue.x-k8s.io", "AdmissionCheck")
+
+_LOCAL_QUEUE = Type("kueue.x-k8s.io", "LocalQueue")
+_PRIORITY_CLASS = Type("kueue.x-k8s.io", "WorkloadPriorityClass")
+_DEFAULT = "default"
+# Rackwise works these out itself, so that the files can supply what the cluster lacked.
+_WORKED_OUT = ("Stopped", "FlavorNotFound", "TopologyNotFound")
 _STOPPED = {"None": False, "Hold": True, "HoldAndDrain": True}
 _WITHIN_QUEUE = {
     "Never": api.VICTIM_RULE_NEVER,
@@ -47,8 +55,8 @@ def flavor(manifest: Manifest) -> api.Flavor:
     return api.Flavor(
         **manifest.identity(),
         node_labels=spec.labels("nodeLabels"),
-        taints=_pod_spec.taints(spec, "nodeTaints"),
-        tolerations=_pod_spec.tolerations(spec),
+        taints=_selectors.taints(spec, "nodeTaints"),
+        tolerations=_selectors.tolerations(spec),
         topology=spec.text("topologyName"),
     )
 
@@ -71,7 +79,7 @@ def local_queue(manifest: Manifest) -> api.LocalQueue:
 def cohort(manifest: Manifest) -> api.Queue:
     spec = manifest.spec
     parent = spec.text("parentName") or spec.text("parent")
-    return api.Queue(**manifest.identity(COHORT_PREFIX), **_pool(spec, parent))
+    return api.Queue(**manifest.identity(COHORT_PREFIX), **_pool(manifest, parent))
 
 
 def cluster_queue(manifest: Manifest) -> api.Queue:
@@ -79,14 +87,17 @@ def cluster_queue(manifest: Manifest) -> api.Queue:
     preemption = spec.child("preemption")
     borrowing = preemption.child("borrowWithinCohort")
     fungibility = spec.child("flavorFungibility")
+    settings, inactive = configuration(manifest.context), _why_inactive(manifest)
+    reclaim = preemption.choice("reclaimWithinCohort", _RECLAIM, api.VICTIM_RULE_NEVER)
+    is_strict = spec.choice("queueingStrategy", _STRICT_FIFO, False)
     return api.Queue(
         **manifest.identity(),
-        **_pool(spec, spec.text("cohortName") or spec.text("cohort")),
+        **_pool(manifest, spec.text("cohortName") or spec.text("cohort")),
         preemption=api.Preemption(
             within_queue=preemption.choice(
                 "withinClusterQueue", _WITHIN_QUEUE, api.VICTIM_RULE_NEVER
             ),
-            reclaim=preemption.choice("reclaimWithinCohort", _RECLAIM, api.VICTIM_RULE_NEVER),
+            reclaim=reclaim,
             while_borrowing=borrowing.choice("policy", _WHILE_BORROWING, False),
             while_borrowing_max_priority=borrowing.integer("maxPriorityThreshold"),
         ),
@@ -95,29 +106,71 @@ def cluster_queue(manifest: Manifest) -> api.Queue:
             stop_at_preemption=fungibility.choice("whenCanPreempt", _STOP_AT_PREEMPTION, False),
             preempt_before_borrowing=fungibility.choice("preference", _PREEMPT_FIRST, False),
         ),
-        closed=spec.choice("stopPolicy", _STOPPED, False),
-        namespace_selector=_pod_spec.label_selector(spec.child("namespaceSelector"))
+        closed=spec.choice("stopPolicy", _STOPPED, False) or bool(inactive),
+        closed_reason=inactive,
+        needs_every_flavor=True,
+        unsupported={flavor: f"the admission check {name}" for name, flavor in _checks(spec)},
+        unlimited_prefixes=[""] if settings.ignores_undeclared else settings.unlimited_prefixes,
+        # It could not take its quota back from whoever borrowed it next.
+        keeps_share_for_first=is_strict and reclaim != api.VICTIM_RULE_ANY,
+        namespace_selector=_selectors.label_selector(spec.child("namespaceSelector"))
         if spec.has("namespaceSelector")
         else _NO_NAMESPACE,
-        strict_fifo=spec.choice("queueingStrategy", _STRICT_FIFO, False),
+        strict_fifo=is_strict,
     )
 
 
-def _pool(spec: Fields, parent: str) -> dict[str, Any]:
+def _checks(spec: Fields) -> Iterator[tuple[str, str]]:
+    """Each admission check, with each flavor that needs it."""
+    groups = spec.children("resourceGroups")
+    every = [entry.text("name") for group in groups for entry in group.children("flavors")]
+    for rule in spec.child("admissionChecksStrategy").children("admissionChecks"):
+        name = rule.read("name", as_short_text) or rule.required("name")
+        yield from ((name, flavor) for flavor in rule.each("onFlavors", as_text) or every)
+    for name in spec.each("admissionChecks", as_short_text):
+        yield from ((name, flavor) for flavor in every)
+
+
+def _why_inactive(manifest: Manifest) -> str:
+    if manifest.metadata.has("deletionTimestamp"):
+        return "it is being deleted"
+    if rules := rules_of(manifest):
+        return CANNOT_HONOUR + rules[0]
+    why = _inactivity(manifest)
+    if why is not None and why not in _WORKED_OUT:
+        return f"Kueue calls it inactive ({why or 'for no stated reason'})"
+    # With no AdmissionCheck in the files, nothing says that one is missing from the cluster.
+    checks = manifest.context.read(ADMISSION_CHECK, _inactivity)
+    for name, _ in _checks(manifest.spec) if checks else ():
+        if checks.get(("default", name), "") is not None:
+            return f"its admission check {name} is missing or inactive"
+    return ""
+
+
+def _inactivity(manifest: Manifest) -> str | None:
+    """The reason of its `Active` condition, if that is false."""
+    for condition in manifest.status.children("conditions"):
+        if condition.text("type") == "Active" and condition.label("status").lower() == "false":
+            return condition.text("reason")
+    return None
+
+
+def _pool(manifest: Manifest, parent: str) -> dict[str, Any]:
     """The fields that ClusterQueues and Cohorts share."""
+    spec, excluded = manifest.spec, configuration(manifest.context).unlimited_prefixes
     quotas, groups = [], []
     for group in spec.children("resourceGroups"):
         flavors = group.children("flavors")
         names = [entry.read("name", as_short_text) or entry.required("name") for entry in flavors]
-        groups.append(
-            api.ResourceGroup(resources=group.each("coveredResources", as_text), flavors=names)
-        )
+        listed = group.each("coveredResources", as_text)
+        if (covered := [r for r in listed if not r.startswith(excluded)]) or not listed:
+            groups.append(api.ResourceGroup(resources=covered, flavors=names))
         for name, entry in zip(names, flavors):
             quotas += [_quota(name, limits) for limits in entry.children("resources")]
     return {
         "parent": parent and COHORT_PREFIX + parent,
         "model": api.QUOTA_MODEL_POOLED,
-        "quotas": quotas,
+        "quotas": [each for each in quotas if not each.resource.startswith(excluded)],
         "resource_groups": groups,
         "weight": spec.child("fairSharing").read("weight", lambda given: float(exact(given))),
     }
@@ -125,7 +178,7 @@ def _pool(spec: Fields, parent: str) -> dict[str, Any]:
 
 def _quota(flavor_name: str, limits: Fields) -> api.Quota:
     resource = limits.required("name")
-    amount = partial(quantity, resource)
+    amount = partial(quota, resource)
     return api.Quota(
         flavor=flavor_name,
         resource=resource,
@@ -136,106 +189,54 @@ def _quota(flavor_name: str, limits: Fields) -> api.Quota:
 
 
 def queueing(manifest: Manifest, templates: list[Manifest]) -> dict[str, Any]:
-    """The queue and the priority of a job or a group of pods."""
-    fields: dict[str, Any] = {
-        "local_queue": manifest.mark("kueue.x-k8s.io/queue-name"),
-        "preempts_above_minimum": True,
-    }
+    """The fields of a Workload that say how a job or a group of pods is queued, and by whom."""
+    fields: dict[str, Any] = {"local_queue": manifest.mark(QUEUE_NAME)}
     if not fields["local_queue"]:
-        named = (each.annotations.label(_VOLCANO_QUEUE) for each in (*templates, manifest))
-        fields["queue"] = next(filter(None, named), "")
-    if name := manifest.labels.label("kueue.x-k8s.io/priority-class"):
+        fields |= _volcano.queueing(manifest, templates) or _default_queue(manifest, templates)
+    if reason := gate_of(manifest):
+        fields |= {"paused": True, "pause_reason": reason}
+    fields.setdefault("preempts_above_minimum", True)
+    name = manifest.labels.label("kueue.x-k8s.io/priority-class")
+    if fields["local_queue"] and not (name or manifest.is_stored):
+        name = _DEFAULT if manifest.context.find(_PRIORITY_CLASS, _DEFAULT) else ""
+    if not fields["local_queue"]:
+        # Kueue itself evicts for a workload whatever its pods may do.
+        fields["never_preempts"] = any(_pod_spec.never_preempts(each.spec) for each in templates)
+    if name:
         return fields | {"priority_class": CLASS_PREFIX + name}
     for spec in (template.spec for template in templates):
         name, priority = spec.text("priorityClassName"), spec.integer("priority")
         if name or priority is not None:
-            return fields | {"priority_class": name, "priority": priority}
+            return fields | priority_of(name, priority)
     return fields
 
 
-def workload(manifest: Manifest) -> api.Workload | None:
-    conditions = manifest.conditions()
-    if "Finished" in conditions:
-        return None
-    spec, status = manifest.spec, manifest.status
-    owner = manifest.controller()
-    pod_sets = [_pod_set(manifest, entry) for entry in spec.children("podSets")]
-    done = {
-        entry.text("name") or "main": entry.count("count", 0)
-        for entry in status.children("reclaimablePods")
-    }
-    running = None
-    if status.has("admission"):
-        running = _running(status.child("admission"), pod_sets, done, conditions)
-    else:
-        for pods in pod_sets:
-            pods.count = max(0, pods.count - done.get(pods.name, 0))
-            if pods.min_count > pods.count:
-                pods.min_count = pods.count
-    return manifest.workload(
-        aliases=[owner.name] if owner and owner.name != manifest.name else [],
-        priority=spec.integer("priority"),
-        priority_class=_class_name(spec),
-        local_queue=spec.text("queueName"),
-        paused=not spec.flag("active", True),
-        pod_sets=pod_sets,
-        preempts_above_minimum=True,
-        running=running,
+def priority_of(name: str, priority: int | None) -> dict[str, Any]:
+    """Every cluster has the system classes, so they need not be in the files."""
+    value = _pod_spec.BUILT_IN_CLASSES.get(name) if priority is None else priority
+    return {"priority_class": name, "priority": value}
+
+
+def _default_queue(manifest: Manifest, templates: list[Manifest]) -> dict[str, Any]:
+    """What Kueue makes of a new job that names no queue."""
+    context = manifest.context
+    settings, has_default = (
+        configuration(context),
+        context.find(_LOCAL_QUEUE, _DEFAULT, manifest.namespace),
     )
+    if not (has_default or settings.manages_all_jobs) or not settings.manages(manifest):
+        return {}
+    if any(template.mark(QUEUE_NAME) for template in templates) or _kai.schedules(templates):
+        return {}
+    if has_default and not manifest.is_stored:
+        return {"local_queue": _DEFAULT}
+    if settings.manages_all_jobs and (not manifest.is_stored or manifest.spec.flag("suspend")):
+        reason = f"Kueue's manageJobsWithoutQueueName holds it; give it the label {QUEUE_NAME}"
+        return {"paused": True, "pause_reason": reason}
+    return {}
 
 
-def _class_name(spec: Fields) -> str:
-    reference = spec.child("priorityClassRef")
-    name = reference.text("name") or spec.text("priorityClassName")
-    source = reference.text("kind") or spec.text("priorityClassSource")
-    is_kueues = source.lower().endswith("workloadpriorityclass")
-    return CLASS_PREFIX + name if name and is_kueues else name
-
-
-def _pod_set(manifest: Manifest, entry: Fields) -> api.PodSet:
-    template = manifest.template(entry.child("template"))
-    pods = _pod_spec.pod_set(entry.text("name") or "main", entry.count("count", 1), template)
-    if entry.has("minCount"):
-        pods.min_count = entry.count("minCount", 0)
-    if entry.has("topologyRequest"):
-        _kueue_topology.add_request(pods, entry.child("topologyRequest"))
-    else:
-        _kueue_topology.add_annotated_request(pods, template.annotations)
-    return pods
-
-
-def _running(
-    admission: Fields,
-    pod_sets: list[api.PodSet],
-    done: dict[str, int],
-    conditions: dict[str, Fields],
-) -> api.Running:
-    asked = {pods.name: pods.count for pods in pod_sets}
-    charged: Counter[tuple[str, str]] = Counter()
-    seats = []
-    for assignment in admission.children("podSetAssignments"):
-        name = assignment.read("name", as_short_text) or "main"
-        admitted = assignment.count("count", 0) or asked.get(name) or 1
-        live = admitted
-        if name in done:
-            live = max(0, min(admitted, asked.get(name, admitted) - done[name]))
-        usage = assignment.amounts("resourceUsage")
-        for resource, flavor_name in assignment.labels("flavors").items():
-            charged[flavor_name, resource] += usage.get(resource, 0) * live // admitted
-            if charged[flavor_name, resource] > INT64:
-                raise assignment.error(
-                    "resourceUsage", f"the total {resource} does not fit in 64 bits; charge less"
-                )
-        if assignment.has("topologyAssignment"):
-            seats += _kueue_topology.seats(name, assignment.child("topologyAssignment"))
-    since = conditions.get("QuotaReserved") or conditions.get("Admitted")
-    return api.Running(
-        queue=admission.text("clusterQueue"),
-        charges=[
-            api.Charge(flavor=flavor_name, resource=resource, amount=amount)
-            for (flavor_name, resource), amount in sorted(charged.items())
-        ],
-        seats=seats,
-        start_time=since.read("lastTransitionTime", as_time) if since else None,
-        leaving="Evicted" in conditions,
-    )
+def gate_of(manifest: Manifest) -> str:
+    """Why Kueue may not admit it yet, if some controller has said so."""
+    gates = manifest.annotations.label("kueue.x-k8s.io/admission-gated-by")
+    return gates and f"its admission is gated by {gates}"

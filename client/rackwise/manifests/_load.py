@@ -6,29 +6,41 @@ from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from rackwise.manifests import _documents, _native, _paths, _relations, _slurm
+from rackwise.manifests import (
+    _budgets,
+    _documents,
+    _kueue_config,
+    _kueue_relations,
+    _native,
+    _paths,
+    _relations,
+    _slurm,
+    _victims,
+)
 from rackwise.manifests._context import Context, Origin, blaming
 from rackwise.manifests._convert import READERS, SETTINGS, ref_of, title, type_of
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import Fields
+from rackwise.manifests._held_back import hold_back
 from rackwise.manifests._kinds import _custom
 from rackwise.manifests._kinds._claims import Table
 from rackwise.manifests._kinds._describe import describe
 from rackwise.manifests._kinds._kind import WorkloadKind
 from rackwise.manifests._kinds._settle import settle
 from rackwise.manifests._manifest import POD, Manifest, Type
-from rackwise.manifests._relations import Entry
-from rackwise.manifests._slips import Slips
+from rackwise.manifests._refusals import CANNOT_HONOUR
+from rackwise.manifests._relations import Entry, Gang
+from rackwise.manifests._remarks import Remarks
 from rackwise.v1.decisions_pb2 import Standing
 from rackwise.v1.objects_pb2 import KIND_POLICY, HyperNode, Object
+from rackwise.v1.scheduler_pb2 import Problem
 
 _NAMED_REPEATS = 10
-_NAMED_SLIPS = 10
+_WORK = ("workload", "pod")
 
 
 @dataclass
@@ -46,6 +58,8 @@ class Manifests:
     """From a dump: its place in the order of nodes."""
     time: Timestamp | None = None
     """From a dump: when it was taken."""
+    problems: list[Problem] = field(default_factory=list)
+    """What can change an answer and is not honoured. `rackwise check` fails on any."""
     workload_kinds: list[WorkloadKind] = field(default_factory=list, repr=False)
     """The kinds that WorkloadKind manifests describe, for the bridge. Their form is private."""
 
@@ -131,10 +145,8 @@ class _Reading:
         self._result = Manifests()
         self._entries: dict[Hashable, Entry] = {}
         self._standings: dict[str, Standing] = {}
-        self._skipped: Counter[str] = Counter()
         self._repeats: list[str] = []
-        self._slips = Slips()
-        self._slipped: list[str] = []
+        self._remarks = Remarks()
 
     def add_file(self, name: str, data: bytes | str, opener: _slurm.Opener | None = None) -> None:
         try:
@@ -156,7 +168,7 @@ class _Reading:
                 is_named = " " in origin.object
                 blamed = origin if is_named else Origin(name, f"{origin.object} {place}".strip())
                 with blaming(blamed):
-                    self._add(Fields(manifest), origin, blamed)
+                    self._add(_kueue_config.unwrapped(Fields(manifest)), origin, blamed)
             if not place:
                 self._result.notes.append(f"{name} holds no objects")
         except ManifestError as error:
@@ -185,7 +197,7 @@ class _Reading:
                 manifest = Manifest(fields, self._context)
                 self._context.add(found, manifest.name, manifest, blamed)
             except ManifestError:
-                self._skipped[f"{found.kind} ({fields.text('apiVersion')})"] += 1
+                self._remarks.skip(found, fields, origin)
                 return
         else:
             manifest = Manifest(fields, self._context)
@@ -194,13 +206,11 @@ class _Reading:
         self._sources.append(_Source(found, manifest, origin, blamed))
 
     def _convert(self, found: Type, manifest: Manifest, origin: Origin) -> None:
-        kind, raw = self._table.kinds.get(found), manifest.fields.raw
+        kind = self._table.kinds.get(found)
         if kind or found in READERS:
             described = describe(kind, manifest, self._table) if kind else None
             converted = Object(workload=described.workload) if described else None
             converted = converted if kind else READERS[found].convert(manifest)
-            slips = islice(self._slips.find(found, raw), _NAMED_SLIPS - len(self._slipped))
-            self._slipped += [f"{origin.file}: {origin.object}: {slip}" for slip in slips]
             if converted is not None:
                 entry = _relations.entry_for(converted, origin, found, manifest)
                 if described:
@@ -213,7 +223,7 @@ class _Reading:
             else:
                 self._forget((found, manifest.namespace, manifest.name), origin)
         elif found not in SETTINGS:
-            self._skipped[f"{found.kind} ({manifest.fields.text('apiVersion')})"] += 1
+            self._remarks.skip(found, manifest.fields, origin)
 
     def _keep(self, entry: Entry) -> None:
         # Until owners are settled, a Job and its PodGroup are two objects with one API name.
@@ -239,32 +249,68 @@ class _Reading:
             else:
                 with blaming(source.blamed):
                     self._convert(source.type, source.manifest, source.origin)
-        result.notes += self._slipped
-        settled = _relations.drop_stand_ins(settle(list(self._entries.values()), self._table))
-        settled = _relations.join_pod_groups(settled, result.notes)
-        self._entries = {}
-        for entry in settled:
-            key = _api_key(entry)
-            self._forget(key, entry.origin)
-            self._entries[key] = entry
-        entries = list(self._entries.values())
-        entries += _relations.implied_workloads(entries, result.notes)
-        _relations.fill_in_priorities(entries)
-        _relations.rank_job_set_pods(entries)
-        entries += _relations.settle_kai(entries, self._context)
-
+        entries = self._settle(list(self._entries.values()))
         result.objects = [entry.converted for entry in entries]
         result.origins = [entry.origin for entry in entries]
         result.standings = list(self._standings.values())
-        result.notes += [
-            f"skipped {count} {kind}: not a kind that Rackwise reads"
-            for kind, count in sorted(self._skipped.items())
-        ]
+        result.notes += self._remarks.notes()
+        result.problems = self._remarks.problems()
         result.notes += self._repeats[:_NAMED_REPEATS]
         if len(self._repeats) > _NAMED_REPEATS:
             more = len(self._repeats) - _NAMED_REPEATS
             result.notes.append(f"{more} more objects replace earlier ones of the same name")
         return result
+
+    def _settle(self, entries: list[Entry]) -> list[Entry]:
+        """Works out what the objects say of each other."""
+        context, notes = self._context, self._result.notes
+        # 1. Which object stands for each workload.
+        _kueue_relations.adopt_prebuilt(entries)
+        entries = _relations.drop_stand_ins(settle(entries, self._table))
+        entries = _relations.join_pod_groups(_kueue_relations.settle_slices(entries), notes)
+        self._entries = {}
+        for entry in entries:
+            key = _api_key(entry)
+            self._forget(key, entry.origin)
+            self._entries[key] = entry
+        entries = list(self._entries.values())
+        entries += _relations.implied_workloads(entries, notes)
+        entries += _victims.stand_ins(entries)
+        # 2. What the cluster's controllers would fill in.
+        _relations.fill_in_priorities(entries)
+        _relations.rank_job_set_pods(entries, context)
+        entries += _relations.settle_kai(entries, context)
+        entries += _relations.qualify_queues(entries, context)
+        entries += _kueue_relations.configured_policy(entries, context)
+        # 3. Who may be evicted, and who may start.
+        gangs = _relations.gangs_of(entries)
+        _victims.add_cooldowns(gangs)
+        _budgets.add_budgets(entries, gangs, context)
+        entries = hold_back(entries, gangs, context, self._remarks)
+        self._check_fields([gang for gang in gangs if gang.waits()])
+        return entries
+
+    def _check_fields(self, waiting: list[Gang]) -> None:
+        """Remarks on what is not honoured, where that bears on work that is still to be placed."""
+        waits = {each.manifest for gang in waiting for each in (gang.entry, *gang.unbound())}
+        waits |= {template for gang in waiting for template in gang.entry.templates}
+        for source in self._sources:
+            if isinstance(source, Entry):
+                continue
+            manifest, reader = source.manifest, READERS.get(source.type)
+            is_work = source.type in self._table.kinds or (reader and reader.field in _WORK)
+            if not (is_work or reader or source.type in SETTINGS):
+                continue
+            matters = not is_work or any(each in waits for each in (manifest, *manifest.templates))
+            # These come by the hundred thousand, and an API server has checked their fields.
+            if matters or not manifest.metadata.has("resourceVersion"):
+                self._remarks.check(source.type, manifest, source.origin, waits=matters)
+        for gang in waiting:
+            workload, pods = gang.workload, [each.converted.pod.template for each in gang.unbound()]
+            rules = {rule: None for s in workload.pod_sets or pods for rule in s.unsupported}
+            reason = CANNOT_HONOUR + ", ".join(rules) if rules else workload.pause_reason
+            if reason.startswith(CANNOT_HONOUR):
+                self._remarks.refuse(ref_of(gang.entry.converted), f"it stays pending: {reason}")
 
 
 def _name_generated(sources: list[_Source]) -> None:

@@ -94,6 +94,11 @@ class Manifest:
     def uid(self) -> str:
         return self.metadata.text("uid")
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether it comes from a cluster, whose admission has then given it its defaults."""
+        return bool(self.metadata.has("resourceVersion") or self.fields.raw.get("status"))
+
     def identity(self, prefix: str = "") -> dict[str, Any]:
         """The fields that every API object starts with."""
         generation = self.metadata.integer("generation", 0, INT64)

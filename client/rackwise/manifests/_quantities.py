@@ -32,6 +32,12 @@ def quantity(resource: str, text: str | int | float) -> int:
     return _amount(resource, text if type(text) is str else _spelling(text))
 
 
+def quota(resource: str, text: str | int | float) -> int:
+    """As `quantity`, but one too large for 64 bits is how people say "no limit"."""
+    is_endless = exact(text) * (1000 if resource == "cpu" else 1) > _limits.INT64
+    return _limits.INT64 if is_endless else quantity(resource, text)
+
+
 def resources(mapping: Mapping[str, Any]) -> dict[str, int]:
     """Read a resource list such as {"cpu": "500m", "nvidia.com/gpu": 8} as amounts."""
     if type(mapping) is not dict and not isinstance(mapping, Mapping):

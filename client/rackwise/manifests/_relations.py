@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from rackwise.manifests import _kai, _kueue
+from rackwise.manifests import _jobs, _kai, _kueue, _volcano
 from rackwise.manifests._context import Context, Origin
 from rackwise.manifests._kinds._claims import Claim
 from rackwise.manifests._kinds._describe import Description
@@ -20,6 +21,7 @@ from rackwise.manifests._manifest import (
     Owner,
     Type,
 )
+from rackwise.manifests._refusals import refuse
 from rackwise.v1.objects_pb2 import Object, Pod, Workload
 
 _TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
@@ -46,6 +48,10 @@ class Entry:
     """For such an object, the PodGroup that its pods name."""
     is_default: bool = False
     """For a PriorityClass, whether it is the class of workloads that name none."""
+    manifest: Manifest | None = None
+    """For a Kubernetes Pod or workload. A workload that a Pod implies has that Pod's."""
+    templates: tuple[Manifest, ...] = ()
+    """For a workload, those of the pods that it will make."""
 
     @property
     def type(self) -> Type | None:
@@ -65,7 +71,44 @@ def entry_for(converted: Object, origin: Origin, found: Type, manifest: Manifest
         entry.is_default = found.kind == "PriorityClass" and manifest.fields.flag("globalDefault")
         return entry
     entry.key, entry.uid = (found, manifest.namespace, manifest.name), manifest.uid
+    entry.manifest, entry.templates = manifest, tuple(manifest.templates)
     return entry
+
+
+class Gang(NamedTuple):
+    """A workload that some manifest stands for, and its Pods."""
+
+    entry: Entry
+    pods: list[Entry]
+
+    @property
+    def workload(self) -> Workload:
+        return self.entry.converted.workload
+
+    def bound(self) -> list[Entry]:
+        return [each for each in self.pods if each.converted.pod.node]
+
+    def unbound(self) -> list[Entry]:
+        pods = ((each, each.converted.pod) for each in self.pods)
+        return [each for each, pod in pods if not (pod.node or pod.terminating)]
+
+    def waits(self) -> bool:
+        """Whether it has pods to place."""
+        if self.workload.HasField("running"):
+            return False
+        wanted = sum(pods.count for pods in self.workload.pod_sets)
+        return len(self.bound()) < wanted if self.workload.pod_sets else bool(self.unbound())
+
+
+def gangs_of(entries: list[Entry]) -> list[Gang]:
+    gangs = [Gang(e, []) for e in entries if e.key and e.converted.HasField("workload")]
+    named = {(g.workload.namespace, alias): g for g in gangs[::-1] for alias in g.workload.aliases}
+    named |= {(gang.workload.namespace, gang.workload.name): gang for gang in gangs}
+    for entry in entries if gangs else ():
+        pod = entry.converted.pod
+        if entry.manifest and (gang := named.get((pod.namespace, pod.workload))):
+            gang.pods.append(entry)
+    return gangs
 
 
 def _implied_workload(manifest: Manifest, pod: Pod) -> Workload | None:
@@ -142,6 +185,7 @@ def join_pod_groups(entries: list[Entry], notes: list[str]) -> list[Entry]:
         workload = group.converted.workload
         for owner in owners:
             inherit(workload, owner.converted.workload)
+            group.templates += owner.templates
         if (workload.namespace, workload.name) not in with_pods:
             _take_pod_sets(workload, [owner.converted.workload for owner in owners])
     if absent:
@@ -204,7 +248,21 @@ def settle_kai(entries: list[Entry], context: Context) -> list[Entry]:
     ]
 
 
-def rank_job_set_pods(entries: list[Entry]) -> None:
+def qualify_queues(entries: list[Entry], context: Context) -> list[Entry]:
+    """Points workloads at Volcano's queues where ClusterQueues have the same names.
+
+    Returns the built-in queues that must then be listed.
+    """
+    is_used = bool(context.read(_volcano.QUEUE, _volcano.queue))
+    for workload in (entry.converted.workload for entry in entries if entry.key):
+        if workload.queue:
+            is_used |= workload.queue == "default"
+            workload.queue = _volcano.qualified(context, workload.queue)
+    queues = _volcano.displaced_built_ins(context) if is_used else ()
+    return [Entry(Object(queue=q), Origin("Volcano", f"Queue {q.name}")) for q in queues]
+
+
+def rank_job_set_pods(entries: list[Entry], context: Context) -> None:
     """Each Job of a JobSet counts its pods from 0. Their ranks run on from one Job to the next."""
     if not (unranked := [e for e in entries if e.place_in_job_set]):
         return
@@ -214,10 +272,13 @@ def rank_job_set_pods(entries: list[Entry]) -> None:
         for name in (workload.name, *workload.aliases)
         for pods in workload.pod_sets
     }
+    sizes = context.read(JOB_SET, _jobs.job_sizes)
     for entry in unranked:
         assert entry.place_in_job_set
         pod, (replicas, job, own) = entry.converted.pod, entry.place_in_job_set
         size = counts.get((pod.namespace, pod.workload, pod.pod_set), 0) // replicas
+        # The pod set has shrunk by the Jobs that have ended, whose ranks are not used again.
+        size = sizes.get((pod.namespace, pod.workload), {}).get(pod.pod_set, size)
         if job < replicas and own < size:
             pod.rank = job * size + own
 
@@ -226,6 +287,10 @@ def inherit(winner: Workload, loser: Workload) -> None:
     """Keeps what only the dropped object may say."""
     winner.aliases.extend(alias for alias in loser.aliases if alias not in winner.aliases)
     winner.protected |= loser.protected
+    if winner.pod_sets and loser.pod_sets:
+        # A rule of the object itself is in all its pod sets. A template's come with its copy.
+        first, *others = (pods.unsupported for pods in loser.pod_sets)
+        refuse(winner, [rule for rule in first if all(rule in other for other in others)])
     winner.strategy = winner.strategy or loser.strategy
     if loser.HasField("eviction_cost") and not winner.HasField("eviction_cost"):
         winner.eviction_cost = loser.eviction_cost
@@ -254,7 +319,9 @@ def implied_workloads(entries: list[Entry], notes: list[str]) -> list[Entry]:
             taken.add((pod.namespace, pod.workload))
         if (pod.namespace, pod.workload) not in known:
             known.add((pod.namespace, pod.workload))
-            added.append(Entry(Object(workload=workload), entry.origin, entry.key))
+            added.append(
+                Entry(Object(workload=workload), entry.origin, entry.key, manifest=entry.manifest)
+            )
 
     orphans = [
         f"{pod.namespace}/{pod.workload}"

@@ -1,11 +1,26 @@
-"""Volcano's HyperNodes, Queues, PodGroups and Jobs."""
+"""Volcano's HyperNodes, Queues, PodGroups and Jobs, and its annotations on other workloads."""
 
-from rackwise.manifests import _pod_spec
-from rackwise.manifests._fields import Fields, as_integer, as_text
+import math
+from typing import Any
+
+from rackwise.manifests import _pod_spec, _selectors
+from rackwise.manifests._context import Context
+from rackwise.manifests._errors import ManifestError
+from rackwise.manifests._fields import Fields, as_duration, as_integer, as_label, as_text
 from rackwise.manifests._limits import INT32
-from rackwise.manifests._manifest import VOLCANO_JOB, Manifest, Owner
+from rackwise.manifests._manifest import POD_GROUP, VOLCANO_JOB, Manifest, Owner, Type
+from rackwise.manifests._refusals import CANNOT_HONOUR, refuse, rules_of
 from rackwise.v1 import objects_pb2 as api
 
+QUEUE = Type(POD_GROUP.group, "Queue")
+
+_CLUSTER_QUEUE = Type("kueue.x-k8s.io", "ClusterQueue")
+_BUILT_IN_QUEUES = ("root", "default")
+_QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+_NODE_GROUP = "volcano.sh/nodegroup-name"
+_NETWORK = "volcano.sh/network-topology-"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _MATCHERS = ("exactMatch", "regexMatch", "labelMatch")
 _FINISHED_PHASES = ("Completed", "Failed", "Terminated")
 _STOPPING_PHASES = ("Aborting", "Aborted", "Completing", "Terminating")
@@ -33,17 +48,19 @@ def hyper_node(manifest: Manifest) -> api.HyperNode:
         if selector.has("regexMatch"):
             domain.node_patterns.append(selector.child("regexMatch").required("pattern"))
         if selector.has("labelMatch"):
-            domain.node_selectors.append(_pod_spec.label_selector(selector.child("labelMatch")))
+            domain.node_selectors.append(_selectors.label_selector(selector.child("labelMatch")))
     return domain
 
 
 def queue(manifest: Manifest) -> api.Queue:
     spec = manifest.spec
-    deserved, capability = spec.amounts("deserved"), spec.amounts("capability")
+    deserved, capability = spec.quotas("deserved"), spec.quotas("capability")
     guarantee = spec.child("guarantee").amounts("resource")
+    rules = rules_of(manifest)
+    parent = spec.text("parent") or ("" if manifest.name == "root" else "root")
     return api.Queue(
-        **manifest.identity(),
-        parent=spec.text("parent") or ("" if manifest.name == "root" else "root"),
+        **manifest.identity(_prefix(manifest.context, manifest.name)),
+        parent=qualified(manifest.context, parent),
         model=api.QUOTA_MODEL_DIVIDED,
         quotas=[
             api.Quota(
@@ -57,11 +74,94 @@ def queue(manifest: Manifest) -> api.Queue:
         preemption=api.Preemption(
             within_queue=api.VICTIM_RULE_LOWER_PRIORITY, reclaim=api.VICTIM_RULE_ANY
         ),
-        closed=manifest.status.text("state") not in ("", "Open"),
+        closed=manifest.status.text("state") not in ("", "Open") or bool(rules),
+        closed_reason=CANNOT_HONOUR + rules[0] if rules else "",
+        shares_by_weight=not deserved,
+        strict_fifo=spec.choice("dequeueStrategy", {"fifo": True, "traverse": False}, False),
+        node_selector=_node_groups(spec.child("affinity")),
         weight=spec.integer("weight", 0),
         priority=spec.integer("priority") or 0,
         unreclaimable=not spec.flag("reclaimable", True),
     )
+
+
+def _prefix(context: Context, name: str) -> str:
+    is_volcanos = name in _BUILT_IN_QUEUES or context.find(QUEUE, name)
+    return "volcano/" if is_volcanos and context.find(_CLUSTER_QUEUE, name) else ""
+
+
+def qualified(context: Context, name: str) -> str:
+    """The name of one of its queues, with a prefix only if a ClusterQueue has that name too."""
+    return name and _prefix(context, name) + name
+
+
+def displaced_built_ins(context: Context) -> list[api.Queue]:
+    """The queues that usually exist unlisted, where a clash of names means that they cannot."""
+    return [
+        queue(Manifest(Fields({"metadata": {"name": name}}), context))
+        for name in _BUILT_IN_QUEUES
+        if not context.find(QUEUE, name) and (_prefix(context, name) or _prefix(context, "root"))
+    ]
+
+
+def _node_groups(affinity: Fields) -> api.LabelSelector | None:
+    """A queue with affinities uses only the groups that they name, less those that it must shun."""
+    wanted, shunned = (affinity.child(f"nodeGroup{word}Affinity") for word in ("", "Anti"))
+    named = [*wanted.each(_REQUIRED, as_label), *wanted.each(_PREFERRED, as_label)]
+    barred = shunned.each(_REQUIRED, as_label)
+    if named:
+        named += shunned.each(_PREFERRED, as_label)
+    rules = [
+        api.Requirement(key=_NODE_GROUP, operator=operator, values=sorted(set(groups)))
+        for operator, groups in (("In", named), ("NotIn", barred))
+        if groups
+    ]
+    return api.LabelSelector(match_expressions=rules) if rules else None
+
+
+def queueing(manifest: Manifest, templates: list[Manifest]) -> dict[str, Any]:
+    """What the PodGroup that Volcano makes for any other workload would say, as Workload fields."""
+    fields: dict[str, Any] = {}
+    named = (each.annotations.label(_QUEUE_NAME) for each in (*templates, manifest))
+    is_volcanos = any(each.spec.text("schedulerName") == "volcano" for each in templates)
+    if name := next(filter(None, named), "default" if is_volcanos else ""):
+        fields["queue"] = name
+    if request := next(filter(None, map(_annotated_topology, templates)), None):
+        fields["topology"] = request
+    return fields
+
+
+def add_minimum(workload: api.Workload, manifest: Manifest) -> None:
+    """Lets a job with a `group-min-member` start with so many pods, and shrink to them."""
+    if minimum := manifest.annotations.integer("scheduling.volcano.sh/group-min-member", 0):
+        left = minimum - manifest.status.count("succeeded", 0)
+        workload.min_count = min(max(1, left), sum(pods.count for pods in workload.pod_sets))
+        workload.elastic = not any(map(_pod_spec.evicts_whole, (manifest, *manifest.templates)))
+        workload.preempts_above_minimum = False
+
+
+def _annotated_topology(template: Manifest) -> api.TopologyRequest | None:
+    mode, tier = (template.annotations.label(_NETWORK + key) for key in ("mode", "highest-tier"))
+    if not (mode or tier):
+        return None
+    request = api.TopologyRequest(preferred=api.Level(tier=0))
+    # The field table refuses a tier that is no number.
+    if mode.lower() != "soft" and tier.isascii() and tier.isdigit() and len(tier) < 10:
+        request.required.tier = int(tier)
+    return request
+
+
+def cooldown(manifest: Manifest) -> float:
+    """For how many seconds after it is scheduled it is no victim. Volcano skips a bad value."""
+    try:
+        return as_duration(manifest.mark("volcano.sh/cooldown-time") or "0").ToNanoseconds() / 1e9
+    except ManifestError:
+        return 0
+
+
+def add_cooldown(workload: api.Workload, seconds: float) -> None:
+    if seconds > workload.min_runtime.ToSeconds():
+        workload.min_runtime.FromSeconds(math.ceil(seconds))
 
 
 def owning_job(pod_group: Manifest) -> Owner | None:
@@ -81,12 +181,18 @@ def pod_group(manifest: Manifest) -> api.Workload | None:
     for policy in spec.children("subGroupPolicy"):
         workload.sub_groups.add(
             name=policy.text("name"),
-            selector=_pod_spec.label_selector(policy.child("labelSelector")),
+            selector=_selectors.label_selector(policy.child("labelSelector")),
             label_keys=policy.each("matchLabelKeys", as_text),
             size=policy.count("subGroupSize", 0),
             min_count=policy.count("minSubGroups", 0),
             topology=_topology(policy),
         )
+    # Volcano's controller also writes the keys that a ResourceQuota would count.
+    for name, amount in spec.amounts("minResources").items():
+        if amount and name != "pods" and not name.startswith(("count/", "requests.", "limits.")):
+            workload.min_resources[name] = amount
+    refuse(workload, rules_of(manifest))
+    add_cooldown(workload, cooldown(manifest))
     if owner := owning_job(manifest):
         if workload.name != owner.name:
             workload.aliases.append(workload.name)
@@ -139,7 +245,8 @@ def _gang(manifest: Manifest, minimum: int, templates: list[Manifest]) -> api.Wo
     marked = [manifest, *templates]
     return manifest.workload(
         queue=spec.text("queue") or "default",
-        priority_class=spec.text("priorityClassName"),
+        priority_class=(named := spec.text("priorityClassName")),
+        priority=_pod_spec.BUILT_IN_CLASSES.get(named),
         min_count=minimum,
         topology=_topology(spec),
         elastic=not any(map(_pod_spec.evicts_whole, marked)),

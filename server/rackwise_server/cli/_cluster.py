@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 class FileCluster:
     """Answers a Client's reads, with no server."""
 
-    def __init__(self, offline: "Offline") -> None:
+    def __init__(self, offline: "Offline", problems: Sequence[api.Problem] = ()) -> None:
+        """`problems` are those that only the files show."""
         self._reader = offline.reader
+        self._problems = problems
 
     def nodes(
         self, *, under: DomainRef | None = None, names: Iterable[str] = ()
@@ -43,7 +45,8 @@ class FileCluster:
         return _paged(self._reader.list_workloads, request, "workloads")
 
     def problems(self) -> Iterator[api.Problem]:
-        return _paged(self._reader.list_problems, api.ListProblemsRequest(), "problems")
+        yield from _paged(self._reader.list_problems, api.ListProblemsRequest(), "problems")
+        yield from self._problems
 
     def workload(self, name: str) -> api.GetWorkloadResponse:
         return self._reader.get_workload(api.GetWorkloadRequest(name=name))
@@ -86,5 +89,5 @@ def open_cluster(files: Sequence[str], server: Server) -> Cluster:
     if files and not was_typed("server"):
         found = _files.read(files)
         _files.note_if_no_nodes(found)
-        return FileCluster(_files.offline(found))
+        return FileCluster(_files.offline(found), found.problems)
     return server.connect()

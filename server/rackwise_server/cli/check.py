@@ -18,7 +18,7 @@ def command(as_json: bool, files: Sequence[str], server: Server) -> None:
     """Find what is wrong with the objects taken together, and exit 1 if anything is.
 
     It reports cycles, two parents, dangling members, nodes that lack a level's label, and quota
-    above the hardware.
+    above the hardware. In files it also reports the rules and the kinds of job that are not read.
     """
     problems = list(open_cluster(files, server).problems())
     if as_json:
@@ -26,8 +26,10 @@ def command(as_json: bool, files: Sequence[str], server: Server) -> None:
     elif problems:
         for problem in problems:
             kind = Kind.Name(problem.object.kind).removeprefix("KIND_").title().replace("_", "")
-            kind = kind if problem.object.kind else "Store"
-            say(f"{kind} {problem.object.name}: {problem.reason.message} [{problem.reason.code}]")
+            where = f"{kind if problem.object.kind else 'Store'} {problem.object.name}: "
+            # A problem of the files says where it is itself.
+            where = where if problem.HasField("object") else ""
+            say(f"{where}{problem.reason.message} [{problem.reason.code}]")
         note(f"Found {counted(len(problems), 'problem')}.")
     else:
         say("Found no problems.")

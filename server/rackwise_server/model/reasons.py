@@ -80,6 +80,10 @@ class Code(StrEnum):
     QUOTA_ABOVE_HARDWARE = "QUOTA_ABOVE_HARDWARE"
     REPAIR_PAUSED = "REPAIR_PAUSED"
 
+    # What is wrong with the files that they were read from.
+    NOT_HONOURED = "NOT_HONOURED"
+    SKIPPED = "SKIPPED"
+
     # What is wrong with the store, besides STORE_FULL.
     STORE_LOST = "STORE_LOST"
     COMPACTION_REFUSED = "COMPACTION_REFUSED"

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from rackwise.manifests import _kai, _kueue, _kueue_topology, _pod_spec
+from rackwise.manifests import _kai, _kueue, _kueue_topology, _pod_spec, _volcano
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Claim, Table
 from rackwise.manifests._kinds._kind import Part, WorkloadKind, follow, text_at
 from rackwise.manifests._kinds._pod_groups import group_of
 from rackwise.manifests._manifest import JOB, Manifest, Type
+from rackwise.manifests._refusals import refuse, rules_of
 from rackwise.v1.objects_pb2 import PodSet, Workload
 
 _MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
@@ -66,7 +67,7 @@ def describe(kind: WorkloadKind, manifest: Manifest, table: Table) -> Descriptio
     """None once it has finished, and for a kind that counts only through the jobs that it makes."""
     if kind.read:
         workload = kind.read(manifest)
-        return None if workload is None else Description(kind, workload)
+        return None if workload is None else Description(kind, _with_rules(workload, manifest))
     if kind.finished(manifest) or kind.only_makes_jobs:
         return None
     parts = list(kind.wraps(manifest, table.kinds) if kind.wraps else ())
@@ -75,7 +76,7 @@ def describe(kind: WorkloadKind, manifest: Manifest, table: Table) -> Descriptio
         return None
     parts = [part._replace(template=manifest.template(part.template.fields)) for part in parts]
     templates = [part.template for part in parts]
-    workload = _workload(kind, manifest, parts)
+    workload = _with_rules(_workload(kind, manifest, parts), manifest)
     found = Description(kind, workload, staged=kind.staged(manifest), templates=templates)
     if kind.groups:
         found.form, found.groups = (
@@ -88,6 +89,13 @@ def describe(kind: WorkloadKind, manifest: Manifest, table: Table) -> Descriptio
     elif kind.by_revision(manifest):
         found.form = Form.REVISIONS
     return found
+
+
+def _with_rules(workload: Workload, manifest: Manifest) -> Workload:
+    """With what any kind may say: the rules that are refused, and a cooldown."""
+    refuse(workload, rules_of(manifest))
+    _volcano.add_cooldown(workload, max(map(_volcano.cooldown, (manifest, *manifest.templates))))
+    return workload
 
 
 def _workload(kind: WorkloadKind, manifest: Manifest, parts: list[Part]) -> Workload:
@@ -107,6 +115,8 @@ def _workload(kind: WorkloadKind, manifest: Manifest, parts: list[Part]) -> Work
     if not workload.local_queue:
         workload.queue = text_at(manifest.fields, kind.queue) or workload.queue
         _lower_minimum(workload, kind, manifest, parts)
+        if kind.type == JOB:
+            _volcano.add_minimum(workload, manifest)
     _kai.add_marks(workload, kind.type, manifest, templates)
     return workload
 
