@@ -44,8 +44,9 @@ def hold_back(
                 for doubt in _doubts(pod):
                     remarks.doubt(doubt, gang.entry.origin)
         if transformed and gang.workload.local_queue:
-            sizes = [*gang.workload.pod_sets] or [each.converted.pod for each in gang.pods]
-            named = transformed & {resource for size in sizes for resource in size.requests}
+            sizes = [s.requests for s in gang.workload.pod_sets]
+            sizes += [each.converted.pod.requests for each in gang.unbound()]
+            named = transformed & {resource for size in sizes for resource in size}
             refuse(gang.workload, (f"Kueue's transformation of {r}" for r in sorted(named)))
         if not gang.workload.paused:
             pause(gang.workload, quotas.admit(gang, remarks))

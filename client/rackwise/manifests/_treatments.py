@@ -13,7 +13,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
-_UNSET = (None, False, 0, "", "0", "false", "False", [], {})
+_UNSET: tuple[object, ...] = (None, False, 0, "", "0", "false", "False", [], {})
 _MOST_COMPARED = 1000
 
 
