@@ -15,10 +15,11 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the seed to start from")
     parser.add_argument("--story", action="store_true", help="print the events of each failure")
     parser.add_argument("--large", action="store_true", help="more nodes, flavors and events")
+    parser.add_argument("--passing-limits", action="store_true", help="weights, lenders that wait")
     options = parser.parse_args()
     failures, decisions = 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
-        simulation = Simulation(seed, large=options.large)
+        simulation = Simulation(seed, large=options.large, passing_limits=options.passing_limits)
         try:
             decisions += simulation.run()
         except Exception as error:

@@ -8,6 +8,7 @@ from rackwise_server.model.objects import (
     ANYWHERE,
     Filters,
     Flavor,
+    Kind,
     Mode,
     PodSet,
     Policy,
@@ -108,6 +109,16 @@ def _divided(rng, gpus, pools):
         limits |= sometimes(rng, 0.2, {"ceiling": rng.randint(2, gpus)}, {})
         queues.append(queue(name, share, parent, divided=True, **limits, **_manners(rng)))
     return queues
+
+
+def with_passing_limits(found):
+    """A divided queue shares by weight, and a strict pooled one keeps its share for its first."""
+    if found.kind is not Kind.QUEUE:
+        return found
+    if not found.divided:
+        return replace(found, keeps_share_for_first=found.strict_fifo)
+    quotas = {key: replace(quota, share=None) for key, quota in found.quotas.items()}
+    return replace(found, quotas=FrozenMap(quotas), shares_by_weight=True)
 
 
 def workload(rng, name, queues, large):

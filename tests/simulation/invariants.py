@@ -8,8 +8,8 @@ from rackwise_server.model.objects import Mode, VictimRule
 from rackwise_server.model.reasons import Code
 from rackwise_server.placement.demand import make_demand
 from rackwise_server.planner.admission import admission_blocker
+from rackwise_server.planner.passing_limits import as_seen_by
 from rackwise_server.planner.plan import Planner, PlanOptions
-from rackwise_server.state.advance import without_hold
 from rackwise_server.state.gang import Gang
 from tests.simulation.brute_force import could_start
 from tests.simulation.recount import GATHERED, HELD, LATER, LEAVING, NOW, STAYING, Recount
@@ -132,7 +132,7 @@ def _is_outage(books):
 
 def _has_plan(world, gang, spared):
     """Asks the planner, which knows every policy. This catches a gang that nothing woke."""
-    snapshot, gang = without_hold(world.snapshot, gang)
+    snapshot, gang = as_seen_by(world.snapshot, gang)
     demand = make_demand(gang)
     # As in the cycle, history is only asked about a plan that there would otherwise be.
     return not admission_blocker(snapshot, demand) and all(
@@ -248,9 +248,11 @@ def _eviction_is_sound(txn, index, books, before):
     if not record.whole:
         require(victim.elastic or victim is preemptor, f"{fault} that is not elastic")
         _is_whole(books, name, books.of(name, *(LATER if name == preemptor.name else [STAYING])))
-    # Its own queue's work may also go to bring the queue within its share, for a reclaim.
+    # Its own queue's work may also go to bring the queue within its share, for a reclaim
+    # or under a passing limit.
     others = [d for d in txn.decisions if d.kind is DecisionKind.EVICTING]
     reclaims = any(d.reason.code not in (Code.PRIORITY, Code.OWN_POD) for d in others)
+    reclaims |= bool(txn.snapshot.lines)
     if (reclaims and victim.queue == preemptor.queue) or not before:
         return
     if not (seats := books.of(preemptor.name, HELD)):

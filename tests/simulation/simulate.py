@@ -23,10 +23,12 @@ _MOST_EXITS_IN_A_LULL = 60
 
 
 class Simulation:
-    def __init__(self, seed, auditor=None, *, large=False):
+    def __init__(self, seed, auditor=None, *, large=False, passing_limits=False):
         self.rng, self._large = random.Random(seed), large
         objects, self.queues = generate.cluster(self.rng, large)
-        self.world = World(*objects, auditor=auditor or Auditor(brute_force=True))
+        if passing_limits:
+            objects = list(map(generate.with_passing_limits, objects))
+        self.world = World(*objects, auditor=auditor or Auditor(brute_force=not passing_limits))
         self.story = self.world.story
         self._numbers = count()
         self._seen = 0

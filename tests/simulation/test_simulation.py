@@ -37,6 +37,11 @@ def test_the_invariants_hold_and_evictions_stop(first):
     assert decisions[DecisionKind.HELD, Code.GATHERING]
 
 
+def test_they_hold_under_shares_by_weight_and_lenders_that_wait():
+    decisions = sum((Simulation(seed, passing_limits=True).run() for seed in range(60)), Counter())
+    assert decisions[DecisionKind.EVICTING, Code.RECLAIM]
+
+
 @pytest.mark.parametrize(
     "seed",
     [

@@ -75,6 +75,9 @@ def plan_listed(
 ) -> list[Plan]:
     """A plan for each of these workloads, in the caller's order."""
     plans = []
+    if txn.snapshot.lines and not independent and len(specs) > 1:
+        # What the later ones ask for bears on the limits of the earlier.
+        txn.apply([spec for spec in specs if spec.name not in txn.snapshot.gangs])
     for index, spec in enumerate(specs):
         stored = txn.snapshot.gangs.get(spec.name)
         gang = stored if stored and stored.spec is spec else txn.snapshot.gang_for(spec)

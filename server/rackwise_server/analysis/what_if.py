@@ -20,6 +20,7 @@ from ..model.objects import Kind, Node, Object, Workload
 from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..planner.repair import failed_nodes
+from ..preemption.budgets import after_leaving
 from ..state.gang import Gang, with_allocations
 from .drained import DrainedPod, drained_pods
 from .dry_run import DryRun
@@ -146,7 +147,9 @@ class _Play:
         ]
         # With no source it stays, even if it came with a commit and nothing is decided any more.
         running = None if gang.spec.running and gang.spec.running.leaving else gang.spec.running
-        self._txn.apply([*changes, replace(gang.spec, source="", running=running)])
+        specs = after_leaving(self._txn.snapshot, gang)
+        own = replace(specs.pop(name, gang.spec), source="", running=running)
+        self._txn.apply([*changes, own, *specs.values()])
         if eviction := gang.standing.eviction:
             finish_eviction(self._txn, self._txn.snapshot.gangs[name], eviction)
 

@@ -175,7 +175,10 @@ class Cycle:
             return True
         changed = {key for key, _ in old.labels.items() ^ new.labels.items()}
         of_flavors = (flavor.node_labels for flavor in snapshot.objects[Kind.FLAVOR].values())
-        moved = changed and snapshot.forest.rebuilds != self._seen.forest.rebuilds
+        moved = changed and (
+            snapshot.forest.rebuilds != self._seen.forest.rebuilds
+            or any(r.key in changed for q in snapshot.queues.values() for r in q.node_selector)
+        )
         return bool(moved) or not all(map(changed.isdisjoint, (self.pending.labels, *of_flavors)))
 
     def repair_next(self, txn: Transaction) -> bool:

@@ -117,7 +117,8 @@ class Headroom:
     def _spare(self, queue: QueueNode, resource: str) -> float:
         """How much more the queue may take before it borrows; negative if it surely does."""
         keys, usage = _keys(queue, resource), self.snapshot.projected.quota
-        if resource == PODS or (queue.spec.divided and not all(k in queue.share for k in keys)):
+        is_open = queue.spec.divided and not all(key in queue.share for key in keys)
+        if resource == PODS or is_open or queue.by_weight:
             return inf
         each = [queue.share.get(key, 0) - usage.used(queue, key) for key in keys]
         return sum(n for n in each if n > 0) or max(each)
@@ -166,7 +167,8 @@ class Headroom:
             number
             for name, number in self._candidates.table_for(snapshot).queues.items()
             if (queue := snapshot.queues.get(name)) and queue.root is root
-            if usage.borrows(queue, usage.keys_used(queue) - {("", PODS)} | queue.share.keys())
+            if queue.by_weight
+            or usage.borrows(queue, usage.keys_used(queue) - {("", PODS)} | queue.share.keys())
         ]
 
     def _freed_rows(self, resources: tuple[str, ...], reach: Reach) -> Sequence[Ints]:

@@ -15,12 +15,9 @@ from ..quota.weights import shares_of
 from ..state.advance import without_hold
 from ..state.gang import Gang
 from ..state.snapshot import Draft, Snapshot
-from ..state.waiting import asked_by, is_in_line, least_asked_by
+from ..state.waiting import SHORT_LINE, asked_by, is_in_line, least_asked_by
 from .admission import admission_blocker
 from .flavors import FlavorAssigner
-
-_RIVALS_LOOKED_AT = 64
-"""In each queue. If it has more, one of them is taken to fit."""
 
 _Shares = dict[str, dict[FlavorResource, int]]
 
@@ -88,12 +85,12 @@ def _demands(snapshot: Snapshot, gang: Gang, root: QueueNode) -> _Shares:
 
 
 def _rivals(snapshot: Snapshot, shares: _Shares) -> Iterator[str]:
-    """The queues with a waiting gang that fits what is left of their share."""
+    """The queues with a waiting gang that fits their share. A long line is taken to have one."""
     usage = snapshot.usage()
     for name, share in shares.items():
         queue, waiting = snapshot.queues[name], snapshot.lines[name].positions
         left = {key[1]: amount - usage.used(queue, key) for key, amount in share.items()}
-        if len(waiting) > _RIVALS_LOOKED_AT or any(
+        if len(waiting) > SHORT_LINE or any(
             all(amount <= left.get(r, 0) for r, amount in least_asked_by(snapshot.gangs[n]).items())
             for n in waiting
         ):

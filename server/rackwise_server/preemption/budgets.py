@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ..model.objects import DisruptionBudget
+from msgspec.structs import replace
+
+from ..model.objects import DisruptionBudget, Workload
 from ..state.allocation import Allocation
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -26,6 +28,25 @@ def under_way(snapshot: Snapshot) -> list[tuple[Gang, Sequence[Allocation]]]:
     """The evictions under a budget that have been ordered."""
     guarded = (gang for gang in snapshot.leavers.values() if gang.spec.budgets)
     return [(gang, [a for a in gang.allocations if a.leaving]) for gang in guarded]
+
+
+def after_leaving(snapshot: Snapshot, gang: Gang) -> dict[str, Workload]:
+    """Each workload that shares a budget with the gang, once the gang's leaving pods have spent it.
+
+    A cluster's own controller does this sum. It is for plays that stand in for the cluster.
+    """
+    leaving = [allocation for allocation in gang.allocations if allocation.leaving]
+    spent = {budget.name: _pods_under(budget, gang, leaving) for budget in gang.spec.budgets}
+
+    def less(budget: DisruptionBudget) -> DisruptionBudget:
+        return replace(budget, allowed=max(0, budget.allowed - spent.get(budget.name, 0)))
+
+    sharers = (g.spec for g in (gang, *snapshot.guarded.values()) if spent)
+    return {
+        spec.name: replace(spec, budgets=tuple(map(less, spec.budgets)))
+        for spec in sharers
+        if any(budget.name in spent for budget in spec.budgets)
+    }
 
 
 def covers(budget: DisruptionBudget, allocation: Allocation) -> bool:

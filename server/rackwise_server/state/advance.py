@@ -162,8 +162,8 @@ class _Builder:
             new.lines = lines_for(new.queues, old.lines, old.gangs.values())
         if new.lines and touched:
             changes = ((before, new.gangs.get(name)) for name, before in touched.items())
-            new.lines, withdrawn = with_changes(new.lines, changes)
-            freed |= withdrawn
+            new.lines, wakes = with_changes(new.lines, changes)
+            freed |= wakes
         if occupancy.moves or Kind.TOPOLOGY in edits or Kind.HYPER_NODE in edits:
             topologies, hypernodes = new.objects[Kind.TOPOLOGY], new.objects[Kind.HYPER_NODE]
             new.forest = old.forest.updated(

@@ -10,6 +10,8 @@ from ..model.values import add_into, memoized
 from ..quota.tree import QueueTree
 from .gang import Gang, QueuePosition
 
+SHORT_LINE = 64
+
 
 class WaitingLine:
     """The waiting gangs of one queue, and all that they ask for. It does not change."""
@@ -78,8 +80,12 @@ def lines_for(queues: QueueTree, old: WaitingLines, gangs: Iterable[Gang]) -> Wa
 def with_changes(
     lines: WaitingLines, changes: Iterable[tuple[Gang | None, Gang | None]]
 ) -> tuple[WaitingLines, bool]:
-    """The lines after these gangs changed, and whether one gave up a claim without starting."""
-    withdrawn = False
+    """The lines after these gangs changed, and whether those that wait are worth another try.
+
+    Any change may move the limits. But in a long line only a withdrawal counts, or else each
+    arrival would have the whole backlog planned again; the rest shows at the next start or end.
+    """
+    wakes = False
     for before, after in changes:
         was, now = (
             g if g and g.queue in lines and is_in_line(g) else None for g in (before, after)
@@ -87,6 +93,7 @@ def with_changes(
         for gang, sign in ((was, -1), (now, 1)):
             if gang:
                 lines = lines.set(gang.queue, lines[gang.queue].changed(gang, sign))
+                wakes |= max(len(lines), len(lines[gang.queue].positions)) <= SHORT_LINE
         if was and not (after and after.charges != was.charges):
-            withdrawn |= not now or now.waiting < was.waiting or now.spec is not was.spec
-    return lines, withdrawn
+            wakes |= not now or now.waiting < was.waiting or now.spec is not was.spec
+    return lines, wakes

@@ -110,12 +110,22 @@ function show(reply, plan = null) {
   fill(
     $("forecast"),
     reply && Object.keys(GROUPS).map(group),
+    reply?.drained_pods.filter(needsAttention).slice(0, MOST_ROWS).map(drainedPod),
     reply?.notes.map(nothing),
     reply?.truncated &&
       nothing("There was too much to work through, so some workloads are not listed."),
     reply && nothing(`As of revision ${reply.header.revision}.`),
   );
   if (place().tab === "what-if") drawMap(whatIfLights());
+}
+
+const needsAttention = (pod) => pod.blocked_by || !pod.workload;
+
+function drainedPod(pod) {
+  const fate = pod.blocked_by
+    ? `the disruption budget ${pod.blocked_by} would stall the drain`
+    : "it is in no workload, so no new place is sought for it";
+  return nothing(`Pod ${pod.name} on ${pod.node}: ${fate}.`);
 }
 
 function group(name) {
