@@ -1,6 +1,6 @@
 """What ties Kueue's objects to others: prebuilt Workloads, slices, and its Configuration."""
 
-from rackwise.manifests._context import Context, Origin
+from rackwise.manifests._context import Context, Origin, blaming
 from rackwise.manifests._kueue_config import configuration
 from rackwise.manifests._manifest import KUEUE_WORKLOAD, POD, Owner
 from rackwise.manifests._refusals import pause, refuse
@@ -11,11 +11,19 @@ _PREBUILT = "kueue.x-k8s.io/prebuilt-workload-name"
 _REPLACES = "kueue.x-k8s.io/workload-slice-replacement-for"
 
 
+def _mark(entry: Entry, key: str) -> str:
+    manifest = entry.manifest
+    if not manifest or not (key in manifest.annotations.raw or key in manifest.labels.raw):
+        return ""
+    with blaming(entry.origin):
+        return manifest.mark(key)
+
+
 def adopt_prebuilt(entries: list[Entry]) -> None:
     """Makes a job the owner of the Workload that it names, as Kueue will."""
     workloads = {entry.key: entry for entry in entries if entry.type == KUEUE_WORKLOAD}
     for entry in entries:
-        if not (entry.key and entry.manifest and (name := entry.manifest.mark(_PREBUILT))):
+        if not (entry.key and (name := _mark(entry, _PREBUILT))):
             continue
         found, namespace, own_name = entry.key
         record = workloads.get((KUEUE_WORKLOAD, namespace, name))
@@ -35,7 +43,7 @@ def settle_slices(entries: list[Entry]) -> list[Entry]:
     slices = {f"{e.key[1]}/{e.key[2]}": e for e in entries if e.key and e.type == KUEUE_WORKLOAD}
     replaced = set()
     for entry in slices.values():
-        before = slices.get(entry.manifest.annotations.label(_REPLACES)) if entry.manifest else None
+        before = slices.get(_mark(entry, _REPLACES))
         if before is None or before is entry:
             continue
         old, new = before.converted.workload, entry.converted.workload

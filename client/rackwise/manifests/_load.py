@@ -60,6 +60,8 @@ class Manifests:
     """From a dump: when it was taken."""
     problems: list[Problem] = field(default_factory=list)
     """What can change an answer and is not honoured. `rackwise check` fails on any."""
+    stand_ins: set[tuple[str, str]] = field(default_factory=set, repr=False)
+    """The namespace and name of each workload that only lets a controller's pods be victims."""
     workload_kinds: list[WorkloadKind] = field(default_factory=list, repr=False)
     """The kinds that WorkloadKind manifests describe, for the bridge. Their form is private."""
 
@@ -275,7 +277,9 @@ class _Reading:
             self._entries[key] = entry
         entries = list(self._entries.values())
         entries += _relations.implied_workloads(entries, notes)
-        entries += _victims.stand_ins(entries)
+        stand_ins = _victims.stand_ins(entries)
+        self._result.stand_ins = {entry.key[1:] for entry in stand_ins if entry.key}
+        entries += stand_ins
         # 2. What the cluster's controllers would fill in.
         _relations.fill_in_priorities(entries)
         _relations.rank_job_set_pods(entries, context)

@@ -40,6 +40,7 @@ class Manifest:
     """An object, or a template of one."""
 
     __slots__ = (
+        "_controllers",
         "_name",
         "_namespace",
         "annotations",
@@ -57,6 +58,7 @@ class Manifest:
         self.templates: list[Manifest] = []
         """Its pod templates, once it has been read."""
         self._name = self._namespace = ""
+        self._controllers: list[Owner] | None = None
         self.metadata = fields.child("metadata")
         self.labels = self.metadata.child("labels")
         self.annotations = self.metadata.child("annotations")
@@ -109,10 +111,13 @@ class Manifest:
         return self.annotations.label(key) or self.labels.label(key)
 
     def controller(self) -> Owner | None:
-        for owner in self.metadata.children("ownerReferences"):
-            if owner.flag("controller"):
-                return Owner(Type.of(owner), owner.required("name"), owner.text("uid"))
-        return None
+        if self._controllers is None:
+            self._controllers = [
+                Owner(Type.of(owner), owner.required("name"), owner.text("uid"))
+                for owner in self.metadata.children("ownerReferences")
+                if owner.flag("controller")
+            ]
+        return self._controllers[0] if self._controllers else None
 
     def conditions(self) -> dict[str, Fields]:
         """The conditions that are true, by type."""

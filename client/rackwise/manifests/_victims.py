@@ -34,7 +34,7 @@ def stand_ins(entries: list[Entry]) -> list[Entry]:
         pod, manifest = entry.converted.pod, entry.manifest
         if not (manifest and pod.name) or (pod.namespace, pod.workload) in taken:
             continue
-        owner = entry.owner or manifest.controller()
+        owner = manifest.controller()
         if owner and owner.type in _REMAKES_PODS and pod.workload == _claimed(owner):
             owned[pod.namespace, owner._replace(uid="")].append((entry, manifest))
     added = []

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rackwise import EventError, EventsRefused, InvalidRequest, manifests
+from rackwise import EventError, EventsRefused, InvalidRequest, Workload, manifests
 from rackwise.manifests import Manifests, Origin
 from rackwise_server.cli._failures import BadInputError
 from rackwise_server.cli._output import note
@@ -29,6 +29,12 @@ def read(paths: Iterable[str]) -> Manifests:
 def note_if_no_nodes(found: Manifests) -> None:
     if not any(item.HasField("node") for item in found.objects):
         note("note: the files hold no Node, and without --server they are the whole cluster")
+
+
+def work_in(found: Manifests) -> list[tuple[Workload, Origin]]:
+    """The workloads to plan or to queue. Those that only stand in for running pods are not."""
+    listed = ((item.workload, origin) for item, origin in zip(found.objects, found.origins))
+    return [(w, at) for w, at in listed if w.name and (w.namespace, w.name) not in found.stand_ins]
 
 
 def offline(found: Manifests) -> "Offline":

@@ -125,7 +125,7 @@ def _plan_on_server(
     if found.standings:
         note("note: a dump's standings are not sent; replay it without --server")
     entries = list(zip(found.objects, found.origins))
-    gangs = [(item.workload, origin) for item, origin in entries if item.HasField("workload")]
+    gangs = _files.work_in(found)
     # A workload that already runs is part of the cluster, whatever else it has to place.
     bound = (item.pod for item in found.objects if item.pod.node)
     placed = {(pod.namespace or "default", pod.workload) for pod in bound}

@@ -22,7 +22,7 @@ def command(files: Sequence[str], as_json: bool, server: Server) -> None:
     The service admits each when its turn comes and there is room. Follow that with watch.
     """
     found = _files.read(files)
-    workloads = [item.workload for item in found.objects if item.HasField("workload")]
+    workloads = [workload for workload, _ in _files.work_in(found)]
     if not workloads:
         raise BadInputError("the files hold no workload; to store other objects, use apply")
     store(found, Mode.MODE_QUEUED, server, as_json=as_json)

@@ -9,7 +9,7 @@ from ..placement.demand import Demand
 from ..quota.tree import QueueNode
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from ..state.waiting import least_asked_by
+from ..state.waiting import asked_by, least_asked_by
 
 NO_PODS = Reason(Code.NOTHING_TO_PLACE, "it has no pods; give it a pod set, or send its Pods")
 
@@ -94,7 +94,7 @@ def _minimum_blocker(snapshot: Snapshot, gang: Gang) -> Reason | None:
     """
     if not (queue := snapshot.queue_of(gang)) or not queue.spec.divided:
         return None
-    usage, at_once = snapshot.usage(), least_asked_by(gang)
+    usage, at_once, existing = snapshot.usage(), least_asked_by(gang), asked_by(gang)
     for above in queue.path:
         kept: dict[str, int] = {}
         for other in snapshot.expecting.values():
@@ -103,7 +103,7 @@ def _minimum_blocker(snapshot: Snapshot, gang: Gang) -> Reason | None:
         for resource, amount in sorted({**at_once, **gang.spec.min_resources}.items()):
             whole = snapshot.hardware.get(resource, 0) if above is queue.root else None
             limit = above.ceiling.get(("", resource), whole)
-            if limit is None or (amount <= at_once.get(resource, 0) and resource not in kept):
+            if limit is None or (amount <= existing.get(resource, 0) and resource not in kept):
                 continue
             needs = f"it needs {show_amount(resource, amount)} in all"
             where = "the cluster" if limit == whole else f"queue {above.name}"
