@@ -2,6 +2,7 @@
 
 import json
 
+from rackwise import Client, Mode
 from tests.cli.support import seats
 from tests.reading.support import bound, job, nodes, volcano_job, volcano_queue
 
@@ -14,11 +15,13 @@ def test_jobs_sent_together_share_by_weight(served):
     assert [seats(decision) for decision in found] == [{"n1": 2}, {"n1": 6}]
 
 
-def test_another_controllers_pods_are_never_queued(served):
+def test_another_controllers_pods_are_never_queued(served, server):
     items = [*nodes(2), bound("p", "n1", owner=("apps/v1", "ReplicaSet", "web")), job()]
     served("submit", "-f", "-", input=json.dumps(items))
-    modes = {name: found["workload"]["mode"] for name, found in served.workloads().items()}
-    assert modes == {"default/new": "MODE_QUEUED", "default/web-pods": "MODE_OBSERVED"}
+    with Client(server.address) as client:
+        listed = [found.workload for found in client.dump().objects if found.HasField("workload")]
+    modes = {workload.name: workload.mode for workload in listed}
+    assert modes == {"new": Mode.MODE_QUEUED, "web-pods": Mode.MODE_OBSERVED}
 
 
 def test_a_jobs_pods_stay_its_own_when_they_are_sent_without_it(served):
