@@ -11,7 +11,6 @@ from rackwise import AsyncClient
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._enforcer import Enforcer
-from rackwise_kube._kinds import WORKLOAD_KINDS
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reflector import Reflector
 from rackwise_kube._resources import CLAIMS, MIRRORED, VOLUMES
@@ -49,8 +48,9 @@ class _Upstream:
 async def run(client: AsyncClient, settings: Settings) -> None:
     """Outages of either side are waited out. It raises what a retry cannot mend."""
     cluster = Cluster(settings)
-    to_enforce = (*WORKLOAD_KINDS, CLAIMS, VOLUMES) if settings.enforce else ()
-    resources = dict.fromkeys((*MIRRORED, *to_enforce))
+    to_enforce = (CLAIMS, VOLUMES) if settings.enforce else ()
+    kinds = settings.kinds
+    resources = dict.fromkeys((*MIRRORED, *kinds.described, *kinds.suspendable, *to_enforce))
     async with Api(settings) as api:
         reflectors = [Reflector(api, kind, cluster.take, cluster.set_access) for kind in resources]
         upstream = _Upstream(api, reflectors)

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from rackwise_kube._api import Api, ApiError, Json
-from rackwise_kube._kinds import WORKLOAD_KINDS
+from rackwise_kube._kinds import Kinds
 from rackwise_kube._owners import read_owner
 from rackwise_kube._reflector import list_once
 from rackwise_kube._resources import NODES, Resource
@@ -22,11 +22,11 @@ async def clean_up(settings: Settings) -> AsyncIterator[str]:
     """Yields a line for each thing that it undoes. A failure does not keep it from the rest."""
     failures = []
     async with Api(settings) as api:
-        for resource in (NODES, *WORKLOAD_KINDS):
+        for resource in (NODES, *settings.kinds.suspendable):
             for tries_left in reversed(range(_TRIES)):
                 try:
                     for manifest in await list_once(api, resource):
-                        if done := await _undo(api, resource, manifest):
+                        if done := await _undo(api, resource, manifest, settings.kinds):
                             yield done
                     break
                 except ApiError as error:
@@ -37,13 +37,13 @@ async def clean_up(settings: Settings) -> AsyncIterator[str]:
         raise CleanUpError(f"cannot clean up everything: {'; '.join(dict.fromkeys(failures))}")
 
 
-async def _undo(api: Api, resource: Resource, manifest: Json) -> str:
+async def _undo(api: Api, resource: Resource, manifest: Json, kinds: Kinds) -> str:
     name = manifest["metadata"]["name"]
     if resource == NODES:
         if (node := NodeTaints.of(manifest)).held:
             await set_taint(api, name, node, held=False)
             return f"untainted Node {name}"
-    elif (owner := read_owner(resource, manifest)).cause is not None:
+    elif (owner := read_owner(resource, manifest, kinds)).cause is not None:
         await resume(api, owner)
         return f"{'resumed' if owner.suspended_by_us else 'took the annotation off'} {owner}"
     return ""

@@ -10,14 +10,15 @@ from dataclasses import replace
 import structlog
 
 from rackwise import Event, Kind, Node, Object, Pod, PodSet, Workload
+from rackwise.manifests._kinds._describe import Form
 from rackwise_kube._anti_affinity import AntiAffinity
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._catalog import Catalog, Key
-from rackwise_kube._definitions import Definition, read_definition
+from rackwise_kube._definitions import Definition, definition_of, read_definition
+from rackwise_kube._described import Described, DescribedObjects, read_described
 from rackwise_kube._gangs import Gang
 from rackwise_kube._jobs import Job, read_job
-from rackwise_kube._kinds import WORKLOAD_KINDS
 from rackwise_kube._members import GangKey, Member, read_member
 from rackwise_kube._names import name_gangs
 from rackwise_kube._owners import Owner, Owners, read_owner
@@ -55,6 +56,8 @@ class Cluster:
         self._catalog = Catalog(settings.objects)
         self._volumes = Volumes()
         self._anti_affinity = AntiAffinity(self._node_labels, self._namespace_labels)
+        self._kinds = settings.kinds
+        self._described = DescribedObjects(settings, self.owners, self.forbidden)
         self._definitions: dict[tuple[Resource, str], Definition] = {}
         self._jobs: dict[str, Job] = {}
         self._namesakes: dict[tuple[str, str], dict[GangKey, Gang]] = {}
@@ -121,7 +124,9 @@ class Cluster:
         elif resource in (CLAIMS, VOLUMES):
             self._volumes_changed |= self._volumes.put(resource, name, manifest)
             self.on_change()
-        elif resource in WORKLOAD_KINDS or resource in DEFINE_GANGS:
+        elif resource in self._kinds.described:
+            self._take_described(resource, name, manifest)
+        elif resource in self._kinds.suspendable or resource in DEFINE_GANGS:
             self._take_workload(resource, name, manifest)
         elif resource == NODES:
             self._take_node(name, manifest)
@@ -134,12 +139,13 @@ class Cluster:
         if allowed == (resource in self.forbidden):
             self.forbidden ^= {resource}
             self._volumes_changed = True
+            self._join_again(self._described.claimants_of(resource))
 
     def assume_bound(self, member: Member, node: str, record: BindRecord) -> None:
         """Counts a bind at once. Until the watch shows it, the room would look free."""
         old = self.pods.get(member.name)
         if old and old.pod.uid == member.pod.uid and not old.pod.node:
-            self._take_pod(old.name, _as_bound(old, node, record))
+            self._take_pod(old.name, _as_bound(old.as_read or old, node, record))
 
     def touch(self, key: GangKey) -> None:
         if gang := self._find(key):
@@ -193,10 +199,10 @@ class Cluster:
             if gang.name != names.get(key, ""):
                 gang.name = names.get(key, "")
                 self._changed_pods |= gang.members.keys()
-            if gang.name:
-                self._store(gang)
             if gang.members or gang.definitions or gang.jobs:
                 self._namesakes.setdefault((namespace, own_name), {})[key] = gang
+            if gang.name:
+                self._store(gang)
         return old_names | set(names.values())
 
     def _store(self, gang: Gang) -> None:
@@ -215,6 +221,7 @@ class Cluster:
         if member.succeeded or (withheld and not member.pod.node):
             return None
         found = Object(pod=member.pod)
+        found.pod.protected |= member.strayed
         if gang is None:
             return found
         found.pod.workload = "" if self.is_stranded(member) else gang.name.partition("/")[2]
@@ -244,24 +251,57 @@ class Cluster:
     def _take_workload(self, resource: Resource, name: str, manifest: Json | None) -> None:
         definition = None
         if resource in DEFINE_GANGS:
-            definition = read_definition(resource, manifest) if manifest else None
+            definition = read_definition(resource, manifest, self._kinds) if manifest else None
             job = None
             if resource == JOBS and self._settings.enforce:
                 job = read_job(name, manifest, self._settings) if manifest else None
                 # Once it has finished, a Job matters only as a part of a larger gang.
                 is_over = definition is None and job and job.template.definer == JOBS
-                self._take_job(name, None if is_over else job)
+                # The pods of an MPIJob's launcher join the MPIJob's gang.
+                is_part = job and job.template.memberships
+                self._take_job(name, None if is_over or is_part else job)
             # A Job whose pods join another gang has none of its own.
             joins_another = job and definition and job.template.gang != definition.gang
             self._take_definition(resource, name, None if joins_another else definition)
-        if resource in WORKLOAD_KINDS:
-            owner = read_owner(resource, manifest) if manifest else None
-            if owner and owner.cause is None and resource in DEFINE_GANGS and definition is None:
-                owner = None
-            for uid in self.owners.put(resource, name, owner):
-                keys = {member.gang for member in self.pods.made_by(uid)}
-                for key in filter(None, {*keys, self._gang_of_owner.get(uid)}):
-                    self.touch(key)
+        self._take_owner(resource, name, manifest, resource in DEFINE_GANGS and definition is None)
+
+    def _take_described(self, resource: Resource, name: str, manifest: Json | None) -> None:
+        found = read_described(resource, manifest, self._settings) if manifest else None
+        claimants = self._described.put(resource, name, found)
+        self._take_owner(resource, name, manifest, is_over=found is None)
+        self._define(resource, name)
+        self._join_again(claimants)
+
+    def _define(self, resource: Resource, name: str) -> None:
+        """Only a gang that can be suspended outlives its pods. Any other is known through them."""
+        if resource in self._kinds.suspendable:
+            found = self._described.get(resource, name)
+            templates = self._described.templates(found) if found else []
+            self._take_definition(resource, name, definition_of(templates))
+
+    def _take_owner(
+        self, resource: Resource, name: str, manifest: Json | None, is_over: bool
+    ) -> None:
+        if resource not in self._kinds.suspendable:
+            return
+        owner = read_owner(resource, manifest, self._kinds) if manifest else None
+        if owner and owner.cause is None and is_over:
+            owner = None
+        for uid in self.owners.put(resource, name, owner):
+            made = list(self.pods.made_by(uid))
+            for key in filter(None, {*(m.gang for m in made), self._gang_of_owner.get(uid)}):
+                self.touch(key)
+            # Whether Kueue has a Workload for a described object decides its gang.
+            self._join_again(member.name for member in made if member.described)
+            if (
+                affected := self.owners.get(uid)
+            ) and affected.kind.resource in self._kinds.described:
+                self._define(affected.kind.resource, f"{affected.namespace}/{affected.name}")
+
+    def _join_again(self, names: Iterable[str]) -> None:
+        for name in names:
+            if member := self.pods.get(name):
+                self._take_pod(name, member.as_read or member)
 
     def _take_job(self, name: str, new: Job | None) -> None:
         if new == (old := self._jobs.get(name)):
@@ -291,17 +331,20 @@ class Cluster:
         old = self.pods.get(name)
         if old and new and old.assumed and old.pod.uid == new.pod.uid and not new.pod.node:
             new = _as_bound(new, old.pod.node, old.bound_as)
+        new = self._described.join(new) if new else None
         changed = new != old
         if old:
             self.pods.remove(old)
+            self._described.count(old, present=False)
             if old.gang and changed:
                 del self._gang(old.gang).members[name]
         if new:
             self.pods.add(new)
+            self._described.count(new, present=True)
             if new.gang:
                 self._gang(new.gang, touch=changed).members[name] = new
-            if new.problem and not (old and old.problem):
-                log.warning("cannot place a pod", cause=new.problem)
+            if new.unreadable and not (old and old.unreadable):
+                log.warning("cannot place a pod", cause=new.unreadable)
         if not changed:
             return
         for member, present in ((old, False), (new, True)):
@@ -349,7 +392,7 @@ class Cluster:
         """The gang, made if need be, which is about to be changed."""
         gangs = self._namesakes.setdefault((key.namespace, key.name), {})
         if key not in gangs:
-            gangs[key] = Gang(key, self._settings, self.owners)
+            gangs[key] = Gang(key, self._settings, self.owners, self.forbidden)
         if touch:
             self.touch(key)
         return gangs[key]

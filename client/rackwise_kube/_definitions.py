@@ -1,13 +1,13 @@
-"""What a Job, a JobSet, a PodGroup or a Kueue Workload says of its gang."""
+"""What a job, a PodGroup or a Kueue Workload says of its gang."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackwise import Workload, manifests
 from rackwise_kube._api import Json
-from rackwise_kube._kinds import lookup
-from rackwise_kube._members import GangKey
-from rackwise_kube._owners import controller_of
+from rackwise_kube._described import Described
+from rackwise_kube._kinds import Kinds, lookup
+from rackwise_kube._members import GangKey, Member
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 
 
@@ -30,9 +30,12 @@ class Definition:
     problem: str = ""
     uid: str = ""
     replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
+    described: Described | None = None
+    templates: list[Member] = field(default_factory=list, compare=False)
+    """Of a described object, read as pods."""
 
 
-def read_definition(resource: Resource, manifest: Json) -> Definition | None:
+def read_definition(resource: Resource, manifest: Json, kinds: Kinds) -> Definition | None:
     """None once it has finished."""
     reference = manifests.ref(manifest)
     assert reference is not None
@@ -40,9 +43,12 @@ def read_definition(resource: Resource, manifest: Json) -> Definition | None:
     gang = GangKey.of(resource, *reference.name.split("/", 1))
     if resource == KUEUE_WORKLOADS:
         owners = (owner | {"controller": True} for owner in metadata.get("ownerReferences") or ())
-        for owner in (controller_of({"ownerReferences": [owner]}) for owner in owners):
+        for owner in (kinds.controller_of({"ownerReferences": [owner]}) for owner in owners):
             if owner.resource in (JOBS, JOB_SETS):
                 gang = GangKey.of(owner.resource, gang.namespace, owner.name)
+            elif owner.kind == "TrainJob":
+                # Its pods are those of a JobSet of the same name.
+                gang = GangKey.of(JOB_SETS, gang.namespace, owner.name)
     try:
         found = manifests.convert(_whole(manifest) if resource in (JOBS, JOB_SETS) else manifest)
     except manifests.ManifestError as error:
@@ -58,6 +64,14 @@ def _whole(job: Json) -> Json:
     conditions = lookup(job, ("status", "conditions"))
     ends = [c for c in _dicts(conditions) if c.get("type") in ("Complete", "Completed", "Failed")]
     return job | {"status": {"conditions": ends}}
+
+
+def definition_of(templates: list[Member]) -> Definition | None:
+    """Of the described object whose templates these are."""
+    if not (templates and (found := templates[0].described) and (gang := templates[0].gang)):
+        return None
+    uid = found.controller.uid
+    return Definition(gang, found.workload, uid=uid, described=found, templates=templates)
 
 
 def _replicated_jobs(job_set: Json, workload: Workload) -> dict[str, ReplicatedJob]:

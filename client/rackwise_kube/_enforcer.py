@@ -198,7 +198,11 @@ class Enforcer:
             and placement.rank not in _leaving_ranks(standing, placement)
         ]
         pause = _SLOW_RETRY_SECONDS if gang.waits_suspended else math.inf
-        if work and len(work) + len(gang.staying) >= gang.shape.workload.min_count:
+        # The later pods of a staged gang are made only once the earlier ones run.
+        later = (
+            sum(p.pod in gang.shape.placeholders for p in placements) if gang.shape.staged else 0
+        )
+        if work and len(work) + len(gang.staying) + later >= gang.shape.workload.min_count:
             if not self._taints.are_settled(contested & {placement.node for placement, _ in work}):
                 return _TAINT_SECONDS
             after_binding = await self._bind(gang, standing, work, watch)

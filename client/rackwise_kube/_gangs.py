@@ -2,19 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from rackwise import Mode, Reason, Workload
 from rackwise_kube._definitions import Definition, ReplicatedJob
+from rackwise_kube._described import Described
 from rackwise_kube._jobs import Job
-from rackwise_kube._members import GangKey, Member
+from rackwise_kube._members import GangKey, Member, seconds
 from rackwise_kube._owners import Owner, Owners
 from rackwise_kube._placeholders import Placeholders
 from rackwise_kube._priority import Priority
 from rackwise_kube._progress import Progress, declared_minimum, measure, started_with
-from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
+from rackwise_kube._resources import GROUPS, JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
+from rackwise_kube._stages import Stages
 
 _FOR_EVER_SECONDS = 100 * 365 * 86_400
 
@@ -28,7 +30,9 @@ class Shape:
     withheld: dict[str, Reason] = field(default_factory=dict)
     """The unbound pods that Rackwise is not to place, and why."""
     placeholders: dict[str, Member] = field(default_factory=dict)
-    """Keep its turn while a Job that Rackwise suspended has yet to make its pods again."""
+    """Stand for the pods that are yet to be made, after a suspension or in a later stage."""
+    staged: bool = False
+    """Whether its pods are bound as they come, once there is room for its placeholders too."""
     replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
     size: int = 0
     generation: int = 0
@@ -42,7 +46,9 @@ class Shape:
 
 
 class Gang:
-    def __init__(self, key: GangKey, settings: Settings, owners: Owners) -> None:
+    def __init__(
+        self, key: GangKey, settings: Settings, owners: Owners, forbidden: Collection[Resource]
+    ) -> None:
         self.key = key
         self.name = ""
         """Of its Workload, as "namespace/name". Empty until it has one, or a pod."""
@@ -56,7 +62,9 @@ class Gang:
         self.changed_at = time.monotonic()
         self._settings = settings
         self._owners = owners
+        self._forbidden = forbidden
         self._placeholders = Placeholders(owners, settings.gang_timeout)
+        self._stages = Stages(key, owners, settings.gang_timeout)
         self._priority = Priority()
 
     @property
@@ -73,10 +81,13 @@ class Gang:
 
     @property
     def waits_suspended(self) -> bool:
-        """Whether a Job of its placeholders has a deadline, which runs once it is resumed."""
+        """Whether the maker of its placeholders has a deadline, which runs once it is resumed."""
         makers = {member.controller.uid for member in self.shape.placeholders.values()}
         return any(
-            job.failure_policy.has_deadline for uid, job in self.jobs.items() if uid in makers
+            self._placeholders.has_deadline(self.jobs[uid])
+            if uid in self.jobs
+            else (top := self._owners.top(uid)) and top.has_deadline and top.suspended
+            for uid in makers
         )
 
     @property
@@ -88,7 +99,7 @@ class Gang:
     @property
     def expires_at(self) -> float:
         """When its shape changes with time alone."""
-        return self._placeholders.expires_at
+        return min(self._placeholders.expires_at, self._stages.expires_at)
 
     def reshape(
         self, obstacle: Callable[[Member], str], is_stranded: Callable[[Member], bool]
@@ -104,7 +115,7 @@ class Gang:
             if not member.pod.node and (reason := self._hindrance(member, definition, obstacle)):
                 shape.withheld[member.name] = reason
         if definition.workload is None:
-            self._placeholders.awaited.clear()
+            self._stop_waiting()
             shape.workload = self._explain_only(live) if ours else None
             return
         workload = shape.workload = Workload()
@@ -117,27 +128,41 @@ class Gang:
             workload, live, kueues.workload if kueues else None, queued=bool(ours)
         )
         if not ours:
-            self._placeholders.awaited.clear()
+            self._stop_waiting()
             self._observe(workload, live, definition)
             return
         progress = measure(members, self.jobs.values(), definition.replicated_jobs)
-        if not (live or any(progress.wanted.values()) or definition.replicated_jobs):
+        described = min(ours, key=_age).described
+        if not (live or any(progress.wanted.values()) or definition.replicated_jobs or described):
             shape.workload = None
         self._add_placeholders(live, progress, obstacle)
+        self._add_stages(workload, described, members, obstacle)
         shape.is_empty = not (live or shape.placeholders)
-        self._queue(workload, live, progress)
+        self._queue(workload, live or ours, progress)
         self._set_minimum(workload, members, progress)
+        if described:
+            self._follow(workload, described, members)
         self._pause_if_held_back(workload, live, ours)
 
     def _templates(self) -> list[Member]:
-        """Of the Jobs that are going to make pods for this bridge to bind."""
-        return [
+        """Of the objects that are going to make pods for this bridge to bind."""
+        described = [
+            template
+            for definition in self.definitions.values()
+            for template in definition.templates
+            if template.ours or self._stages.awaited
+        ]
+        return described or [
             job.template
             for uid, job in self.jobs.items()
             # A webhook may set the scheduler's name on the pods alone.
             if (job.template.ours or uid in self._placeholders.awaited)
             and not (job.ended_at or job.deleting)
         ]
+
+    def _stop_waiting(self) -> None:
+        self._placeholders.awaited.clear()
+        self._stages.clear()
 
     def _by_kind(self) -> dict[Resource, Definition]:
         return {kind: self.definitions[kind, name] for kind, name in sorted(self.definitions)}
@@ -151,12 +176,18 @@ class Gang:
             own = by_kind.get(JOBS) or by_kind.get(JOB_SETS)
             return own if own and self._suspended(own.uid) else Definition(self.key, None)
         # The oldest pod that can be read speaks for the rest, whichever arrived first.
-        first = min(pods, key=lambda member: (bool(member.problem), member.created, member.name))
+        first = min(pods, key=_age)
+        if first.described and first.definer == first.described.resource:
+            return Definition(
+                self.key, first.described.workload, uid=first.described.controller.uid
+            )
         if first.definer is None:
             return Definition(self.key, first.implied, first.problem)
         name = f"{self.key.namespace}/{self.key.name}"
         missing = f"{first.definer.kind} {name} does not exist or has finished"
-        if first.definer == POD_GROUPS:
+        if first.definer in self._forbidden:
+            missing = f"the bridge lacks the right to list and watch {first.definer}"
+        elif first.definer in GROUPS.values():
             missing += "; create it, or take its name off the pod"
         return by_kind.get(first.definer) or Definition(self.key, None, missing)
 
@@ -215,6 +246,41 @@ class Gang:
                 message = f"Job {member.controller.name} is making its pods again"
                 shape.withheld[member.name] = Reason(code="TOO_FEW_PODS", message=message)
 
+    def _add_stages(
+        self,
+        workload: Workload,
+        described: Described | None,
+        members: list[Member],
+        obstacle: Callable[[Member], str],
+    ) -> None:
+        own = [member for member in members if member.described is described]
+        self.shape.placeholders |= self._stages.update(described, own, obstacle)
+        if described and described.description:
+            self.shape.staged = described.description.staged
+            if workload.HasField("min_count"):
+                stated = (pods for pods in workload.pod_sets if pods.HasField("min_count"))
+                workload.pod_set_minimums.update({pods.name: pods.min_count for pods in stated})
+
+    def _follow(self, workload: Workload, described: Described, members: list[Member]) -> None:
+        """Takes in what its object is doing: a rollout, a change of size, or a suspension."""
+        assert described.workload
+        shape, present = self.shape, [m for m in members if not m.pod.terminating]
+        is_outdated = any(member.outdated for member in members)
+        if described.rolling or is_outdated:
+            # A rollout trades old pods for new ones, so neither gang can wait to be whole.
+            workload.min_count = shape.size = max(1, min(workload.min_count, len(present)))
+            shape.whole_at = min(shape.whole_at, workload.min_count)
+        size = sum(pods.count for pods in described.workload.pod_sets)
+        is_stopped = is_outdated or self._suspended(described.controller.uid)
+        shape.expects_pods = len(present) < size and not is_stopped
+        # A RayJob makes a new RayCluster each time that it is resumed.
+        if top := self._owners.top(described.controller.uid):
+            workload.create_time.seconds = min(
+                workload.create_time.seconds, int(seconds(top.created))
+            )
+        if kueues := self._by_kind().get(KUEUE_WORKLOADS):
+            workload.local_queue = workload.local_queue or (kueues.workload or workload).local_queue
+
     def _queue(self, workload: Workload, live: list[Member], progress: Progress) -> None:
         """Hands it to the cycle."""
         workload.mode = Mode.MODE_QUEUED
@@ -228,7 +294,7 @@ class Gang:
         jobs = [self.jobs[uid] for uid in progress.wanted]
         if self.key.kind == "group" and jobs:
             workload.create_time.FromSeconds(int(min(job.template.created for job in jobs)))
-        tolerated = [member.toleration_seconds for member in live or (j.template for j in jobs)]
+        tolerated = [member.toleration_seconds for member in live]
         limit = math.inf if self._settings.repair_after is None else self._settings.repair_after
         seconds = min(max(tolerated, default=0), limit, _FOR_EVER_SECONDS)
         workload.repair_after.FromMilliseconds(round(1000 * seconds))
@@ -283,6 +349,10 @@ class Gang:
             failed = sum(job.failure_policy.failed for job in self.jobs.values())
             backing_off = ", and may be backing off after failed ones" if failed else ""
             yield f"its controller has yet to make its pods{backing_off}"
+
+
+def _age(member: Member) -> tuple[bool, float, str]:
+    return bool(member.problem), member.created, member.name
 
 
 def _gated(member: Member) -> str:

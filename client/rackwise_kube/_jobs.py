@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from rackwise import Pod
+from rackwise.manifests._manifest import JOB_SET
 from rackwise_kube._api import Json
 from rackwise_kube._failure_policy import FailurePolicy
-from rackwise_kube._members import Member, read_member, seconds
-from rackwise_kube._owners import controller_of
-from rackwise_kube._resources import JOB_SETS
+from rackwise_kube._kinds import owner_of
+from rackwise_kube._members import Member, read_member, seconds, template_pod
 from rackwise_kube._settings import Settings
 
 _ENDINGS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
@@ -120,22 +120,15 @@ def read_job(name: str, manifest: Json, settings: Settings) -> Job:
 
 
 def _first_pod(job: Json) -> Json:
-    """Much as the controller would make it."""
-    metadata, template = job["metadata"], job["spec"]["template"]
-    given = template.get("metadata") or {}
-    labels = given.get("labels") or {}
-    if (parent := controller_of(metadata)).resource == JOB_SETS:
+    """A JobSet labels its Jobs, and their templates may not say so."""
+    metadata = job["metadata"]
+    pod = template_pod(job, job["spec"]["template"])
+    if (parent := owner_of(metadata)) and parent.type == JOB_SET:
         own = (metadata.get("labels") or {}).items()
         inherited = {key: value for key, value in own if key.startswith(_JOB_SET_PREFIX)}
-        labels = inherited | {f"{_JOB_SET_PREFIX}jobset-name": parent.name} | labels
-    owner = {"apiVersion": "batch/v1", "kind": "Job", "controller": True}
-    pod_metadata = {key: metadata[key] for key in ("name", "namespace", "creationTimestamp")} | {
-        "uid": "",
-        "labels": labels,
-        "annotations": given.get("annotations"),
-        "ownerReferences": [owner | {"name": metadata["name"], "uid": metadata["uid"]}],
-    }
-    return {"metadata": pod_metadata, "spec": template["spec"] | {"nodeName": ""}}
+        named = {f"{_JOB_SET_PREFIX}jobset-name": parent.name}
+        pod["metadata"]["labels"] = inherited | named | pod["metadata"]["labels"]
+    return pod
 
 
 def _runs(indexes: str | None) -> list[range]:

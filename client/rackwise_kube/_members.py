@@ -1,31 +1,34 @@
 """What the bridge keeps of a Pod, and which gang the Pod says it is in.
 
-A pod's gang follows from that pod alone, so the order in which objects arrive never changes it.
+That follows from the pod alone. `_described` may then move it to the gang of an object above it.
 """
+
+from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from rackwise import Pod, PodSet, Workload, manifests
+from rackwise import Pod, Workload, manifests
+from rackwise.manifests._fields import Fields
+from rackwise.manifests._kinds._claims import Claim
+from rackwise.manifests._kinds._describe import names_a_level
+from rackwise.manifests._kinds._pod_groups import group_of
+from rackwise.manifests._manifest import Manifest
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
-from rackwise_kube._owners import Controller, controller_of
-from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, POD_GROUPS, Resource
+from rackwise_kube._kinds import Controller
+from rackwise_kube._resources import GROUPS, JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
+
+if TYPE_CHECKING:
+    from rackwise_kube._described import Described
 
 _KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 _GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 _GROUP_COUNT = "kueue.x-k8s.io/pod-group-total-count"
-# In the order in which `manifests.convert` looks for a pod's workload.
-_DEFINER_BY_MARK = {
-    "volcano.sh/job-name": POD_GROUPS,
-    "scheduling.k8s.io/group-name": POD_GROUPS,
-    "scheduling.volcano.sh/group-name": POD_GROUPS,
-    _GROUP_NAME: None,
-    "jobset.sigs.k8s.io/jobset-name": JOB_SETS,
-}
+_JOB_SET_NAME = "jobset.sigs.k8s.io/jobset-name"
 _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
@@ -37,12 +40,12 @@ _DEFAULT_TOLERATION_SECONDS = 300
 
 class GangKey(NamedTuple):
     kind: str
-    """In lower case, as it qualifies a name: job, jobset, podgroup or group."""
+    """In lower case, as it qualifies a name: such as job, podgroup or group."""
     namespace: str
     name: str
 
     @staticmethod
-    def of(definer: Resource | None, namespace: str, name: str) -> "GangKey":
+    def of(definer: Resource | None, namespace: str, name: str) -> GangKey:
         # Kueue names the Workload of a pod group after the group, so those two are one.
         kind = definer.kind.lower() if definer and definer != KUEUE_WORKLOADS else "group"
         return GangKey(kind, namespace, name)
@@ -78,6 +81,15 @@ class Member:
     """Which of a JobSet's like Jobs made it."""
     completion_index: int | None = None
     problem: str = ""
+    unreadable: str = ""
+    """The part of `problem` that no gang would mend."""
+    strayed: bool = False
+    """It was bound in a gang whose object has since gone without it, and so is no victim."""
+    memberships: tuple[Claim, ...] = ()
+    described: Described | None = None
+    """The object of its `memberships` that it has been joined to."""
+    outdated: bool = False
+    """A rollout is going to replace it."""
 
     # The rest changes often, and bears on no decision.
     version: str = field(default="", compare=False)
@@ -87,6 +99,12 @@ class Member:
     """Its PodScheduled condition."""
     assumed: bool = field(default=False, compare=False)
     """The bridge has bound it, and the watch has yet to say so."""
+    as_read: Member | None = field(default=None, compare=False)
+    """What it was before its `memberships` were looked up, if they changed it."""
+
+    @property
+    def is_lone(self) -> bool:
+        return self.gang is None or self.gang.name.startswith(_LONE_PREFIX)
 
     @property
     def waits(self) -> bool:
@@ -112,7 +130,10 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     annotations = dict(metadata.get("annotations") or {})
     kueue_workload = annotations.pop(_KUEUE_WORKLOAD, "")
     metadata = metadata | {"annotations": annotations}
-    pod, problem = _convert(metadata, spec, status.get("startTime"))
+    memberships = settings.kinds.claims(metadata)
+    # Read as unbound, it keeps its constraints, which a gang that it joins would need.
+    pod, problem = _convert(metadata, spec | {"nodeName": ""} if memberships else spec, status)
+    pod.node = spec.get("nodeName", "")
     pod.protected |= settings.enforce and not ours
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     member = Member(
@@ -121,16 +142,18 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
         ours,
         succeeded=phase == "Succeeded",
         gates=tuple(gate["name"] for gate in spec.get("schedulingGates") or ()),
-        controller=controller_of(metadata),
+        controller=settings.kinds.controller_of(metadata),
         priority_class=spec.get("priorityClassName", ""),
         created=seconds(metadata.get("creationTimestamp")),
         labels=(metadata.get("labels") or {}) if ours else {},
         claims=_claims(metadata, spec) if settings.enforce else (),
         anti_affinity=_anti_affinity(metadata, spec) if settings.enforce else [],
         toleration_seconds=_toleration_seconds(spec) if ours else 0,
-        index_failures=_whole_number(annotations.get(_INDEX_FAILURES)) or 0,
+        index_failures=whole_number(annotations.get(_INDEX_FAILURES)) or 0,
         bound_as=BindRecord.read(annotations),
         problem=problem,
+        unreadable=problem,
+        memberships=memberships,
         version=metadata.get("resourceVersion", ""),
         running=phase not in (None, "Pending"),
         ready=conditions.get("Ready", {}).get("status") == "True",
@@ -143,11 +166,24 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     return member
 
 
+def template_pod(maker: Json, template: Json) -> Json:
+    """A pod, much as the controller of `maker` would make it from a template."""
+    metadata, given = maker["metadata"], template.get("metadata") or {}
+    owner = {key: maker[key] for key in ("apiVersion", "kind")} | {"controller": True}
+    pod_metadata = {key: metadata[key] for key in ("name", "namespace", "creationTimestamp")} | {
+        "uid": "",
+        "labels": given.get("labels") or {},
+        "annotations": given.get("annotations"),
+        "ownerReferences": [owner | {"name": metadata["name"], "uid": metadata["uid"]}],
+    }
+    return {"metadata": pod_metadata, "spec": template["spec"] | {"nodeName": ""}}
+
+
 def seconds(timestamp: str | None) -> float:
     return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
 
 
-def _whole_number(text: str | None) -> int | None:
+def whole_number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
@@ -189,7 +225,7 @@ def _toleration_seconds(spec: Json) -> float:
     return max(map(for_taint, _FAILURE_TAINTS))
 
 
-def _convert(metadata: Json, spec: Json, start_time: str | None) -> tuple[Pod, str]:
+def _convert(metadata: Json, spec: Json, status: Json) -> tuple[Pod, str]:
     """A pod that cannot be read in full is never placed, but if it is bound it must be counted."""
     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
     sizes = ("containers", "initContainers", "resources", "overhead")
@@ -198,7 +234,7 @@ def _convert(metadata: Json, spec: Json, start_time: str | None) -> tuple[Pod, s
     for readable in (spec, {key: spec.get(key) for key in essentials}):
         try:
             found = manifests.convert(
-                manifest | {"spec": readable, "status": {"startTime": start_time}}
+                manifest | {"spec": readable, "status": status | {"phase": None}}
             )
         except manifests.ManifestError as error:
             problem = problem or str(error)
@@ -212,8 +248,13 @@ def _convert(metadata: Json, spec: Json, start_time: str | None) -> tuple[Pod, s
 def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) -> None:
     pod = member.pod
     marks = (metadata.get("labels") or {}) | metadata["annotations"]
-    if pod.workload:
-        member.definer = next((k for mark, k in _DEFINER_BY_MARK.items() if marks.get(mark)), JOBS)
+    # In the order in which `manifests.convert` looks for a pod's workload.
+    if pod.workload and (group := group_of(Manifest(Fields({"metadata": metadata, "spec": spec})))):
+        member.definer = GROUPS[group[0]]
+    elif pod.workload and not marks.get(_GROUP_NAME):
+        member.definer = JOB_SETS if marks.get(_JOB_SET_NAME) else JOBS
+    elif pod.workload:
+        member.definer = None
     elif kueue_workload:
         pod.workload, member.definer = kueue_workload, KUEUE_WORKLOADS
     elif member.ours or not pod.node:
@@ -221,35 +262,27 @@ def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) 
     else:
         return
     member.gang = GangKey.of(member.definer, pod.namespace, pod.workload)
-    member.job_index = _whole_number(marks.get(_JOB_INDEX))
-    member.completion_index = _whole_number(marks.get(_COMPLETION_INDEX))
+    member.job_index = whole_number(marks.get(_JOB_INDEX))
+    member.completion_index = whole_number(marks.get(_COMPLETION_INDEX))
     if pod.workload.startswith(_LONE_PREFIX):
-        if member.ours and member.controller.uid and _names_a_level(pod.template):
+        if member.ours and member.controller.uid and names_a_level(pod.template) and not pod.node:
             raise ValueError(
                 f"the pods of {member.controller.kind} {member.controller.name} ask for a topology "
                 "but are in no gang, so they could be split. To make them one, give each the label "
-                f"{_GROUP_NAME} and the annotation {_GROUP_COUNT} (and give a StatefulSet "
-                "podManagementPolicy: Parallel); or remove the topology request"
+                f"{_GROUP_NAME} and the annotation {_GROUP_COUNT}, or describe their kind in a "
+                "WorkloadKind; or remove the topology request"
             )
         member.implied = _as_job(metadata, spec, 1)
-        # It was bound in a gang whose Job has since been deleted without its pods.
-        if member.bound_as and member.bound_as.workload != f"{pod.namespace}/{pod.workload}":
-            pod.protected = True
+        own_name = f"{pod.namespace}/{pod.workload}"
+        member.strayed = bool(member.bound_as and member.bound_as.workload != own_name)
     elif member.definer is None:
-        if not (count := _whole_number(marks.get(_GROUP_COUNT))):
+        if not (count := whole_number(marks.get(_GROUP_COUNT))):
             raise ValueError(
                 f"Pod {member.name} is in a group, but its {_GROUP_COUNT} annotation is "
                 f"{marks.get(_GROUP_COUNT, '')!r}; give the number of pods in the group"
             )
         # A group outlives any one of its pods, so it cannot take a pod's uid.
         member.implied = _as_job(metadata | {"uid": "", "generation": 0}, spec, count)
-
-
-def _names_a_level(template: PodSet) -> bool:
-    requests = (template.topology, template.group.topology)
-    return bool(template.slices) or any(
-        request.HasField("required") or request.HasField("preferred") for request in requests
-    )
 
 
 def _as_job(metadata: Json, spec: Json, count: int) -> Workload:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from rackwise_kube._api import FIELD_MANAGER, Json
-from rackwise_kube._kinds import WORKLOAD_KINDS, WorkloadKind, lookup
+from rackwise_kube._kinds import Controller, Kinds, Suspendable, lookup
 from rackwise_kube._resources import KUEUE_WORKLOADS, Resource
 
 SUSPENDED = "rackwise/suspended"
@@ -13,30 +12,10 @@ SUSPENDED = "rackwise/suspended"
 SUSPENDED_PODS = "rackwise/suspended-pods"
 """Beside it: what its pods asked for, since admission may have added to their templates."""
 
-_BY_TYPE = {(resource.group, resource.kind): resource for resource in WORKLOAD_KINDS}
-
-
-class Controller(NamedTuple):
-    """An object's reference to the one that made it."""
-
-    uid: str = ""
-    kind: str = ""
-    name: str = ""
-    resource: Resource | None = None
-    """None for a kind that cannot be suspended."""
-
-
-def controller_of(metadata: Json) -> Controller:
-    for owner in metadata.get("ownerReferences") or ():
-        if owner.get("controller"):
-            resource = _BY_TYPE.get((owner["apiVersion"].rpartition("/")[0], owner["kind"]))
-            return Controller(owner["uid"], owner["kind"], owner["name"], resource)
-    return Controller()
-
 
 @dataclass(slots=True)
 class Owner:
-    kind: WorkloadKind
+    kind: Suspendable
     namespace: str
     name: str
     uid: str
@@ -49,6 +28,10 @@ class Owner:
     pod_shapes: str
     admitted: bool
     """Whether it is a Workload that Kueue has admitted."""
+    obstacle: str
+    """Why it must not be suspended, if it must not."""
+    has_deadline: bool
+    created: str
     api_version: str = field(compare=False)
     version: str = field(compare=False)
 
@@ -71,10 +54,10 @@ class Owner:
         return f"{self} is suspended" + (f" by {', '.join(self.managers)}" if self.managers else "")
 
 
-def read_owner(resource: Resource, manifest: Json) -> Owner:
-    kind, metadata = WORKLOAD_KINDS[resource], manifest["metadata"]
+def read_owner(resource: Resource, manifest: Json, kinds: Kinds) -> Owner:
+    kind, metadata = kinds.suspendable[resource], manifest["metadata"]
     annotations = metadata.get("annotations") or {}
-    field_path = tuple(f"f:{key}" for key in kind.suspend_path)
+    field_path = tuple(f"f:{key}" for key in kind.path)
     managers = {
         entry.get("manager", "")
         for entry in metadata.get("managedFields") or ()
@@ -85,12 +68,15 @@ def read_owner(resource: Resource, manifest: Json) -> Owner:
         metadata["namespace"],
         metadata["name"],
         metadata["uid"],
-        controller_of(metadata),
+        kinds.controller_of(metadata),
         suspended=kind.is_suspended(manifest),
         managers=tuple(sorted(managers - {FIELD_MANAGER})),
         cause=annotations.get(SUSPENDED),
         pod_shapes=annotations.get(SUSPENDED_PODS, ""),
         admitted=lookup(manifest, ("status", "admission")) is not None,
+        obstacle=kind.obstacle(manifest),
+        has_deadline=kind.has_deadline(manifest),
+        created=metadata["creationTimestamp"],
         api_version=manifest["apiVersion"],
         version=metadata["resourceVersion"],
     )

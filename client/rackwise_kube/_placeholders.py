@@ -17,7 +17,7 @@ from rackwise_kube._owners import Owners
 from rackwise_kube._pod_shapes import read_shape
 from rackwise_kube._resources import KUEUE_WORKLOADS
 
-_MOST_FOR_A_JOB = 100_000
+MOST_FOR_AN_OBJECT = 100_000
 
 
 class _Awaited(NamedTuple):
@@ -54,12 +54,16 @@ class Placeholders:
         placeholders = {}
         for uid in self.awaited.keys() - bound:
             job, count = jobs[uid], wanted.get(uid, 0)
-            if count <= _MOST_FOR_A_JOB and not (job.template.problem or obstacle(job.template)):
+            if count <= MOST_FOR_AN_OBJECT and not (job.template.problem or obstacle(job.template)):
                 for member in job.placeholders(count, self.awaited[uid].shape):
                     # One with no deadline is resumed at once, and its real pods can preempt.
-                    member.pod.never_preempts |= not job.failure_policy.has_deadline
+                    member.pod.never_preempts |= not self.has_deadline(job)
                     placeholders[member.name] = member
         return placeholders
+
+    def has_deadline(self, job: Job) -> bool:
+        top = self._owners.top(job.uid)
+        return job.failure_policy.has_deadline or bool(top and top.has_deadline)
 
     def _await(self, job: Job, lacks_pods: bool) -> _Awaited | None:
         top, now = self._owners.top(job.uid), time.monotonic()

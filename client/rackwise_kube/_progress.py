@@ -8,7 +8,7 @@ from rackwise import Workload
 from rackwise_kube._definitions import ReplicatedJob
 from rackwise_kube._jobs import Job
 from rackwise_kube._members import Member, seconds
-from rackwise_kube._resources import POD_GROUPS
+from rackwise_kube._resources import GROUPS
 
 
 @dataclass
@@ -39,7 +39,7 @@ def measure(
     for member in members:
         maker = member.controller
         # Those that an earlier Job left behind do not count.
-        is_current = maker.uid in live or (member.definer != POD_GROUPS and not jobs)
+        is_current = maker.uid in live or (member.definer not in GROUPS.values() and not jobs)
         if member.succeeded and maker.uid not in progress.wanted and is_current:
             progress.absent[member.pod.pod_set] += 1
             progress.ended += 1

@@ -112,7 +112,8 @@ class Reporter:
             return Reason(code="INVALID", message=refusal)
         if member.name in gang.shape.withheld:
             return gang.shape.withheld[member.name]
-        if shared.code == "TOO_FEW_PODS" and member.controller.kind == "StatefulSet":
+        is_unstaged = member.controller.kind == "StatefulSet" and not member.described
+        if shared.code == "TOO_FEW_PODS" and is_unstaged:
             advice = "a StatefulSet makes them all at once only with podManagementPolicy: Parallel"
             return Reason(code=shared.code, message=f"{shared.message}; {advice}")
         return None

@@ -2,6 +2,10 @@
 
 from typing import NamedTuple
 
+from rackwise.manifests import _kai
+from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
+from rackwise.manifests._manifest import POD_GROUP, Type
+
 
 class Resource(NamedTuple):
     group: str
@@ -24,11 +28,21 @@ PODS = Resource("", "pods", "Pod")
 JOBS = Resource("batch", "jobs", "Job")
 JOB_SETS = Resource("jobset.x-k8s.io", "jobsets", "JobSet", custom=True)
 KUEUE_WORKLOADS = Resource(_KUEUE, "workloads", "Workload", custom=True)
-POD_GROUPS = Resource("scheduling.volcano.sh", "podgroups", "PodGroup", custom=True)
+POD_GROUPS = Resource(POD_GROUP.group, "podgroups", "PodGroup", custom=True)
 CLAIMS = Resource("", "persistentvolumeclaims", "PersistentVolumeClaim", optional=True)
 VOLUMES = Resource("", "persistentvolumes", "PersistentVolume", optional=True)
 
-DEFINE_GANGS = (JOBS, JOB_SETS, KUEUE_WORKLOADS, POD_GROUPS)
+
+def resource_of(found: Type, plural: str) -> Resource:
+    """Only the kinds that the bridge was first released with must be readable."""
+    released = {Type(each.group, each.kind): each for each in (JOBS, JOB_SETS, POD_GROUPS)}
+    is_custom = found.group not in ("apps", "batch")
+    return released.get(found) or Resource(found.group, plural, found.kind, is_custom, True)
+
+
+GROUPS = {found: resource_of(found, "podgroups") for found in GROUP_KINDS}
+"""The PodGroups of every scheduler."""
+DEFINE_GANGS = (JOBS, JOB_SETS, KUEUE_WORKLOADS, *GROUPS.values())
 
 MIRRORED = (
     NODES,
@@ -42,6 +56,8 @@ MIRRORED = (
     Resource(_KUEUE, "workloadpriorityclasses", "WorkloadPriorityClass", custom=True),
     Resource("topology.volcano.sh", "hypernodes", "HyperNode", custom=True),
     Resource(POD_GROUPS.group, "queues", "Queue", custom=True),
+    resource_of(_kai.TOPOLOGY, "topologies"),
+    resource_of(_kai.QUEUE, "queues"),
     PODS,
     *DEFINE_GANGS,
 )

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from rackwise import Object
+from rackwise.manifests._kinds._kind import WorkloadKind
+from rackwise_kube._kinds import Kinds
 
 
 class SettingsError(ValueError):
@@ -28,3 +31,9 @@ class Settings:
     gang_timeout: float
     repair_after: float | None = None
     """A cap on how long pods tolerate a node that is not ready."""
+    workload_kinds: Sequence[WorkloadKind] = ()
+    """From files: kinds of the user's own."""
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        return Kinds(self.workload_kinds)

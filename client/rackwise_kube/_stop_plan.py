@@ -14,8 +14,9 @@ from typing import NamedTuple
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._failure_policy import FailurePolicy
+from rackwise_kube._kinds import Controller
 from rackwise_kube._members import Member
-from rackwise_kube._owners import Controller, Owner
+from rackwise_kube._owners import Owner
 from rackwise_kube._refusal import RefusedError, UnsettledError, refusal_of
 from rackwise_kube._resources import JOBS, KUEUE_WORKLOADS
 from rackwise_kube._suspender import Suspender
@@ -88,7 +89,7 @@ class StopPlanner:
                 if harm := policy.eviction_harm(len(own), index_failures, must_wait=must_wait):
                     return f"evicting the pods of {title} would {harm}", False
                 replaced_soon &= policy.replaces_soon(len(own), index_failures)
-            elif resource := controller.resource:
+            elif (resource := controller.resource) and not controller.replaces_pods:
                 harm = f"evicting the pods of {title} could fail it"
                 if resource in self._cluster.forbidden:
                     harm += f", and the bridge lacks the right to list, watch and patch {resource}"
@@ -96,6 +97,8 @@ class StopPlanner:
         return "", replaced_soon
 
     async def _suspension(self, owner: Owner, pods: list[Member], may_widen: bool) -> Suspension:
+        if owner.obstacle:
+            raise RefusedError(owner.obstacle)
         names, running = {member.name for member in pods}, self._running(owner)
         for member in running:
             if member.name not in names and not (may_widen and member.gang == pods[0].gang):

@@ -52,10 +52,19 @@ rules:
     verbs: [patch]
   - apiGroups: [kubeflow.org]
     resources: [jaxjobs, mpijobs, paddlejobs, pytorchjobs, tfjobs, xgboostjobs]
-    verbs: [list, watch, patch]
+    verbs: [patch]
   - apiGroups: [trainer.kubeflow.org]
     resources: [trainjobs]
-    verbs: [list, watch, patch]
+    verbs: [patch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs, rayservices]
+    verbs: [patch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [patch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

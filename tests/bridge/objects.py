@@ -7,6 +7,8 @@ ONE_RACK = {"kueue.x-k8s.io/podset-required-topology": RACK}
 KUEUE = "kueue.x-k8s.io/v1beta2"
 KUBEFLOW = "kubeflow.org/v1"
 HOLD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/rackwise-hold"
+RAY = "ray.io/v1"
+LWS = "leaderworkerset.x-k8s.io/v1"
 JOB_SET = "jobset.x-k8s.io/v1alpha2"
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 
@@ -155,6 +157,8 @@ def install_basics(kube):
         (KUEUE, "Workload", "workloads", "Namespaced"),
         (JOB_SET, "JobSet", "jobsets", "Namespaced"),
         (KUBEFLOW, "PyTorchJob", "pytorchjobs", "Namespaced"),
+        (RAY, "RayCluster", "rayclusters", "Namespaced"),
+        (LWS, "LeaderWorkerSet", "leaderworkersets", "Namespaced"),
         (VOLCANO, "PodGroup", "podgroups", "Namespaced"),
     ]
     urgent = manifest("scheduling.k8s.io/v1", "PriorityClass", "urgent", value=100)

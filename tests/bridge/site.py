@@ -82,6 +82,8 @@ class Site:
             ("policy/v1", "PodDisruptionBudget"),
             (objects.JOB_SET, "JobSet"),
             (objects.KUBEFLOW, "PyTorchJob"),
+            (objects.RAY, "RayCluster"),
+            (objects.LWS, "LeaderWorkerSet"),
             (objects.KUEUE, "Workload"),
             (objects.KUEUE, "LocalQueue"),
             (objects.VOLCANO, "PodGroup"),

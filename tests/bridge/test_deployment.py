@@ -4,7 +4,8 @@ import click
 import pytest
 import yaml
 
-from rackwise_kube._kinds import WORKLOAD_KINDS
+from rackwise_kube._kinds import Kinds
+from rackwise_kube._resources import MIRRORED
 from rackwise_server.cli import main
 from tests.bridge.control_plane import MANIFESTS, MODES
 
@@ -15,7 +16,7 @@ WRITES = {
         ("create", "pods/binding"),
         ("create", "pods/eviction"),
         *(("patch", resource) for resource in ("nodes", "pods", "pods/status")),
-        *(("patch", resource.plural) for resource in WORKLOAD_KINDS),
+        *(("patch", resource.plural) for resource in Kinds().suspendable),
     },
 }
 
@@ -42,6 +43,8 @@ def test_each_account_may_write_only_what_its_mode_needs(kube, mode):
         if not resource.startswith("selfsubject")
     }
     assert {right for right in rights if right[0] not in ("get", "list", "watch")} == WRITES[mode]
+    watched = (*MIRRORED, *Kinds().described, *Kinds().suspendable)
+    assert {("watch", resource.plural) for resource in watched} <= rights
     assert {resource for _, resource in rights}.isdisjoint({"*", "secrets", "configmaps"})
 
 

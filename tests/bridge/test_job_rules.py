@@ -6,6 +6,7 @@ import pytest
 
 from rackwise_kube._failure_policy import FailurePolicy
 from rackwise_kube._jobs import read_job
+from rackwise_kube._kinds import Kinds
 from tests.bridge import objects
 from tests.bridge.jobs import FAIL_ON_ANY_EXIT, IGNORE_DISRUPTION, policy
 
@@ -72,6 +73,6 @@ def test_an_eviction_that_would_fail_a_job_is_foreseen(spec, status, pods, words
     ],
 )
 def test_a_resumed_job_is_expected_to_make_only_the_pods_that_are_left(spec, status, indexes):
-    settings = SimpleNamespace(enforce=True, scheduler_name="rackwise")
+    settings = SimpleNamespace(enforce=True, scheduler_name="rackwise", kinds=Kinds())
     found = read_job("ml/train", job(spec, status), settings)
     assert [each.pod.rank for each in found.placeholders(found.remaining(0, live=0))] == indexes

@@ -148,31 +148,26 @@ def test_a_job_set_starts_in_order_and_its_pods_have_ranks(live):
     assert ranks == {"0-0": 0, "0-1": 1, "1-0": 2, "1-1": 3}
 
 
-def test_pods_that_share_a_controller_and_a_topology_wait_until_they_are_a_gang(live):
+def test_pods_of_an_unknown_kind_that_share_a_topology_wait_until_they_are_a_gang(live):
     namespace, create = live.namespace, live.kube.create
     create(*objects.racks(a=1, b=2, c=2))
     live.bridge("enforce")
-    parallel = {"podManagementPolicy": "Parallel", "updateStrategy": {"type": "OnDelete"}}
-    stateful, torch = create(
-        objects.replicated("StatefulSet", namespace, "set", 2, ONE_RACK, fields=parallel),
-        manifest(objects.KUBEFLOW, "PyTorchJob", "torch", namespace, spec={}),
-    )
-    create(*(objects.pod(namespace, f"torch-{i}", annotations=ONE_RACK, owner=torch) for i in "01"))
+    (maker,) = create(manifest("v1", "ConfigMap", "maker", namespace))
+    create(*(objects.pod(namespace, f"own-{i}", annotations=ONE_RACK, owner=maker) for i in "01"))
     create(objects.replicated("Deployment", namespace, "web", 2, gpus=0))
 
     live.await_running("web", 2)
-    eventually(lambda: len(live.pods("set")) == 2, 60)
-    live.await_reason("set-1", "StatefulSet set ask for a topology but are in no gang")
-    live.await_explained("pod:torch-0", "PyTorchJob torch", "kueue.x-k8s.io/pod-group-name")
-    assert live.bindings("set") | live.bindings("torch") == {}
+    live.await_reason("own-1", "ConfigMap maker ask for a topology but are in no gang")
+    live.await_explained("pod:own-0", "kueue.x-k8s.io/pod-group-name")
+    assert live.bindings("own") == {}
 
     marks = {
-        "labels": {"kueue.x-k8s.io/pod-group-name": "set"},
+        "labels": {"kueue.x-k8s.io/pod-group-name": "own"},
         "annotations": {"kueue.x-k8s.io/pod-group-total-count": "2"},
     }
-    live.kube.patch(stateful, {"spec": {"template": {"metadata": marks}}})
-    live.kube.delete(*live.pods("set").values())
-    assert len(racks_of(live.await_running("set", 2))) == 1
+    for pod in live.pods("own").values():
+        live.kube.patch(pod, {"metadata": marks})
+    assert len(racks_of(live.await_running("own", 2))) == 1
 
 
 def test_gangs_of_different_kinds_may_share_a_name(live):

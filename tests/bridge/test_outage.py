@@ -8,6 +8,7 @@ import pytest
 from rackwise import AsyncClient, Fenced
 from rackwise_kube import _mirror
 from rackwise_kube._cluster import Cluster
+from rackwise_kube._kinds import Kinds
 from rackwise_kube._resources import MIRRORED
 from tests.bridge import objects
 from tests.client.scripted import Relay
@@ -15,7 +16,7 @@ from tests.servers import Server, eventually
 
 
 def test_a_bridge_that_was_cut_off_yields_to_the_one_that_took_over(tmp_path, monkeypatch):
-    settings = SimpleNamespace(objects=(), source="kubernetes", max_silence=30)
+    settings = SimpleNamespace(objects=(), source="kubernetes", max_silence=30, kinds=Kinds())
 
     async def cut_off(server, relay):
         async with AsyncClient(relay.address) as far, AsyncClient(server.address) as near:

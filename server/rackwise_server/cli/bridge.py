@@ -44,7 +44,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 )
 @click.option("--context", help="A context of the kubeconfig, in place of its current one.")
 @click.option("--in-cluster", is_flag=True, help="Use this pod's service account instead.")
-@files_option("Topology, queues and policy that the cluster has no objects for.")
+@files_option("Topology, queues, policy and workload kinds that the cluster has no objects for.")
 @click.option("--enforce", is_flag=True, help="Bind and evict pods. Without it nothing is written.")
 @click.option(
     "--scheduler-name", default="rackwise", show_default=True, help="The pods to schedule."
@@ -126,7 +126,10 @@ def command(
     if in_cluster and flags["context"]:
         raise BadInputError("--context picks from a kubeconfig; leave it out with --in-cluster")
     files = [path for path in files if not _is_empty_folder(Path(path))]
-    settings = Settings(kubeconfigs=kubeconfigs, objects=_files.read(files).objects, **flags)
+    found = _files.read(files)
+    settings = Settings(
+        kubeconfigs=kubeconfigs, objects=found.objects, workload_kinds=found.workload_kinds, **flags
+    )
     try:
         asyncio.run(_clean_up(settings) if clean_up else _run(server, settings))
     except CleanUpError as error:

@@ -1,0 +1,80 @@
+"""The table's kinds on a real API server: as gangs, in stages, preempted, and rolled out."""
+
+from tests.bridge import jobs, objects
+from tests.bridge.jobs import URGENT, in_rack
+from tests.bridge.objects import ONE_RACK
+from tests.bridge.operators import Operators, leader_worker_set, pytorch_job, ray_cluster
+from tests.bridge.site import racks_of
+from tests.servers import eventually
+
+
+def test_each_kind_runs_as_a_gang_is_preempted_and_runs_again(live):
+    namespace, read = live.namespace, live.kube.read
+    live.kube.create(*objects.racks(a=3, b=3, c=3, d=2))
+    live.bridge("enforce", "--evictions-per-minute=6000")
+    with Operators(live):
+        torch, ray, _ = live.kube.create(
+            pytorch_job(namespace, "torch", 3, {"activeDeadlineSeconds": 600}),
+            ray_cluster(namespace, "ray", 3),
+            leader_worker_set(namespace, "serve", 3),
+        )
+        for name in ("torch", "ray", "serve"):
+            assert racks_of(live.await_running(name, 3)) in ({"a"}, {"b"}, {"c"})
+        # Two nodes are free, and neither a part of a gang nor a leader alone takes them.
+        late = live.kube.create(
+            pytorch_job(namespace, "late-torch", 3), leader_worker_set(namespace, "late-serve", 3)
+        )
+        live.await_explained("late-torch", "NO_ROOM")
+        live.await_explained("late-serve-0", "NO_ROOM")
+        assert live.bindings("late") == {}
+        live.kube.delete(*late)
+
+        live.job("high", 11, annotations={}, **URGENT)
+        live.await_running("high", 11)
+        for name in ("torch", "ray", "serve-0"):
+            live.await_explained(name, "NO_ROOM")
+        assert live.events("Suspended").keys() == {"torch", "ray"}
+        evicted = {request["objectRef"]["name"] for request in live.evictions()}
+        assert "serve-0" in evicted
+        assert evicted <= {"serve-0", "serve-0-1", "serve-0-2"}
+        eventually(lambda: read(ray)["spec"]["suspend"] is False)
+        assert read(torch)["spec"]["runPolicy"]["suspend"], "its deadline must not run meanwhile"
+
+        jobs.finish(live, "high")
+        for name in ("torch", "ray", "serve"):
+            assert len(racks_of(live.await_running(name, 3))) == 1
+    eventually(lambda: not live.tainted())
+    assert live.kubelet.rejected == []
+
+
+def test_room_is_held_for_later_stages_and_rollouts_finish(live):
+    namespace, create = live.namespace, live.kube.create
+    create(*objects.racks(a=1, b=3, c=2, d=2, e=2, f=3))
+    live.bridge("enforce")
+
+    def within(*racks):
+        rule = {"key": objects.RACK, "operator": "In", "values": racks}
+        terms = {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        return {"affinity": {"nodeAffinity": required}}
+
+    old_first = {"strategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}}}
+    _, *deployments = create(
+        objects.replicated("StatefulSet", namespace, "set", 3, ONE_RACK, **within("a", "b")),
+        # It has only its own full rack, and the node of rack a that would strand it.
+        objects.replicated(
+            "Deployment", namespace, "full", 2, ONE_RACK, fields=old_first, **within("a", "c")
+        ),
+        # These end no pod before a new one is ready: one has a second rack, and one a spare node.
+        objects.replicated("Deployment", namespace, "move", 2, ONE_RACK, **within("a", "d", "e")),
+        objects.replicated("Deployment", namespace, "spare", 2, ONE_RACK, **in_rack("f")),
+    )
+    assert racks_of(live.await_running("set", 3)) == {"b"}
+    before = {name: live.await_running(name, 2) for name in ("full", "move", "spare")}
+
+    for made in deployments:
+        live.kube.patch(made, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})
+    for name, old in before.items():
+        eventually(lambda name=name, old=old: old.keys().isdisjoint(live.pods(name)), 60)
+        assert len(racks_of(live.await_running(name, 2))) == 1
+    assert live.evictions() == []
