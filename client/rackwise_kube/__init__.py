@@ -1,4 +1,4 @@
-"""The Kubernetes bridge, behind `rackwise bridge`. The command is public; this package is not.
+"""The Kubernetes bridge, behind `rackwise bridge` and `rackwise save`. This package is not public.
 
     API server ─► reflectors ─► Cluster ─► Mirror ─► Rackwise
         ▲                          │                    │ decisions
@@ -12,15 +12,19 @@ from rackwise_kube._bridge import run
 from rackwise_kube._clean_up import CleanUpError, clean_up
 from rackwise_kube._kubeconfig import default_kubeconfigs
 from rackwise_kube._report import Comparison, compare
-from rackwise_kube._settings import Settings, SettingsError
+from rackwise_kube._save import SaveError, save
+from rackwise_kube._settings import Access, Settings, SettingsError
 
 __all__ = [
+    "Access",
     "CleanUpError",
     "Comparison",
+    "SaveError",
     "Settings",
     "SettingsError",
     "clean_up",
     "compare",
     "default_kubeconfigs",
     "run",
+    "save",
 ]

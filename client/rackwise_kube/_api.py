@@ -11,7 +11,7 @@ import aiohttp
 
 from rackwise import __version__
 from rackwise_kube._login import Login
-from rackwise_kube._settings import Settings
+from rackwise_kube._settings import Access
 
 Json = dict[str, Any]
 
@@ -66,9 +66,9 @@ class ApiError(Exception):
 
 
 class Api:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._login = Login(settings)
+    def __init__(self, access: Access) -> None:
+        self._may_write = access.enforce
+        self._login = Login(access)
 
     async def __aenter__(self) -> Self:
         await self._login.start()
@@ -123,7 +123,7 @@ class Api:
         form: str = "application/json",
         timeout: aiohttp.ClientTimeout = _CALL,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        if method != "GET" and not self._settings.enforce:
+        if method != "GET" and not self._may_write:
             raise RuntimeError(f"{method} {path} was attempted in shadow mode")
         credentials = await self._login.current()
         headers = [

@@ -13,12 +13,16 @@ from rackwise_kube._cluster import Cluster
 from rackwise_kube._enforcer import Enforcer
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reflector import Reflector
-from rackwise_kube._resources import CLAIMS, MIRRORED, VOLUMES
+from rackwise_kube._resources import BUDGETS, CLAIMS, MIRRORED, VOLUMES
 from rackwise_kube._settings import Settings
 
 log = structlog.get_logger()
 
 _PROBE_SECONDS = 2
+_NOT_MIRRORED = (
+    "Kueue's Configuration; KAI's minimum runtimes and its limits on non-preemptible work; "
+    "other schedulers' independent pods as victims"
+)
 
 
 class _Upstream:
@@ -48,15 +52,16 @@ class _Upstream:
 async def run(client: AsyncClient, settings: Settings) -> None:
     """Outages of either side are waited out. It raises what a retry cannot mend."""
     cluster = Cluster(settings)
-    to_enforce = (CLAIMS, VOLUMES) if settings.enforce else ()
+    of_the_mode = (CLAIMS, VOLUMES) if settings.enforce else (BUDGETS,)
     kinds = settings.kinds
-    resources = dict.fromkeys((*MIRRORED, *kinds.described, *kinds.suspendable, *to_enforce))
+    resources = dict.fromkeys((*MIRRORED, *kinds.described, *kinds.suspendable, *of_the_mode))
     async with Api(settings) as api:
         reflectors = [Reflector(api, kind, cluster.take, cluster.set_access) for kind in resources]
         upstream = _Upstream(api, reflectors)
         mirror = Mirror(client, cluster, settings, upstream.is_current)
         async with _serving_health(settings.health, lambda: mirror.ready):
             log.info("started", mode="enforce" if settings.enforce else "shadow")
+            log.info("only `plan -f` on a saved cluster applies these", rules=_NOT_MIRRORED)
             try:
                 async with asyncio.TaskGroup() as tasks:
                     for reflector in upstream.reflectors:

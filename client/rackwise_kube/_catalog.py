@@ -28,7 +28,8 @@ class Key(NamedTuple):
 
 
 class Catalog:
-    def __init__(self, from_files: Iterable[Object]) -> None:
+    def __init__(self, from_files: Iterable[Object], enforce: bool) -> None:
+        self._enforce = enforce
         self._from_files = _by_key(from_files)
         self.objects = dict(self._from_files)
         self._claims: dict[Key, dict[Resource, Object]] = {}
@@ -66,6 +67,9 @@ class Catalog:
         except manifests.ManifestError as error:
             log.warning("cannot read an object; its last version stands", cause=str(error))
             return False
+        if self._enforce and found is not None and found.HasField("queue"):
+            # Kueue runs its admission checks, and a job that it manages has no pods until then.
+            found.queue.ClearField("unsupported")
         key = self._keys.pop((resource, name), None) if found is None else Key.of(found)
         if key is None:
             return False

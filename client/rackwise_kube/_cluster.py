@@ -10,20 +10,21 @@ from dataclasses import replace
 import structlog
 
 from rackwise import Event, Kind, Node, Object, Pod, PodSet, Workload
-from rackwise.manifests._kinds._describe import Form
 from rackwise_kube._anti_affinity import AntiAffinity
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._catalog import Catalog, Key
 from rackwise_kube._definitions import Definition, definition_of, read_definition
-from rackwise_kube._described import Described, DescribedObjects, read_described
+from rackwise_kube._described import DescribedObjects, read_described
 from rackwise_kube._gangs import Gang
 from rackwise_kube._jobs import Job, read_job
 from rackwise_kube._members import GangKey, Member, read_member
+from rackwise_kube._mirrored_budgets import MirroredBudgets
 from rackwise_kube._names import name_gangs
 from rackwise_kube._owners import Owner, Owners, read_owner
 from rackwise_kube._pods import Pods
 from rackwise_kube._resources import (
+    BUDGETS,
     CLAIMS,
     DEFINE_GANGS,
     JOBS,
@@ -53,8 +54,9 @@ class Cluster:
         self.on_node: Callable[[str, Json | None], None] = lambda _name, _manifest: None
 
         self._settings = settings
-        self._catalog = Catalog(settings.objects)
+        self._catalog = Catalog(settings.objects, settings.enforce)
         self._volumes = Volumes()
+        self._budgets = MirroredBudgets()
         self._anti_affinity = AntiAffinity(self._node_labels, self._namespace_labels)
         self._kinds = settings.kinds
         self._described = DescribedObjects(settings, self.owners, self.forbidden)
@@ -128,6 +130,11 @@ class Cluster:
             self._take_described(resource, name, manifest)
         elif resource in self._kinds.suspendable or resource in DEFINE_GANGS:
             self._take_workload(resource, name, manifest)
+        elif resource == BUDGETS:
+            if self._budgets.put(name, manifest):
+                namespace = name.partition("/")[0]
+                for gang in (g for g in self.gangs.values() if g.key.namespace == namespace):
+                    self.touch(gang.key)
         elif resource == NODES:
             self._take_node(name, manifest)
         elif self._catalog.take(resource, name, manifest):
@@ -210,6 +217,8 @@ class Cluster:
         workload: Workload | None = gang.shape.workload
         if workload is not None:
             workload.namespace, _, workload.name = gang.name.partition("/")
+            workload.ClearField("budgets")
+            workload.budgets.extend(self._budgets.over(workload.namespace, gang.staying))
         found = None if workload is None else Object(workload=workload)
         self._catalog.put(Key(Kind.KIND_WORKLOAD, gang.name), found)
         for name, member in gang.shape.placeholders.items():

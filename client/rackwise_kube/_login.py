@@ -12,7 +12,7 @@ from kubernetes_asyncio.config import ConfigException, incluster_config
 
 from rackwise_kube._credentials import Credentials, credentials_for
 from rackwise_kube._kubeconfig import Context, read_context
-from rackwise_kube._settings import Settings, SettingsError
+from rackwise_kube._settings import Access, SettingsError
 
 log = structlog.get_logger()
 
@@ -20,9 +20,9 @@ _PAUSE_SECONDS = 3
 
 
 class Login:
-    def __init__(self, settings: Settings) -> None:
-        self._files = settings.kubeconfigs
-        self._context_name = settings.context
+    def __init__(self, access: Access) -> None:
+        self._files = access.kubeconfigs
+        self._context_name = access.context
         self._renewing = asyncio.Lock()
         self._renewed_at = -math.inf
 

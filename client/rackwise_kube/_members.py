@@ -64,7 +64,7 @@ class Member:
     priority_class: str
     created: float
     labels: dict[str, str]
-    """Kept only for our own pods."""
+    """Kept only for pods that may be victims."""
     claims: tuple[str, ...]
     anti_affinity: list[Json]
     """Its required terms, each with its namespaces spelled out."""
@@ -136,6 +136,7 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     pod.node = spec.get("nodeName", "")
     pod.protected |= settings.enforce and not ours
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    may_be_victim = not settings.enforce and (pod.workload or kueue_workload or memberships)
     member = Member(
         name,
         pod,
@@ -145,7 +146,7 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
         controller=settings.kinds.controller_of(metadata),
         priority_class=spec.get("priorityClassName", ""),
         created=seconds(metadata.get("creationTimestamp")),
-        labels=(metadata.get("labels") or {}) if ours else {},
+        labels=(metadata.get("labels") or {}) if ours or may_be_victim else {},
         claims=_claims(metadata, spec) if settings.enforce else (),
         anti_affinity=_anti_affinity(metadata, spec) if settings.enforce else [],
         toleration_seconds=_toleration_seconds(spec) if ours else 0,

@@ -29,6 +29,7 @@ JOBS = Resource("batch", "jobs", "Job")
 JOB_SETS = Resource("jobset.x-k8s.io", "jobsets", "JobSet", custom=True)
 KUEUE_WORKLOADS = Resource(_KUEUE, "workloads", "Workload", custom=True)
 POD_GROUPS = Resource(POD_GROUP.group, "podgroups", "PodGroup", custom=True)
+BUDGETS = Resource("policy", "poddisruptionbudgets", "PodDisruptionBudget", optional=True)
 CLAIMS = Resource("", "persistentvolumeclaims", "PersistentVolumeClaim", optional=True)
 VOLUMES = Resource("", "persistentvolumes", "PersistentVolume", optional=True)
 

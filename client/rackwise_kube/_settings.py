@@ -15,16 +15,22 @@ class SettingsError(ValueError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Access:
+    """Which cluster to call, and whether to write to it."""
+
     kubeconfigs: Sequence[Path]
     """Merged in order. Empty: the service account of the pod that the bridge runs in."""
     context: str | None
+    enforce: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Access):
     source: str
     objects: Sequence[Object]
     """From files: topology, queues and policy that the cluster has no objects for."""
     health: tuple[str, int] | None
     max_silence: float
-    enforce: bool
     scheduler_name: str
     evictions: bool
     evictions_per_minute: int

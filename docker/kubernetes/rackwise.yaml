@@ -42,6 +42,9 @@ rules:
     resources: [hypernodes]
     verbs: [list, watch]
   # The bridge runs without any of the rest. docs/kubernetes.md says what it then does.
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   - apiGroups: [apps]
     resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]

@@ -16,7 +16,9 @@ from tests.servers import Server, eventually
 
 
 def test_a_bridge_that_was_cut_off_yields_to_the_one_that_took_over(tmp_path, monkeypatch):
-    settings = SimpleNamespace(objects=(), source="kubernetes", max_silence=30, kinds=Kinds())
+    settings = SimpleNamespace(
+        objects=(), source="kubernetes", max_silence=30, kinds=Kinds(), enforce=False
+    )
 
     async def cut_off(server, relay):
         async with AsyncClient(relay.address) as far, AsyncClient(server.address) as near:

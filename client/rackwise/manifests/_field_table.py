@@ -222,6 +222,38 @@ _VOLCANO_JOB = Shape(
     ),
 )
 
+_KAI_AMOUNTS = Shape("quota limit overQuotaWeight")
+_KAI_QUEUE = Shape(
+    "parentQueue priority preemptMinRuntime reclaimMinRuntime",
+    harmless="displayName",
+    resources=Shape(cpu=_KAI_AMOUNTS, gpu=_KAI_AMOUNTS, memory=_KAI_AMOUNTS),
+)
+_KAI_LEVELS = Shape("topology requiredTopologyLevel preferredTopologyLevel")
+_KAI_POD_GROUP = Shape(
+    "minMember minSubGroup queue priorityClassName preemptibility preemptionDelay",
+    harmless="markUnschedulable schedulingBackoff stalenessGracePeriod parallelism completions "
+    "backoffLimit",
+    topologyConstraint=_KAI_LEVELS,
+    subGroups=Shape("name parent minMember minSubGroup", topologyConstraint=_KAI_LEVELS),
+)
+_COSCHEDULING_GROUP = Shape(
+    "minMember",
+    harmless="scheduleTimeoutSeconds",
+    minResources=Ignored("a PodGroup's minResources"),
+)
+_UPSTREAM_GROUP = Shape(
+    "disruptionMode priority priorityClassName",
+    harmless="podGroupTemplateRef workloadRef",
+    schedulingPolicy=Shape("basic", gang=Shape("minCount")),
+    schedulingConstraints=Shape(
+        topology=Refused(
+            "more than one topology constraint", lambda keys, _: isinstance(keys, list) and keys[1:]
+        )
+    ),
+    resourceClaims=Refused("resource claims"),
+    parentCompositePodGroupName=Refused("a parent CompositePodGroup"),
+)
+
 OTHER_KIND = Open(metadata=_metadata())
 """For a kind with no entry."""
 TABLE = {
@@ -285,4 +317,9 @@ TABLE = {
     Type(POD_GROUP.group, "Queue"): _object(_VOLCANO_QUEUE),
     POD_GROUP: _object(_POD_GROUP),
     VOLCANO_JOB: _object(_VOLCANO_JOB),
+    Type("kai.scheduler", "Topology"): _object(Shape(levels=Shape("nodeLabel alias"))),
+    Type("scheduling.run.ai", "Queue"): _object(_KAI_QUEUE),
+    Type("scheduling.run.ai", "PodGroup"): _object(_KAI_POD_GROUP),
+    Type("scheduling.x-k8s.io", "PodGroup"): _object(_COSCHEDULING_GROUP),
+    Type("scheduling.k8s.io", "PodGroup"): _object(_UPSTREAM_GROUP),
 }

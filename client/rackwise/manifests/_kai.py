@@ -1,6 +1,6 @@
 """The KAI Scheduler's Queues and PodGroups, and its labels and annotations on any workload."""
 
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from math import floor
@@ -10,6 +10,7 @@ from rackwise.manifests._fields import Fields, as_duration
 from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import JOB, Manifest, Type
 from rackwise.manifests._quantities import exact
+from rackwise.manifests._refusals import pause, refuse
 from rackwise.v1 import objects_pb2 as api
 
 QUEUE = Type("scheduling.run.ai", "Queue")
@@ -95,17 +96,17 @@ def pod_group(manifest: Manifest) -> api.Workload:
         queue=spec.text("queue") or _DEFAULT_QUEUE,
         priority_class=spec.text("priorityClassName"),
         min_count=spec.count("minMember", 1),
-        topology=_constraint(spec),
+        topology=_constraint(spec, manifest.context),
         elastic=True,
     )
     _protect(workload, spec.choice("preemptibility", _PREEMPTIBLE, None), manifest.context)
     if spec.sequence("subGroups"):
-        _add_sub_groups(workload, spec)
+        _add_sub_groups(workload, spec, manifest.context)
     _honour_delay(workload, spec, "preemptionDelay")
     return workload
 
 
-def _add_sub_groups(workload: api.Workload, spec: Fields) -> None:
+def _add_sub_groups(workload: api.Workload, spec: Fields, context: Context) -> None:
     """Each leaf is a pod set. A topology on it or on one of its parents binds its pods."""
     children: dict[str, list[Fields]] = defaultdict(list)
     for group in spec.children("subGroups"):
@@ -118,7 +119,7 @@ def _add_sub_groups(workload: api.Workload, spec: Fields) -> None:
             unhonoured.append("a minSubGroup below the number of subgroups")
         found = []
         for group in below:
-            own, topology = group.required("name"), _constraint(group)
+            own, topology = group.required("name"), _constraint(group, context)
             if topology and is_bound:
                 unhonoured.append("topologies on both a subgroup and its parent")
             if own not in children:
@@ -136,18 +137,28 @@ def _add_sub_groups(workload: api.Workload, spec: Fields) -> None:
     if children:
         raise spec.error("subGroups", f"the parent {min(children)} leads to no top; correct it")
     workload.min_count = max(1, min(sum(workload.pod_set_minimums.values()), 2**31 - 1))
-    if unhonoured:
-        workload.paused, workload.pause_reason = True, f"Rackwise cannot honour {unhonoured[0]}"
+    refuse(workload, unhonoured)
 
 
-def _constraint(holder: Fields) -> api.TopologyRequest | None:
+def _constraint(holder: Fields, context: Context) -> api.TopologyRequest | None:
     given = holder.child("topologyConstraint")
-    return _request(given.text("requiredTopologyLevel"), given.text("preferredTopologyLevel"))
+    levels = (given.text(f"{kind}TopologyLevel") for kind in ("required", "preferred"))
+    return _request(context, given.text("topology"), *levels)
 
 
-def _request(required: str, preferred: str) -> api.TopologyRequest | None:
+def _aliases(topology: Manifest) -> dict[str, str]:
+    levels = topology.spec.children("levels")
+    return {each.text("alias"): each.text("nodeLabel") for each in levels if each.text("alias")}
+
+
+def _request(
+    context: Context, tree: str, required: str, preferred: str
+) -> api.TopologyRequest | None:
     if not (required or preferred):
         return None
+    trees = context.read(TOPOLOGY, _aliases)
+    aliases = trees.get(("default", tree)) or ChainMap(*trees.values())
+    required, preferred = aliases.get(required, required), aliases.get(preferred, preferred)
     return api.TopologyRequest(
         required=api.Level(label=required) if required else None,
         preferred=api.Level(label=preferred) if preferred else None,
@@ -177,7 +188,7 @@ def add_marks(
         return next(filter(None, (each.annotations.label(_KAI + key) for each in marked)), "")
 
     levels = (annotation(f"topology-{kind}-placement") for kind in ("required", "preferred"))
-    if request := _request(*levels):
+    if request := _request(manifest.context, annotation("topology"), *levels):
         workload.topology.CopyFrom(request)
     for pods, template in zip(workload.pod_sets, templates):
         add_pod_marks(pods, template)
@@ -210,7 +221,7 @@ def add_pod_marks(pods: api.PodSet, template: Manifest) -> None:
     levels = (
         notes.label(f"{_KAI}segment-topology-{k}-placement") for k in ("required", "preferred")
     )
-    if request := _request(*levels):
+    if request := _request(template.context, notes.label(f"{_KAI}topology"), *levels):
         size = notes.label(f"{_KAI}segment-size")
         if size.isascii() and size.isdigit() and len(size) < 10 and int(size):
             pods.slices.add(size=int(size), topology=request)
@@ -267,7 +278,7 @@ def keep_within_quota(objects: Sequence[api.Object], context: Context) -> None:
             and used[each.name][quota.resource] + asked[quota.resource] > quota.share
         )
         if waits and (reason := next(over, "")):
-            workload.paused, workload.pause_reason = True, reason
+            pause(workload, reason)
             continue
         for each in path:
             used[each.name] += asked

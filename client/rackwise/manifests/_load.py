@@ -28,8 +28,9 @@ from rackwise.manifests._fields import Fields
 from rackwise.manifests._held_back import hold_back
 from rackwise.manifests._kinds import _custom
 from rackwise.manifests._kinds._claims import Table
-from rackwise.manifests._kinds._describe import describe
+from rackwise.manifests._kinds._describe import Description, describe, pause_if_suspended
 from rackwise.manifests._kinds._kind import WorkloadKind
+from rackwise.manifests._kinds._pod_groups import group_of
 from rackwise.manifests._kinds._settle import settle
 from rackwise.manifests._manifest import POD, Manifest, Type
 from rackwise.manifests._refusals import CANNOT_HONOUR
@@ -62,6 +63,8 @@ class Manifests:
     """What can change an answer and is not honoured. `rackwise check` fails on any."""
     stand_ins: set[tuple[str, str]] = field(default_factory=set, repr=False)
     """The namespace and name of each workload that only lets a controller's pods be victims."""
+    needs_defaults: list[str] = field(default_factory=list)
+    """For each new job that lacks something that a cluster may fill in, a line that says what."""
     workload_kinds: list[WorkloadKind] = field(default_factory=list, repr=False)
     """The kinds that WorkloadKind manifests describe, for the bridge. Their form is private."""
 
@@ -211,12 +214,15 @@ class _Reading:
         kind = self._table.kinds.get(found)
         if kind or found in READERS:
             described = describe(kind, manifest, self._table) if kind else None
+            if described:
+                pause_if_suspended(described, manifest)
             converted = Object(workload=described.workload) if described else None
             converted = converted if kind else READERS[found].convert(manifest)
             if converted is not None:
                 entry = _relations.entry_for(converted, origin, found, manifest)
                 if described:
                     entry.description, entry.pod_group = described, described.pod_group
+                    self._remark_on(described, manifest, origin)
                 elif found == POD:
                     entry.claims = self._table.claims(manifest.labels.raw, manifest.controller())
                 self._keep(entry)
@@ -226,6 +232,14 @@ class _Reading:
                 self._forget((found, manifest.namespace, manifest.name), origin)
         elif found not in SETTINGS:
             self._remarks.skip(found, manifest.fields, origin)
+
+    def _remark_on(self, described: Description, manifest: Manifest, origin: Origin) -> None:
+        if manifest.is_stored:
+            return
+        if not described.pod_group and any(map(group_of, described.templates)):
+            self._remarks.ignore("a PodGroup that only some of its templates name", origin)
+        if unstated := " or ".join(described.unstated()):
+            self._result.needs_defaults.append(f"{origin.object} states no {unstated}")
 
     def _keep(self, entry: Entry) -> None:
         # Until owners are settled, a Job and its PodGroup are two objects with one API name.

@@ -95,7 +95,9 @@ _KAI = _group(
     "queue subgroup-name preemptibility preemption-delay batch-min-member segment-size "
     "topology-required-placement topology-preferred-placement "
     "segment-topology-required-placement segment-topology-preferred-placement",
-    harmless="topology segment-topology top-owner-metadata last-start-timestamp",
+    harmless="topology segment-topology top-owner-metadata last-start-timestamp skip-podgrouper "
+    "last-eviction-timestamp stale-podgroup-timestamp staleness-grace-period",
+    node_pool=Ignored("KAI's node pools"),
 )
 _OWN = _group(
     "rackwise", "strategy eviction-cost min-runtime", harmless="bound-as suspended suspended-pods"

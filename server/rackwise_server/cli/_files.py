@@ -37,6 +37,15 @@ def work_in(found: Manifests) -> list[tuple[Workload, Origin]]:
     return [(w, at) for w, at in listed if w.name and (w.namespace, w.name) not in found.stand_ins]
 
 
+def note_if_sent_alone(found: Manifests) -> None:
+    """Says what a service cannot fill in, for a new job that has left it to its cluster."""
+    if found.needs_defaults and not any(item.HasField("node") for item in found.objects):
+        note(
+            f"note: {found.needs_defaults[0]}. A service keeps no LimitRange, ResourceQuota, "
+            "default queue or default class, so only those in these files apply"
+        )
+
+
 def offline(found: Manifests) -> "Offline":
     """The cluster that the files describe. An answer that left an object out would mislead."""
     # Imported late, since it brings NumPy, which a command that only calls a server can do without.

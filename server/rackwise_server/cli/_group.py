@@ -26,6 +26,7 @@ _COMMANDS = {
     "what-if": "Say what a drain or other change would do.",
     "check": "Find faults in the topology and the quotas.",
     "dump": "Save the service's state as manifests.",
+    "save": "Save what Rackwise reads of a Kubernetes cluster.",
     "simulate": "Replay a trace of jobs against a cluster.",
     "bridge": "Schedule a Kubernetes cluster through the service.",
     "copy-store": "Copy a store, to back it up or to move it.",

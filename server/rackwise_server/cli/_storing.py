@@ -29,6 +29,7 @@ def store(found: Manifests, mode: Mode.ValueType, server: Server, *, as_json: bo
     """Applies the objects. With no `mode`, each workload keeps the one in its file."""
     if found.standings:
         note("note: a dump's standings are not applied; to move a service, use copy-store")
+    _files.note_if_sent_alone(found)
     for workload, _ in _files.work_in(found) if mode else ():
         workload.mode = mode
     with _files.applying(found.origins):

@@ -2,7 +2,6 @@
 
 import asyncio
 import dataclasses
-import importlib.util
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ import click
 from rackwise import AsyncClient
 from rackwise_server.cli import _files
 from rackwise_server.cli._failures import BadInputError, FailedError
+from rackwise_server.cli._kube import kube_options, kubeconfigs, need_kube_extra
 from rackwise_server.cli._options import (
     Seconds,
     Server,
@@ -37,13 +37,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 
 
 @click.command("bridge")
-@click.option(
-    "--kubeconfig",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The cluster and the credentials. Without --enforce it defaults to kubectl's.",
-)
-@click.option("--context", help="A context of the kubeconfig, in place of its current one.")
-@click.option("--in-cluster", is_flag=True, help="Use this pod's service account instead.")
+@kube_options("The cluster and the credentials. Without --enforce it defaults to kubectl's.")
 @files_option("Topology, queues, policy and workload kinds that the cluster has no objects for.")
 @click.option("--enforce", is_flag=True, help="Bind and evict pods. Without it nothing is written.")
 @click.option(
@@ -112,8 +106,7 @@ def command(
       rackwise bridge --kubeconfig ~/.kube/config --enforce
       rackwise bridge --report
     """
-    if not all(map(importlib.util.find_spec, ("aiohttp", "kubernetes_asyncio"))):
-        raise FailedError("the bridge needs the kube extra: pip install 'rackwise[kube]'")
+    need_kube_extra("the bridge")
     from rackwise_kube import CleanUpError, Settings, SettingsError
 
     if report and clean_up:
@@ -122,36 +115,17 @@ def command(
         _show(asyncio.run(_compare(server)), as_json)
         return
     writer = "--clean-up" if clean_up else "--enforce" if flags["enforce"] else ""
-    kubeconfigs, flags["enforce"] = _kubeconfigs(kubeconfig, in_cluster, writer), bool(writer)
-    if in_cluster and flags["context"]:
-        raise BadInputError("--context picks from a kubeconfig; leave it out with --in-cluster")
+    flags["kubeconfigs"] = kubeconfigs(kubeconfig, in_cluster, flags["context"], writer)
+    flags["enforce"] = bool(writer)
     files = [path for path in files if not _is_empty_folder(Path(path))]
     found = _files.read(files)
-    settings = Settings(
-        kubeconfigs=kubeconfigs, objects=found.objects, workload_kinds=found.workload_kinds, **flags
-    )
+    settings = Settings(objects=found.objects, workload_kinds=found.workload_kinds, **flags)
     try:
         asyncio.run(_clean_up(settings) if clean_up else _run(server, settings))
     except CleanUpError as error:
         raise FailedError(str(error)) from None
     except SettingsError as error:
         raise BadInputError(str(error)) from None
-
-
-def _kubeconfigs(named: Path | None, in_cluster: bool, writer: str) -> list[Path]:
-    """The files to log in with; none for the pod's service account. `writer` is a flag, if any."""
-    from rackwise_kube import default_kubeconfigs
-
-    advice = "name one cluster: give either --kubeconfig FILE or --in-cluster"
-    if named and in_cluster:
-        raise BadInputError(advice)
-    if named or in_cluster:
-        return [named] if named else []
-    if writer:
-        raise BadInputError(f"{writer} does not use $KUBECONFIG or ~/.kube/config; {advice}")
-    if not (found := default_kubeconfigs()):
-        raise BadInputError(f"no file at $KUBECONFIG or, with that unset, ~/.kube/config; {advice}")
-    return found
 
 
 def _is_empty_folder(path: Path) -> bool:

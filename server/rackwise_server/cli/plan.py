@@ -63,6 +63,7 @@ def command(
     found = _files.read(files)
     cluster: Cluster
     if server.addresses:
+        _files.note_if_sent_alone(found)
         cluster = server.connect()
         reply = _plan_on_server(cluster, found, strategy, commit=commit)
     else:

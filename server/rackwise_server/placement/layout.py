@@ -133,12 +133,26 @@ def _trees_for(
     for tree in candidates:
         if (tree.labels or not ways) and unknown_level(tree, demand.root, demand) is None:
             ways.append([tree] * len(own))
-    if ways:
+    if ways := ways or _tree_for_each_member(candidates, demand):
         return ways
     known = dict.fromkeys(name for tree in trees.values() for name in tree.level_names())
     mend = f"use one of {', '.join(known)}, or add it" if known else "add a Topology or HyperNodes"
     level = unknown_level(candidates[0], demand.root, demand)
     return Reason(Code.UNKNOWN_LEVEL, f"no tree has the level {level} that it asks for; {mend}")
+
+
+def _tree_for_each_member(candidates: Sequence[Tree], demand: Demand) -> list[list[Tree]]:
+    """If no tree has every level, parts that no request binds together may each take their own."""
+    if demand.root.topology.required or demand.root.topology.preferred:
+        return []
+    trees = [candidates[0]] * len(demand.batches)
+    for member in demand.root.members:
+        bound = TopologyGroup(demand.root.topology, (), [member])
+        if not (suited := [t for t in candidates if unknown_level(t, bound, demand) is None]):
+            return []
+        for index in bound.batches():
+            trees[index] = suited[0]
+    return [trees]
 
 
 def _flavor_tree(snapshot: Snapshot, batch: PodBatch, flavors: FlavorAssignment) -> Tree | None:

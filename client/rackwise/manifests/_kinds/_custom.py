@@ -39,16 +39,19 @@ def read(described: Manifest) -> WorkloadKind:
         return (part for each in pod_sets for part in each(manifest))
 
     staged, suspend = spec.flag("staged"), spec.read("suspend", _as_path)
+    finished = _finished(spec.child("finished"))
+    texts = (finished.phase, *(path for each in pod_sets for path in (each.name_field, each.count)))
     return WorkloadKind(
         type=found,
         plural=named[1],
         parts=parts,
-        finished=_finished(spec.child("finished")),
+        finished=finished,
         pods=_pod_labels(spec.child("podLabels")),
         staged=lambda _: staged,
         suspend=Suspend(suspend) if suspend else None,
         deadline=spec.read("deadline", _as_path) or "",
         replaces_pods=spec.flag("replacesPods"),
+        text_keys=tuple(path.rpartition(".")[2] for path in texts),
     )
 
 

@@ -1,5 +1,6 @@
 """Turns an object of any kind in the table into the gangs that it stands for."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -9,7 +10,7 @@ from rackwise.manifests._kinds._claims import Claim, Table
 from rackwise.manifests._kinds._kind import Part, WorkloadKind, follow, text_at
 from rackwise.manifests._kinds._pod_groups import group_of
 from rackwise.manifests._manifest import JOB, Manifest, Type
-from rackwise.manifests._refusals import refuse, rules_of
+from rackwise.manifests._refusals import pause, refuse, rules_of
 from rackwise.v1.objects_pb2 import PodSet, Workload
 
 _MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
@@ -45,6 +46,16 @@ class Description:
         """The PodGroup that its pods will join, if all join one."""
         named = set(map(group_of, self.templates))
         return named.pop() if len(named) == 1 else None
+
+    def unstated(self) -> Iterator[str]:
+        """What it lacks that a cluster may have a default for."""
+        workload = self.workload
+        if not (workload.queue or workload.local_queue or self.pod_group):
+            yield "queue"
+        if not (workload.priority_class or workload.HasField("priority")):
+            yield "priority class"
+        if any(r not in pods.requests for pods in workload.pod_sets for r in ("cpu", "memory")):
+            yield "request of both CPU and memory"
 
     def gang_name(self, claim: Claim) -> str:
         is_split = self.form in (Form.GROUPS, Form.REVISIONS) and claim.group
@@ -86,9 +97,22 @@ def describe(kind: WorkloadKind, manifest: Manifest, table: Table) -> Descriptio
     elif kind.independent and not _asks_for_gang(workload, manifest, templates):
         found.form, found.staged = Form.PODS, False
         found.pods_made = manifest.status.count("replicas", 0)
+        if "ReplicaFailure" in manifest.conditions():
+            # Its other pods are being refused, so nobody is to be evicted for them.
+            found.pods_made = parts[0].size
     elif kind.by_revision(manifest):
         found.form = Form.REVISIONS
     return found
+
+
+def pause_if_suspended(found: Description, manifest: Manifest) -> None:
+    """A job that a cluster holds suspended waits for its owner, unless a scheduler did that."""
+    suspend, workload = found.kind.suspend, found.workload
+    if not (suspend and manifest.metadata.has("resourceVersion")):
+        return
+    is_queued = workload.local_queue or manifest.annotations.has("rackwise/suspended")
+    if not is_queued and Fields.flag(*follow(manifest.fields, suspend.path)):
+        pause(workload, f"{found.kind.type.kind} {manifest.namespace}/{manifest.name} is suspended")
 
 
 def _with_rules(workload: Workload, manifest: Manifest) -> Workload:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from rackwise.manifests import _kai, _volcano
 from rackwise.manifests._manifest import POD_GROUP, Manifest, Type
+from rackwise.manifests._refusals import refuse, rules_of
 from rackwise.v1.objects_pb2 import Workload
 
 
@@ -32,13 +33,7 @@ def _upstream(manifest: Manifest) -> Workload:
     levels = spec.child("schedulingConstraints").children("topology")
     if levels:
         workload.topology.required.label = levels[0].required("key")
-    unhonoured = {
-        "more than one topology constraint": len(levels) > 1,
-        "a PodGroup's resource claims": spec.sequence("resourceClaims"),
-        "a parent CompositePodGroup": spec.text("parentCompositePodGroupName"),
-    }
-    if what := next((name for name, present in unhonoured.items() if present), ""):
-        workload.paused, workload.pause_reason = True, f"Rackwise cannot honour {what}"
+    refuse(workload, rules_of(manifest))
     return workload
 
 
