@@ -5,11 +5,10 @@ objects in `changes`, once for a whole burst, and whatever the order of arrival.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
 
 import structlog
 
-from rackwise import Event, Kind, Node, Object, Pod, PodSet, Workload
+from rackwise import Event, Kind, Node, Object, PodSet, Workload
 from rackwise_kube._anti_affinity import AntiAffinity
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
@@ -152,7 +151,7 @@ class Cluster:
         """Counts a bind at once. Until the watch shows it, the room would look free."""
         old = self.pods.get(member.name)
         if old and old.pod.uid == member.pod.uid and not old.pod.node:
-            self._take_pod(old.name, _as_bound(old.as_read or old, node, record))
+            self._take_pod(old.name, (old.as_read or old).bound(node, record))
 
     def touch(self, key: GangKey) -> None:
         if gang := self._find(key):
@@ -188,7 +187,7 @@ class Cluster:
 
     def _reshape(self, gang: Gang) -> None:
         old = gang.shape
-        gang.reshape(self.obstacle, self.is_stranded)
+        gang.reshape(self.obstacle, self.is_stranded, self.is_lost)
         self._changed_pods |= old.withheld.keys() ^ gang.shape.withheld.keys()
         if old.replicated_jobs != gang.shape.replicated_jobs:
             self._changed_pods |= gang.members.keys()
@@ -236,13 +235,8 @@ class Cluster:
         found.pod.workload = "" if self.is_stranded(member) else gang.name.partition("/")[2]
         if member.ours and (constraints := self.constraints(member)).node_affinity_note:
             found.pod.template.CopyFrom(constraints)
-        # Each Job of a JobSet counts its pods from 0.
-        part = gang.shape.replicated_jobs.get(member.pod.pod_set)
-        if part and part.replicas > 1:
-            found.pod.ClearField("rank")
-            job, index = member.job_index, 0 if part.size == 1 else member.completion_index
-            if job is not None and index is not None and job < part.replicas and index < part.size:
-                found.pod.rank = job * part.size + index
+        if part := gang.shape.replicated_jobs.get(member.pod.pod_set):
+            part.set_rank(found.pod, member)
         return found
 
     def _take_node(self, name: str, manifest: Json | None) -> None:
@@ -252,7 +246,8 @@ class Cluster:
             return
         self.on_change()
         if was_lost != self.is_lost(name):
-            self._mark(m for m in self.pods.bound_to(name) if m.ours and m.pod.terminating)
+            ours = (member for member in self.pods.bound_to(name) if member.ours)
+            self._mark(m for m in ours if m.pod.terminating or m.is_expendable)
         if labels != self._node_labels(name):
             for member in self.pods.bound_to(name):
                 self._anti_affinity.count(member, bound=True)
@@ -339,7 +334,7 @@ class Cluster:
     def _take_pod(self, name: str, new: Member | None) -> None:
         old = self.pods.get(name)
         if old and new and old.assumed and old.pod.uid == new.pod.uid and not new.pod.node:
-            new = _as_bound(new, old.pod.node, old.bound_as)
+            new = new.bound(old.pod.node, old.bound_as)
         new = self._described.join(new) if new else None
         changed = new != old
         if old:
@@ -411,10 +406,3 @@ class Cluster:
 
     def _namespace_labels(self, name: str) -> Mapping[str, str]:
         return found.namespace.labels if (found := self.get(Kind.KIND_NAMESPACE, name)) else {}
-
-
-def _as_bound(member: Member, node: str, record: BindRecord | None) -> Member:
-    pod = Pod()
-    pod.CopyFrom(member.pod)
-    pod.node = node
-    return replace(member, pod=pod, bound_as=record, assumed=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rackwise import Workload, manifests
+from rackwise import Pod, Workload, manifests
 from rackwise_kube._api import Json
 from rackwise_kube._described import Described
 from rackwise_kube._kinds import Kinds, lookup
@@ -21,6 +21,14 @@ class ReplicatedJob(NamedTuple):
     """Jobs, by the JobSet's status."""
     after: frozenset[str]
     """The replicated jobs that must be ready or complete before it starts."""
+
+    def set_rank(self, pod: Pod, member: Member) -> None:
+        """Each Job counts its pods from 0. Their ranks run on from one Job to the next."""
+        if self.replicas > 1:
+            pod.ClearField("rank")
+            job, index = member.job_index, 0 if self.size == 1 else member.completion_index
+            if job is not None and index is not None and job < self.replicas and index < self.size:
+                pod.rank = job * self.size + index
 
 
 @dataclass(slots=True)

@@ -102,7 +102,10 @@ class Gang:
         return min(self._placeholders.expires_at, self._stages.expires_at)
 
     def reshape(
-        self, obstacle: Callable[[Member], str], is_stranded: Callable[[Member], bool]
+        self,
+        obstacle: Callable[[Member], str],
+        is_stranded: Callable[[Member], bool],
+        is_lost: Callable[[str], bool],
     ) -> None:
         """`obstacle` says what outside the gang keeps a pod from every node."""
         self.changed, self.changed_at = False, time.monotonic()
@@ -141,7 +144,7 @@ class Gang:
         self._queue(workload, live or ours, progress)
         self._set_minimum(workload, members, progress)
         if described:
-            self._follow(workload, described, members)
+            self._follow(workload, described, members, is_lost)
         self._pause_if_held_back(workload, live, ours)
 
     def _templates(self) -> list[Member]:
@@ -261,7 +264,13 @@ class Gang:
                 stated = (pods for pods in workload.pod_sets if pods.HasField("min_count"))
                 workload.pod_set_minimums.update({pods.name: pods.min_count for pods in stated})
 
-    def _follow(self, workload: Workload, described: Described, members: list[Member]) -> None:
+    def _follow(
+        self,
+        workload: Workload,
+        described: Described,
+        members: list[Member],
+        is_lost: Callable[[str], bool],
+    ) -> None:
         """Takes in what its object is doing: a rollout, a change of size, or a suspension."""
         assert described.workload
         shape, present = self.shape, [m for m in members if not m.pod.terminating]
@@ -270,6 +279,15 @@ class Gang:
             # A rollout trades old pods for new ones, so neither gang can wait to be whole.
             workload.min_count = shape.size = max(1, min(workload.min_count, len(present)))
             shape.whole_at = min(shape.whole_at, workload.min_count)
+        vital = described.description.kind.vital if described.description else ""
+        if vital and any(member.stays and member.pod.pod_set == vital for member in members):
+            workload.min_count = shape.whole_at = 1
+            workload.ClearField("pod_set_minimums")
+            workload.pod_set_minimums[vital] = 1
+            # It sheds a worker whose node has failed, but is otherwise preempted whole.
+            workload.elastic |= any(
+                m.is_expendable and m.stays and is_lost(m.pod.node) for m in members
+            )
         size = sum(pods.count for pods in described.workload.pod_sets)
         is_stopped = is_outdated or self._suspended(described.controller.uid)
         shape.expects_pods = len(present) < size and not is_stopped

@@ -6,7 +6,7 @@ That follows from the pod alone. `_described` may then move it to the gang of an
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -107,12 +107,25 @@ class Member:
         return self.gang is None or self.gang.name.startswith(_LONE_PREFIX)
 
     @property
+    def is_expendable(self) -> bool:
+        """Whether its object runs on without it, as Spark does without an executor."""
+        found = self.described and self.described.description
+        return bool(found and found.kind.vital not in ("", self.pod.pod_set))
+
+    @property
     def waits(self) -> bool:
         return self.ours and not (self.pod.node or self.gates or self.succeeded)
 
     @property
     def stays(self) -> bool:
         return bool(self.pod.node) and not (self.pod.terminating or self.succeeded)
+
+    def bound(self, node: str, record: BindRecord | None) -> Member:
+        """As it will be once the watch shows the bind."""
+        pod = Pod()
+        pod.CopyFrom(self.pod)
+        pod.node = node
+        return replace(self, pod=pod, bound_as=record, assumed=True)
 
 
 def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:

@@ -89,7 +89,9 @@ class StopPlanner:
                 if harm := policy.eviction_harm(len(own), index_failures, must_wait=must_wait):
                     return f"evicting the pods of {title} would {harm}", False
                 replaced_soon &= policy.replaces_soon(len(own), index_failures)
-            elif (resource := controller.resource) and not controller.replaces_pods:
+            elif controller.replaces_pods or all(member.is_expendable for member in own):
+                continue
+            elif resource := controller.resource:
                 harm = f"evicting the pods of {title} could fail it"
                 if resource in self._cluster.forbidden:
                     harm += f", and the bridge lacks the right to list, watch and patch {resource}"

@@ -3,7 +3,13 @@
 from tests.bridge import jobs, objects
 from tests.bridge.jobs import URGENT, in_rack
 from tests.bridge.objects import ONE_RACK
-from tests.bridge.operators import Operators, leader_worker_set, pytorch_job, ray_cluster
+from tests.bridge.operators import (
+    Operators,
+    leader_worker_set,
+    pytorch_job,
+    ray_cluster,
+    wanted_pods,
+)
 from tests.bridge.site import racks_of
 from tests.servers import eventually
 
@@ -78,3 +84,75 @@ def test_room_is_held_for_later_stages_and_rollouts_finish(live):
         eventually(lambda name=name, old=old: old.keys().isdisjoint(live.pods(name)), 60)
         assert len(racks_of(live.await_running(name, 2))) == 1
     assert live.evictions() == []
+
+
+def test_a_leader_preempts_for_its_group_whose_room_outlasts_the_bridge(live):
+    namespace, create = live.namespace, live.kube.create
+    create(*objects.racks(a=3))
+    bridge = live.bridge("enforce", "--evictions-per-minute=6000")
+    (ordered,) = create(objects.replicated("StatefulSet", namespace, "set", 3, ONE_RACK))
+    live.await_running("set", 3)
+    before = {pod["metadata"]["uid"] for pod in live.pods().values()}
+    live.kube.patch(ordered, {"spec": {"template": {"metadata": {"labels": {"version": "2"}}}}})
+    eventually(lambda: before.isdisjoint(p["metadata"]["uid"] for p in live.pods().values()), 60)
+    live.await_running("set", 3)
+
+    (made,) = create(leader_worker_set(namespace, "serve", 3, **URGENT))
+    create(wanted_pods(made)[0])
+    live.await_running("serve", 1)
+    bridge.kill()
+    filler = live.job("filler", 1)
+    live.bridge("enforce")
+    live.await_explained("filler", "NO_ROOM")
+    assert live.bindings().keys() == {"serve-0"}
+    with Operators(live):
+        live.await_running("serve", 3)
+    live.kube.delete(filler)
+    eventually(lambda: not live.pods("filler"))
+    live.kube.delete(made)
+    live.await_running("set", 3)
+
+
+def test_a_gang_grows_shrinks_and_is_repaired_without_harm(live):
+    namespace, create = live.namespace, live.kube.create
+    create(*objects.racks(a=3, b=3))
+    live.kubelet.collect_after = 0.5
+    live.bridge("enforce", "--evictions-per-minute=6000")
+    with Operators(live):
+        ray, _ = create(
+            ray_cluster(namespace, "ray", 3, **in_rack("a")),
+            pytorch_job(namespace, "torch", 2, **in_rack("b")),
+        )
+        running, lost = live.await_running("ray", 3), live.await_running("torch", 2)
+
+        def scale(replicas):
+            groups = [ray["spec"]["workerGroupSpecs"][0] | {"replicas": replicas}]
+            live.kube.patch(ray, {"spec": {"workerGroupSpecs": groups}})
+
+        scale(3)
+        eventually(lambda: any("ray" in pod for pod in live.events("FailedScheduling")))
+        assert live.running("ray") == running
+        scale(1)
+        live.job("small", 1, **in_rack("a"))
+        live.await_running("small", 1)
+
+        # Ray does without a worker that cannot be replaced. PyTorch starts again, whole.
+        head, worker = (live.await_running(f"ray-{group}", 1) for group in ("head", "gpus"))
+        nodes = (*worker.values(), lost["torch-worker-0"])
+        live.kube.delete(*(objects.manifest("v1", "Node", node) for node in nodes))
+        eventually(lambda: len(now := live.running("torch")) == 2 and now != lost, 60)
+        eventually(lambda: live.running("ray") == head, 60)
+    assert live.events("Suspended").keys() == {"torch"}
+    assert {request["objectRef"]["name"] for request in live.evictions()} <= worker.keys()
+
+
+def test_with_the_first_rights_ray_runs_pod_by_pod_and_is_never_stopped(live):
+    live.kube.create(*objects.racks(a=2))
+    bridge = live.bridge("enforce", kubeconfig=live.kube.kubeconfig["first"])
+    with Operators(live):
+        live.kube.create(ray_cluster(live.namespace, "ray", 2, annotations={}))
+        running = live.await_running("ray", 2)
+        live.job("high", 2, **URGENT)
+        live.await_explained("high", "the right to list, watch and patch rayclusters.ray.io")
+    assert live.running() == running
+    assert "list and watch rayclusters.ray.io" in bridge.log()

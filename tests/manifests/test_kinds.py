@@ -254,7 +254,9 @@ def test_an_object_may_not_make_workloads_without_bound():
         pytest.param({}, False, id="typed by hand"),
         pytest.param({"resourceVersion": "7"}, True, id="held by its owner"),
         pytest.param(
-            {"resourceVersion": "7", "labels": {"kueue.x-k8s.io/queue-name": "q"}}, False, id="queued"
+            {"resourceVersion": "7", "labels": {"kueue.x-k8s.io/queue-name": "q"}},
+            False,
+            id="queued",
         ),
     ],
 )

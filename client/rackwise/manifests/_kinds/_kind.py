@@ -152,6 +152,8 @@ class WorkloadKind:
     """The path of a time limit that runs while it is not suspended."""
     replaces_pods: bool = False
     """An evicted pod is made again, and is not held against it."""
+    vital: str = ""
+    """Once it runs it needs only this pod set, and replaces the pods of the others unharmed."""
     text_keys: tuple[str, ...] = ()
     """Of a user's kind, the fields with text that is read, which `rackwise save` must keep."""
 

@@ -124,6 +124,7 @@ KINDS = {
             plural="rayclusters",
             parts=_ray.cluster_parts,
             pods=PodLabels(pod_set=("ray.io/group",), renamed={"headgroup": "head"}),
+            vital="head",
             suspend=Suspend(),
         ),
         WorkloadKind(
@@ -161,6 +162,7 @@ KINDS = {
             ),
             pods=PodLabels(name="sparkoperator.k8s.io/app-name", pod_set=("spark-role",)),
             staged=always,
+            vital="driver",
             suspend=Suspend(),
         ),
     )
