@@ -302,6 +302,38 @@ class Victim(_message.Message):
 Global___Victim: _TypeAlias = Victim  # noqa: Y015
 
 @_typing.final
+class Harm(_message.Message):
+    """What a plan's evictions cost. Less is better, comparing the fields in order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OWN_QUEUE_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    own_queue: _builtins.bool
+    """Some victim is in the gang's own queue. Otherwise all are borrowers."""
+    priority: _builtins.int
+    """The highest among the victims; with `own_queue`, among those of that queue."""
+    size: _builtins.float
+    """The sum, over the victims and the resources that the gang asks for, of `eviction_cost` times
+    the amount evicted over the amount asked.
+    """
+    def __init__(
+        self,
+        *,
+        own_queue: _builtins.bool = ...,
+        priority: _builtins.int = ...,
+        size: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["own_queue", b"own_queue", "priority", b"priority", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Harm: _TypeAlias = Harm  # noqa: Y015
+
+@_typing.final
 class Plan(_message.Message):
     """An answer about one workload. It reserves nothing until it is committed."""
 
@@ -319,11 +351,13 @@ class Plan(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     SPEC_DIGEST_FIELD_NUMBER: _builtins.int
     NEXT_CURSOR_FIELD_NUMBER: _builtins.int
+    HARM_FIELD_NUMBER: _builtins.int
+    HARM_LOWER_BOUND_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     uid: _builtins.str
     outcome: Global___Outcome.ValueType
     incomplete: _builtins.bool
-    """A search ran out of steps: a better answer may exist."""
+    """A search was cut short, or `harm` is above its lower bound: a better answer may exist."""
     spec_digest: _builtins.str
     """Stands for the spec that was planned, so that a commit can tell if it has changed.
     Opaque: pass it back unchanged.
@@ -352,6 +386,16 @@ class Plan(_message.Message):
     def spec(self) -> _objects_pb2.Workload:
         """The workload itself, if the request gave it. A commit stores it."""
 
+    @_builtins.property
+    def harm(self) -> Global___Harm:
+        """Set if it evicts anyone. Victims that were already leaving do not count."""
+
+    @_builtins.property
+    def harm_lower_bound(self) -> Global___Harm:
+        """No lawful victims for these pods in these flavors do less harm, and none that rank as low as
+        `harm`'s have a smaller size. If it equals `harm`, the plan is proven the least harmful.
+        """
+
     def __init__(
         self,
         *,
@@ -367,10 +411,12 @@ class Plan(_message.Message):
         spec: _objects_pb2.Workload | None = ...,
         spec_digest: _builtins.str = ...,
         next_cursor: _builtins.int | None = ...,
+        harm: Global___Harm | None = ...,
+        harm_lower_bound: Global___Harm | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "next_cursor", b"next_cursor", "reason", b"reason", "span", b"span", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "harm", b"harm", "harm_lower_bound", b"harm_lower_bound", "next_cursor", b"next_cursor", "reason", b"reason", "span", b"span", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "assignments", b"assignments", "displaced_holds", b"displaced_holds", "incomplete", b"incomplete", "next_cursor", b"next_cursor", "outcome", b"outcome", "reason", b"reason", "span", b"span", "spec", b"spec", "spec_digest", b"spec_digest", "uid", b"uid", "victims", b"victims", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor", "assignments", b"assignments", "displaced_holds", b"displaced_holds", "harm", b"harm", "harm_lower_bound", b"harm_lower_bound", "incomplete", b"incomplete", "next_cursor", b"next_cursor", "outcome", b"outcome", "reason", b"reason", "span", b"span", "spec", b"spec", "spec_digest", b"spec_digest", "uid", b"uid", "victims", b"victims", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__next_cursor: _TypeAlias = _typing.Literal["next_cursor"]  # noqa: Y015
     _WhichOneofArgType__next_cursor: _TypeAlias = _typing.Literal["_next_cursor", b"_next_cursor"]  # noqa: Y015

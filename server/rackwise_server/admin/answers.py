@@ -19,6 +19,17 @@ class Victim(Model):
     already_leaving: bool
 
 
+class Harm(Model):
+    """What evictions cost. Less is better, comparing the fields in order."""
+
+    own_queue: bool
+    """Some victim is in the gang's own queue. Otherwise all are borrowers."""
+    priority: int
+    """The highest among the victims; with `own_queue`, among those of that queue."""
+    size: float
+    """The amount evicted over the amount asked, summed over the resources asked for."""
+
+
 class Plan(Model):
     workload: str
     outcome: Literal["placed", "preempt", "pending"]
@@ -31,7 +42,11 @@ class Plan(Model):
     span: DomainRef | None
     """The lowest domain that holds the gang."""
     incomplete: bool
-    """A search ran out of steps: a better answer may exist."""
+    """A search was cut short, or `harm` is above its lower bound: a better answer may exist."""
+    harm: Harm | None
+    """If it evicts anyone."""
+    harm_lower_bound: Harm | None
+    """No lawful plan for these pods in these flavors does less harm."""
 
 
 class PlanReply(Reply):

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from math import ceil
 from typing import Any
 
-from rackwise import Assignment, DomainRef, NotFound, Outcome, Plan, Ranks, Reason, Victim
+from rackwise import Assignment, DomainRef, Harm, NotFound, Outcome, Plan, Ranks, Reason, Victim
 from rackwise_server.cli._cluster import Cluster
 from rackwise_server.cli._output import Outline, Span
 from rackwise_server.cli._words import counted, enum_word, some
@@ -35,6 +36,7 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         merged["flavors"].update(sorted(assignment.flavors.items()))
         for node, count in zip(assignment.nodes, assignment.counts):
             merged["nodes"][node] += count
+    harms = {"harm": _harm_json(plan.harm), "harmLowerBound": _harm_json(plan.harm_lower_bound)}
     return {
         "workload": plan.workload,
         "outcome": outcome_of(plan),
@@ -44,7 +46,11 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "span": plan.span,
         "incomplete": plan.incomplete,
         "displacedHolds": list(plan.displaced_holds),
-    }
+    } | (harms if plan.HasField("harm") else {})
+
+
+def _harm_json(harm: Harm) -> dict[str, Any]:
+    return {"ownQueue": harm.own_queue, "priority": harm.priority, "size": harm.size}
 
 
 def _victim_json(victim: Victim) -> dict[str, Any]:
@@ -94,11 +100,30 @@ def plan_outline(plan: Plan, paths: Paths, remark: str = "") -> Outline:
     _add_seats(outline, plan.assignments, paths)
     if plan.victims:
         _add_victims(outline.add(("once these have left", "yellow")), plan.victims)
+    if plan.HasField("harm"):
+        outline.add(_harm_words(plan.harm, plan.harm_lower_bound))
     if plan.displaced_holds:
         outline.add(f"takes the room held for {some(plan.displaced_holds)}")
     if plan.incomplete:
-        outline.add(("the search ran out of steps, so a better answer may exist", "dim"))
+        outline.add(("the search was cut short, so a better answer may exist", "dim"))
     return outline
+
+
+def _harm_words(harm: Harm, bound: Harm) -> str:
+    def rank(each: Harm) -> str:
+        return f"{'' if each.own_queue else 'borrowers of '}priority {each.priority}"
+
+    stated = f"harm: size {harm.size:.4g}, up to {rank(harm)}; "
+    if harm == bound:
+        return stated + "no lawful plan evicts less"
+    if harm.size == bound.size:
+        gap = "no lawful plan has a smaller size"
+    elif harm.size < 10 * bound.size:
+        gap = f"at most {ceil(100 * (harm.size / bound.size - 1))}% above the least"
+    else:
+        gap = f"the least has a size of {bound.size:.4g} or more"
+    lower = rank(bound) != rank(harm)
+    return stated + gap + (f", but {rank(bound)} might be enough" if lower else "")
 
 
 def pods_summary(assignments: Sequence[Assignment]) -> str:

@@ -50,6 +50,12 @@ class Outcome(IntEnum):
     PENDING = 3
 
 
+class Harm(Struct, frozen=True, order=True):
+    own_queue: bool
+    priority: int
+    size: float
+
+
 class Plan(Struct, frozen=True):
     workload: str
     uid: str
@@ -61,6 +67,8 @@ class Plan(Struct, frozen=True):
     incomplete: bool = False
     displaced_holds: tuple[str, ...] = ()
     next_cursor: int | None = None
+    harm: Harm | None = None
+    harm_lower_bound: Harm | None = None
 
 
 class Proposal(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """How hard one plan, and one call of many plans, may search. Every limit on a search is here."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -73,6 +73,9 @@ class Budget:
     QUOTA_ROUNDS = 4
     QUOTA_CANDIDATES = 300
     QUOTA_BRANCHES = 400
+    SOLVER_NODES = 256  # For each shape.
+    SOLVER_TERMS = 40_000
+    SOLVER_ROUNDS = 12  # Answers that the policy or the placement may refuse.
 
     def __init__(self, steps: int, call: CallBudget | None = None) -> None:
         self.steps = min(steps, call.steps) if call else steps
@@ -88,6 +91,13 @@ class Budget:
             return False
         self.steps -= steps
         return True
+
+    def apart(self, search: Callable[[], T]) -> tuple[T, bool]:
+        """Runs a search without marking the plan. Returns its result, and if it was cut short."""
+        before, self.incomplete = self.incomplete, False
+        result = search()
+        cut_short, self.incomplete = self.incomplete, before
+        return result, cut_short
 
     def ration(self, items: Iterable[T], free: int, steps: int) -> Iterator[T]:
         """The first `free` items, and then more at so many steps each while the steps last."""

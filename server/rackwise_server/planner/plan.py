@@ -15,7 +15,7 @@ from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..placement.budget import Budget, CallBudget
 from ..placement.demand import Counts, Demand, make_demand
-from ..placement.partial_admission import counts_at, grown, is_rigid, minimums, most_pods
+from ..placement.partial_admission import Steps, counts_at, grown, is_rigid, minimums, most_pods
 from ..placement.place import Request, place, placement_options
 from ..preemption.budgets import exceeded
 from ..preemption.candidates import Candidate
@@ -55,7 +55,7 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
         return Unschedulable.of(reason)
     planner = Planner(snapshot, demand, options)
     if found := planner.decide():
-        return plan_of(found, planner.budget)
+        return plan_of(found.least_harmful(), planner.budget)
     if not (failure := diagnose(snapshot, demand, options.call)).transient:
         return failure
     failure = replace(failure, incomplete=failure.incomplete or planner.budget.incomplete)
@@ -111,9 +111,11 @@ def plan_of(found: Preemption, budget: Budget) -> Plan:
         placement.assignments(),
         victims,
         span,
-        budget.incomplete,
+        budget.incomplete or found.rough or found.harm != found.bound,
         found.displaced_holds,
         placement.next_cursor,
+        found.harm,
+        found.bound,
     )
 
 
@@ -206,12 +208,26 @@ class Planner:
 
     def _evict_for_minimum(self) -> Preemption | None:
         """Evicts for its minimum, and then takes as many pods as those victims make room for."""
-        demand, budget = self._demand, self.budget
+        demand, budget, ways = self._demand, self.budget, []
         for steps in budget.capped(minimums(demand), budget.MINIMUMS_FOR_PREEMPTION):
             if found := self._fit_or_evict(counts_at(demand, steps)):
-                with_those = partial(self._fit_or_evict, among=found.evicted)
-                return grown(demand, steps, found, with_those, budget)[1]
-        return None
+                if not found.evicted:
+                    return self._grown(steps, found)
+                ways.append((steps, found.least_harmful()))
+        if not ways:
+            return None
+        found = self._grown(*min(ways, key=lambda way: way[1].harm or ()))
+        if not found.harm:
+            return found
+        # A bound among the chosen victims says nothing of others, but the minimums' bounds do.
+        bounds = [found.harm, *(way.bound for _, way in ways if way.bound)]
+        size = min(bound.size for bound in bounds)
+        return replace(found, bound=replace(min(bounds), size=size), improve=None)
+
+    def _grown(self, steps: Steps, found: Preemption) -> Preemption:
+        """As many more pods as the same victims make room for."""
+        with_those = partial(self._fit_or_evict, among=found.evicted)
+        return grown(self._demand, steps, found, with_those, self.budget)[1]
 
     def _evict_own_pod(self) -> Preemption | None:
         """Places its highest-priority waiting pod, in place of a lower one of its own."""

@@ -165,12 +165,33 @@ class DomainBounds:
 
     def ranked(self, eligible: Mask, cost: VictimCost) -> tuple[NodeCandidates, list[DomainBound]]:
         """The nodes worth searching, and the cells that could open, the lowest bound first."""
-        (opened, slots), nodes = self._opened(eligible), self._nodes
-        layer, able = self.view.layers[self.layer], opened.nonzero()[0]
-        helps = (slots > self.slots[nodes.positions]) & opened[layer.cells_at(nodes.positions)]
-        nodes = nodes.where(eligible[nodes.candidate] & helps[nodes.node])
-        if len(able) < 2:  # With no rival, a bound is not worth working out.
+        opened, nodes = self._worth_searching(eligible)
+        if len(able := opened.nonzero()[0]) < 2:  # With no rival, a bound is not worth working out.
             return nodes, [DomainBound(cell, 0.0, -1) for cell in able.tolist()]
+        size, tie, _ = self._by_cell(nodes, cost)
+        able = able[np.lexsort((tie[able], size[able].astype(np.float32)))]
+        return nodes, list(map(DomainBound, *(c.tolist() for c in (able, size[able], tie[able]))))
+
+    def by_position(self, eligible: Mask, cost: VictimCost) -> tuple[Floats, Floats]:
+        """For each node, its cell's bound and its own rate. Infinite where no pod could go."""
+        opened, nodes = self._worth_searching(eligible)
+        size, _, own = self._by_cell(nodes, cost)
+        rates = np.full(len(self.slots), np.inf)
+        rates[nodes.positions] = own
+        rates[self.slots > 0] = 0.0
+        sizes = np.where(opened, size, np.inf).repeat(np.diff(self.view.layers[self.layer].edges))
+        return np.where(rates < np.inf, sizes, np.inf), rates
+
+    def _worth_searching(self, eligible: Mask) -> tuple[Mask, NodeCandidates]:
+        """The cells that could open, and those of their nodes that could gain a slot."""
+        (opened, slots), nodes = self._opened(eligible), self._nodes
+        cells = self.view.layers[self.layer].cells_at(nodes.positions)
+        helps = (slots > self.slots[nodes.positions]) & opened[cells]
+        return opened, nodes.where(eligible[nodes.candidate] & helps[nodes.node])
+
+    def _by_cell(self, nodes: NodeCandidates, cost: VictimCost) -> tuple[Floats, Ints, Floats]:
+        """Each cell's `DomainBound.size` and `DomainBound.tie`, and each node's rate."""
+        layer = self.view.layers[self.layer]
         lacking = np.maximum(
             self.count - self.view.room_by_layer(self.slots, (), self.layer)[-1], 0
         )
@@ -182,12 +203,10 @@ class DomainBounds:
         earlier = gains.cumsum() - gains
         earlier -= earlier[cells.searchsorted(cells)]
         taken = np.minimum(np.maximum(lacking[cells] - earlier, 0), gains)
-        size = np.bincount(cells, taken * rates[order], len(layer))[able]
+        size = np.bincount(cells, taken * rates[order], len(layer)).astype(np.float64)
         tie = np.full(len(layer), -1)
         np.maximum.at(tie, cells[taken > 0], ties[order][taken > 0])
-        ranked = np.lexsort((tie[able], size.astype(np.float32)))
-        columns = able[ranked].tolist(), size[ranked].tolist(), tie[able][ranked].tolist()
-        return nodes, list(map(DomainBound, *columns))
+        return size, tie, rates
 
     def rates(
         self, nodes: NodeCandidates, cost: VictimCost, cells: Ints, lacking: Ints

@@ -19,7 +19,7 @@ def exceeded(evictions: Evictions) -> dict[str, int]:
     allowed: dict[str, int] = {}
     for gang, allocations in evictions:
         for budget in gang.spec.budgets:
-            counts[budget.name] += _pods_under(budget, gang, allocations)
+            counts[budget.name] += pods_under(budget, gang, allocations)
             allowed[budget.name] = min(budget.allowed, allowed.get(budget.name, budget.allowed))
     return {name: allowed[name] for name, count in counts.items() if count > allowed[name]}
 
@@ -56,7 +56,7 @@ def covers(budget: DisruptionBudget, allocation: Allocation) -> bool:
     return not budget.pods
 
 
-def _pods_under(budget: DisruptionBudget, gang: Gang, allocations: Sequence[Allocation]) -> int:
+def pods_under(budget: DisruptionBudget, gang: Gang, allocations: Sequence[Allocation]) -> int:
     if not gang.allocations and not budget.pods:  # It is reported to run, but not where.
         return sum(pod_set.count for pod_set in gang.spec.pod_sets)
     return sum(a.count for a in allocations if covers(budget, a))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..model import decisions
 from ..model.values import PODS, Floats, Ints, Mask, add_into
 from ..placement.demand import Demand
 from .candidates import CandidateTable
@@ -14,6 +15,10 @@ from .policy import Preemptor
 
 _COST_SCALE = 1000
 """`eviction_cost` counts in thousandths."""
+_OWN_QUEUE = 2**33
+"""Priorities have 32 bits, so this puts the preemptor's queue above any priority in another."""
+ROUNDING = 1e-9
+"""The relative error allowed when a bound, which is a float, is compared with an exact size."""
 
 
 class Harm(NamedTuple):
@@ -59,8 +64,7 @@ class VictimCost:
         """Each size over `unit`, as a float, for bounds."""
 
         own = rows["queue"] == table.queues.get(preemptor.gang.queue_key, -1)
-        # Priorities have 32 bits, so this puts its own queue above any priority in another.
-        self.bands: Ints = own * 2**33 + rows["priority"]
+        self.bands: Ints = own * _OWN_QUEUE + rows["priority"]
         distances, priorities = _queue_order(preemptor, table)
         chosen = np.flatnonzero(eligible)
         keys = [  # The last is the strongest. Full ties keep the table's order, which is by name.
@@ -110,6 +114,12 @@ class VictimCost:
             sum(size for number, size in zip(numbers, sizes) if whole[number]),
             sorted(self.ties[list(numbers)].tolist(), reverse=True),
         )
+
+
+def reported(band: int, size: float) -> decisions.Harm:
+    """A band, and a size over `VictimCost.unit`, as a plan states them."""
+    own = band > _OWN_QUEUE // 2
+    return decisions.Harm(own, band - own * _OWN_QUEUE, size)
 
 
 def _queue_order(preemptor: Preemptor, table: CandidateTable) -> tuple[Ints, Ints]:

@@ -16,12 +16,10 @@ from msgspec.structs import replace
 from ..model.values import Ints, Mask
 from ..placement.budget import Budget
 from .bounds import DomainBounds, NodeCandidates
-from .cost import VictimCost
+from .cost import ROUNDING, VictimCost
 from .knapsack import Knapsack, PolicyCheck, Stage
 
 _FEW_NODES = 32
-ROUNDING = 1e-9
-"""The relative error allowed when a bound, which is a float, is compared with an exact size."""
 
 
 class DomainSearch:

@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from ..model.objects import Policy, VictimRule
 from ..model.reasons import Code, Reason
-from ..model.values import Charges, FlavorResource, Mask
+from ..model.values import Charges, FlavorResource, FrozenMap, Mask
 from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage, Shortage
 from ..state.allocation import Allocation, total_charges
@@ -78,6 +78,15 @@ class VictimFilter(Struct, frozen=True):
     max_priority: int | None = None
 
 
+class Excess(Struct, frozen=True):
+    """How far a queue is over a line. A victim may go only while some of one amount is left."""
+
+    queue: QueueNode
+    amounts: FrozenMap[FlavorResource, int]
+    floors: bool = True
+    """Whether what its children's floors keep idle counts as used."""
+
+
 class PreemptionPolicy:
     """Evicts by priority, within the preemptor's own queue. Subclasses add other queues."""
 
@@ -98,6 +107,14 @@ class PreemptionPolicy:
     def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
         """Whether another queue's victim may go, given the usage just `before`, and at the end."""
         return False
+
+    def excesses(self, victim: Candidate) -> list[Excess]:
+        """Conditions that `may_reclaim` implies, in a form that a solver can take."""
+        return []
+
+    def above_guarantee(self, queue: str) -> Charges:
+        """The most that another queue may lose, of the resources that have such a limit."""
+        return {}
 
     def victim_filter(self, queue_key: str) -> VictimFilter | None:
         own = self.preemptor.queue
@@ -182,7 +199,7 @@ class PreemptionPolicy:
         while left:
             stuck, restored = [], []
             for alike in left:
-                before = usage.plus([(alike[0].queue, self._core_charges(alike[0]), 1)])
+                before = usage.plus([(alike[0].queue, self.core_charges(alike[0]), 1)])
                 if self.may_reclaim(alike[0], before, final):
                     restored += alike
                 else:
@@ -193,7 +210,7 @@ class PreemptionPolicy:
             usage = with_footprints(usage, restored, 1) if left else usage
         return True
 
-    def _core_charges(self, victim: Candidate) -> Charges:
+    def core_charges(self, victim: Candidate) -> Charges:
         """Its charges less those of its surplus pods, which count as having gone first."""
         if not (victim.whole and victim.overlaps):
             return victim.charges

@@ -4,14 +4,17 @@ Room that is being given up anyway counts as free, and so does room that is held
 this one could evict. Only what is needed beyond that is taken from running work.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 from math import inf
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ..model.decisions import Victim
+from ..model.decisions import Harm, Victim
 from ..model.objects import VictimRule
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, counted
@@ -23,9 +26,10 @@ from .candidates import Candidate, CandidateCache, CandidateTable
 from .context import PreemptionContext
 from .cost import VictimCost
 from .holds import awaited, displaced_holds, holds_in_reach
+from .incumbent import VictimSet
 from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion, priority_bar
 from .reclaim import policies_for
-from .search import VictimSearch, VictimSet
+from .search import VictimSearch
 
 
 class VictimOptions(Struct, frozen=True):
@@ -45,6 +49,16 @@ class Preemption(Struct, frozen=True):
     victims: tuple[Victim, ...] = ()
     """Those that it evicts, then those that were leaving anyway."""
     displaced_holds: tuple[str, ...] = ()
+    harm: Harm | None = None
+    bound: Harm | None = None
+    """No lawful set of victims for the same request does less harm."""
+    rough: bool = False
+    """The search for the placement itself was cut short."""
+    improve: Callable[[], Preemption | None] | None = None
+
+    def least_harmful(self) -> Preemption:
+        """The same request after the exact search, which is worth it only for the one chosen."""
+        return (self.improve and self.improve()) or self
 
 
 def preempt(
@@ -86,19 +100,26 @@ def preempt(
         preemptor, placement, starts = ignoring(ignored := ignored + gathering)
         if starts:
             return None
-    best: VictimSet | None = None
+    search = VictimSearch(request, budget, lacks_room=placement is None)
     for policy, table in _policies(request, preemptor, options):
         table = table if among is None else CandidateTable(snapshot, among)
         if (eligible := policy.candidates(table, options.now)).any():
             cost = VictimCost(preemptor, request.demand, table, eligible)
-            context = PreemptionContext(policy, table)
-            search = VictimSearch(context, request, cost, budget, lacks_room=placement is None)
-            found = search.run(eligible & (cost.bands <= best.harm.band) if best else eligible)
-            if found and (not best or found.harm[:3] < best.harm[:3]):
-                best = found
-    if best is None:
-        return None
-    return _with_waits(preemptor, best.placement, best.victims, tuple(_victims(best)), ignored)
+            search.add(PreemptionContext(policy, table), cost, eligible)
+
+    def answer(*, exactly: bool) -> Preemption | None:
+        if exactly:
+            search.solve()
+        if not (best := search.best()):
+            return None
+        found = _with_waits(preemptor, best.placement, best.victims, (*_victims(best),), ignored)
+        harm, bound = search.harm_and_bound()
+        improve = None if exactly or harm == bound else partial(answer, exactly=True)
+        return replace(found, harm=harm, bound=bound, rough=best.rough, improve=improve)
+
+    if not (found := answer(exactly=False) or answer(exactly=True)):
+        budget.incomplete |= not search.is_hopeless()
+    return found
 
 
 def _policies(
@@ -140,8 +161,9 @@ def place_after_completions(request: Request, budget: Budget) -> Placement | Non
     eligible = context.policy.candidates(context.table, inf)
     cost = VictimCost(preemptor, request.demand, context.table, eligible)
     cost.bands[:] = 0  # Work of any priority ends.
-    found = VictimSearch(context, request, cost, budget, lacks_room=True).run(eligible)
-    return found.placement if found else None
+    search = VictimSearch(request, budget, lacks_room=True)
+    search.add(context, cost, eligible)
+    return found.placement if (found := search.best()) else None
 
 
 def _victims(found: VictimSet) -> Iterator[Victim]:

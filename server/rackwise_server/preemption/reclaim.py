@@ -6,12 +6,12 @@ from msgspec.structs import replace
 
 from ..model.objects import VictimRule
 from ..model.reasons import Code
-from ..model.values import PODS, FlavorResource
+from ..model.values import PODS, Charges, FlavorResource, FrozenMap
 from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage, Shortage
 from ..state.capacity import with_footprints
 from .candidates import Candidate, CandidateTable
-from .policy import PreemptionPolicy, Preemptor, VictimFilter
+from .policy import Excess, PreemptionPolicy, Preemptor, VictimFilter
 
 
 def policies_for(preemptor: Preemptor) -> list[PreemptionPolicy]:
@@ -62,6 +62,11 @@ class _Reclaim(PreemptionPolicy):
 
     def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
         return self.borrows(before.queues[victim.queue], before)
+
+    def excesses(self, victim: Candidate) -> list[Excess]:
+        usage = self.preemptor.running_usage
+        branch = usage.queues[victim.queue].branch(self.queue)
+        return [_borrowed(usage, above, self.preemptor.contested) for above in branch]
 
 
 class CohortReclaim(_Reclaim):
@@ -150,6 +155,18 @@ class HierarchicalReclaim(_Reclaim):
             if (keys := _with_share(above, victim.charges))
         )
 
+    def excesses(self, victim: Candidate) -> list[Excess]:
+        usage = self.preemptor.running_usage
+        queue = usage.queues[victim.queue]
+        return [
+            _borrowed(usage, above, keys, floors=False)
+            for above in (queue, *(q for q in self._near(queue) if q not in self.queue.path))
+            if (keys := _with_share(above, victim.charges))
+        ]
+
+    def above_guarantee(self, queue: str) -> Charges:
+        return _above_guarantee(self.admitted, queue)
+
 
 class FairShare(_Reclaim):
     """The gang is within its share, or its side ends with less than the victim's side had."""
@@ -181,6 +198,27 @@ class FairShare(_Reclaim):
         mine, theirs = self.sides(queue)
         share, after = final.dominant_share(mine), before.plus([(queue.name, victim.charges, -1)])
         return share < before.dominant_share(theirs) or share <= after.dominant_share(theirs)
+
+    def excesses(self, victim: Candidate) -> list[Excess]:
+        usage = self.preemptor.running_usage
+        branch = usage.queues[victim.queue].branch(self.queue)
+        return [_borrowed(usage, above, _in_use(usage, above)) for above in branch]
+
+    def above_guarantee(self, queue: str) -> Charges:
+        return _above_guarantee(self.admitted, queue)
+
+
+def _borrowed(
+    usage: QuotaUsage, queue: QueueNode, keys: Iterable[FlavorResource], *, floors: bool = True
+) -> Excess:
+    use = usage.load if floors else usage.used
+    over = ((key, use(queue, key) - queue.share.get(key, 0)) for key in sorted(keys))
+    return Excess(queue, FrozenMap({key: amount for key, amount in over if amount > 0}), floors)
+
+
+def _above_guarantee(usage: QuotaUsage, name: str) -> Charges:
+    queue = usage.queues[name]
+    return {key: max(0, usage.used(queue, key) - n) for key, n in sorted(queue.guarantee.items())}
 
 
 def _with_share(queue: QueueNode, keys: Iterable[FlavorResource]) -> list[FlavorResource]:

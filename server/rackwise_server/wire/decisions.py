@@ -12,6 +12,7 @@ from ..model.decisions import (
     Decision,
     DecisionKind,
     Eviction,
+    Harm,
     Hold,
     Outcome,
     Plan,
@@ -79,10 +80,17 @@ def write_plan(plan: Plan, m: pb.Plan) -> None:
         m.span.tree = plan.span.tree
         m.span.path.extend(plan.span.path)
     m.incomplete = plan.incomplete
+    if plan.harm and plan.harm_lower_bound:
+        m.harm.CopyFrom(_write_harm(plan.harm))
+        m.harm_lower_bound.CopyFrom(_write_harm(plan.harm_lower_bound))
     if plan.displaced_holds:
         m.displaced_holds.extend(plan.displaced_holds)
     if plan.next_cursor is not None:
         m.next_cursor = plan.next_cursor
+
+
+def _write_harm(harm: Harm) -> pb.Harm:
+    return pb.Harm(own_queue=harm.own_queue, priority=harm.priority, size=harm.size)
 
 
 def _write_eviction(eviction: Eviction, m: pb.Eviction) -> None:
