@@ -1,6 +1,7 @@
 """How hard one plan, and one call of many plans, may search. Every limit on a search is here."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -41,6 +42,7 @@ class Budget:
     FREE_FLAVOR_SEARCHES = 16
     FREE_CELLS = 4  # For several shapes, in each layer.
     FREE_VICTIM_CELLS = 2
+    FREE_MODE_VICTIMS = 64  # To rank a flavor.
 
     # Flavors and partial admission.
     FLAVOR_BRANCHES = 2000
@@ -69,6 +71,7 @@ class Budget:
     OFFERS = 10  # From one node, for one number of slots.
     OFFER_BRANCHES = 120
     KNAPSACK_RESULTS = 8
+    POLICY_STEPS = 6000  # For the knapsacks that check the policy. The solver does it better.
     COVER_DEPTH = 400
     QUOTA_ROUNDS = 4
     QUOTA_CANDIDATES = 300
@@ -91,6 +94,14 @@ class Budget:
             return False
         self.steps -= steps
         return True
+
+    @contextmanager
+    def limited_to(self, steps: int) -> Iterator[None]:
+        """Holds back all but so many steps, for the searches that follow."""
+        held = max(0, self.steps - steps)
+        self.steps -= held
+        yield
+        self.steps += held
 
     def apart(self, search: Callable[[], T]) -> tuple[T, bool]:
         """Runs a search without marking the plan. Returns its result, and if it was cut short."""

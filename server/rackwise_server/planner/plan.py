@@ -19,7 +19,10 @@ from ..placement.partial_admission import Steps, counts_at, grown, is_rigid, min
 from ..placement.place import Request, place, placement_options
 from ..preemption.budgets import exceeded
 from ..preemption.candidates import Candidate
+from ..preemption.policy import Preemptor
 from ..preemption.preempt import Preemption, VictimOptions, preempt
+from ..preemption.quota_mode import QuotaMode, quota_mode
+from ..quota.tree import QueueNode
 from ..state.capacity import with_footprints
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -28,6 +31,9 @@ from .diagnose import diagnose
 from .flavors import FlavorAssigner
 from .passing_limits import as_seen_by
 from .unschedulable import Unschedulable, as_plan
+
+_Rank = tuple[QuotaMode, int]
+"""What a choice of flavors takes: a mode, and a borrowing level."""
 
 
 class PlanOptions(VictimOptions, frozen=True):
@@ -119,6 +125,13 @@ def plan_of(found: Preemption, budget: Budget) -> Plan:
     )
 
 
+def _preference(queue: QueueNode, rank: _Rank) -> tuple[int, ...]:
+    """Sorts a queue's flavors, the preferred first."""
+    mode, level = rank
+    order = (level, mode) if queue.spec.preempt_before_borrowing else (mode, level)
+    return mode is QuotaMode.NO_VICTIMS, *order
+
+
 class Planner:
     """The search for one plan, over counts of pods, choices of flavors, and victims."""
 
@@ -177,7 +190,7 @@ class Planner:
         requests = self._flavors.requests(
             counts, budget, lambda charges: not snapshot.idle.shortages(queue, charges)
         )
-        best: tuple[tuple[int, int], Preemption] | None = None
+        best: tuple[tuple[int, ...], Preemption] | None = None
         for request in budget.ration(requests, budget.FREE_FLAVOR_SEARCHES, 200):
             if isinstance(request, Reason):
                 continue
@@ -188,23 +201,31 @@ class Planner:
             if not found:
                 continue
             if not queue or all(len(group.flavors) == 1 for group in self._flavors.groups):
-                level = 0
+                if not found.evicted or not queue or queue.spec.stop_at_preemption:
+                    return found
+                mode, level = QuotaMode.of(found.evicted, queue.name), 0
             else:
-                usage = with_footprints(snapshot.projected.quota, found.evicted, -1)
-                level = usage.borrowing_level(queue, request.charges)
-            # No victims are better than borrowers, and those than work of its own queue.
-            harm = bool(found.evicted) + any(
-                v.queue == request.demand.gang.queue for v in found.evicted
-            )
-            spec = queue and queue.spec
-            if not spec or (
-                (not harm or spec.stop_at_preemption) and not (level and spec.avoid_borrowing)
-            ):
+                mode, level = self._flavor_rank(request, found, queue)
+            last_stop = QuotaMode.PREEMPTS if queue.spec.stop_at_preemption else QuotaMode.FITS
+            if mode <= last_stop and not (level and queue.spec.avoid_borrowing):
                 return found
-            preference = (level, harm) if spec.preempt_before_borrowing else (harm, level)
-            if best is None or preference < best[0]:
-                best = preference, found
+            if best is None or _preference(queue, (mode, level)) < best[0]:
+                best = _preference(queue, (mode, level)), found
         return best[1] if best else None
+
+    def _flavor_rank(self, request: Request, found: Preemption, queue: QueueNode) -> _Rank:
+        """The mode and borrowing level of the request's worst resource."""
+        snapshot, options, charges = self._snapshot, self._options, request.charges
+        quota, ranks = snapshot.projected.quota, []
+        if by_quota := found.evicted and not queue.spec.divided and quota.shortages(queue, charges):
+            preemptor = Preemptor.of(snapshot, self._demand.gang, charges)
+            preemptor = replace(preemptor, protected=options.protected)
+            table = options.cache.table_for(snapshot)
+            ranks = [quota_mode(preemptor, key, table, options.now, self.budget) for key in charges]
+        if not by_quota or found.lacked_room:
+            level = with_footprints(quota, found.evicted, -1).borrowing_level(queue, charges)
+            ranks.append((QuotaMode.of(found.evicted, queue.name), level))
+        return max(ranks, key=partial(_preference, queue))
 
     def _evict_for_minimum(self) -> Preemption | None:
         """Evicts for its minimum, and then takes as many pods as those victims make room for."""

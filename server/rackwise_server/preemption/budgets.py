@@ -36,7 +36,7 @@ def after_leaving(snapshot: Snapshot, gang: Gang) -> dict[str, Workload]:
     A cluster's own controller does this sum. It is for plays that stand in for the cluster.
     """
     leaving = [allocation for allocation in gang.allocations if allocation.leaving]
-    spent = {budget.name: _pods_under(budget, gang, leaving) for budget in gang.spec.budgets}
+    spent = {budget.name: pods_under(budget, gang, leaving) for budget in gang.spec.budgets}
 
     def less(budget: DisruptionBudget) -> DisruptionBudget:
         return replace(budget, allowed=max(0, budget.allowed - spent.get(budget.name, 0)))

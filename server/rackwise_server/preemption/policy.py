@@ -11,7 +11,7 @@ alone, so that a queue is never called a borrower for what it only waits for.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from math import inf
 
 import numpy as np
@@ -55,6 +55,7 @@ class Preemptor(Struct, frozen=True):
     """Workloads that this gang may not evict, whatever the policy says."""
     disruptions: Sequence[tuple[Gang, Sequence[Allocation]]] = ()
     """The evictions that have been ordered, and that their budgets have yet to count."""
+    running: Sequence[Mapping[str, Gang]] = ()
 
     @classmethod
     def of(
@@ -62,8 +63,8 @@ class Preemptor(Struct, frozen=True):
     ) -> Preemptor:
         capacity = snapshot.projected.without([holder.held for holder in ignored_holds])
         queue, usage = snapshot.queue_of(gang), snapshot.usage()
-        ordered = under_way(snapshot)
-        return cls(gang, queue, charges, charges, snapshot.policy, capacity, usage, (), ordered)
+        others = (), under_way(snapshot), snapshot.running
+        return cls(gang, queue, charges, charges, snapshot.policy, capacity, usage, *others)
 
     def usage_once_admitted(self, victims: Sequence[Candidate] = ()) -> QuotaUsage:
         usage = with_footprints(self.capacity.quota, victims, -1)
@@ -108,8 +109,8 @@ class PreemptionPolicy:
         """Whether another queue's victim may go, given the usage just `before`, and at the end."""
         return False
 
-    def excesses(self, victim: Candidate) -> list[Excess]:
-        """Conditions that `may_reclaim` implies, in a form that a solver can take."""
+    def excesses(self, victim: Candidate, lowest: QuotaUsage) -> list[Excess]:
+        """What `may_reclaim` implies, for a solver. The final usage is no lower than `lowest`."""
         return []
 
     def above_guarantee(self, queue: str) -> Charges:
@@ -143,10 +144,13 @@ class PreemptionPolicy:
             mask |= newer[queues] & (priorities == gang.priority) & (rows["created"] > gang.created)
         foreign = queues != table.queues.get(gang.queue_key, -1)
         if (foreign & mask).any():
-            contested = [table.charged(key) > 0 for key in self.preemptor.contested]
-            mask &= ~foreign | np.logical_or.reduce(contested)
+            mask &= ~foreign | self.holds_contested(table)
         mask &= (rows["safe_until"] <= now) & (rows["gang"] != table.gangs.get(gang.name, -1))
         return mask & ~table.named(self.preemptor.protected) if self.preemptor.protected else mask
+
+    def holds_contested(self, table: CandidateTable) -> Mask:
+        held: Mask = np.logical_or.reduce([table.charged(k) > 0 for k in self.preemptor.contested])
+        return held
 
     def justifies(self, table: CandidateTable, now: float) -> bool:
         """Whether all of the table may go together, and the preemptor then has its quota."""

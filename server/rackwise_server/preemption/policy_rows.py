@@ -85,8 +85,16 @@ class PolicyRows:
             if policy.is_foreign(victim):
                 kinds[victim.queue, victim.charges, victim.overlaps and variable].append(variable)
         bound_by: dict[Excess, list[list[int]]] = defaultdict(list)
+        lowest = policy.preemptor.usage_once_admitted().plus(
+            (v.queue, v.charges, -program.most({variable: 1}))
+            for variable, v in self._victims.items()
+        )
+        known: dict[object, list[Excess]] = {}
         for variables in kinds.values():
-            for excess in policy.excesses(self._victims[variables[0]]):
+            victim = self._victims[variables[0]]
+            if (uses := (victim.queue, frozenset(victim.charges))) not in known:
+                known[uses] = policy.excesses(victim, lowest)
+            for excess in dict.fromkeys(known[uses]):
                 bound_by[excess].append(variables)
         for name in dict.fromkeys(self._victims[alike[0]].queue for alike in kinds.values()):
             for key, spare in policy.above_guarantee(name).items():

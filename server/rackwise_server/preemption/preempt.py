@@ -52,6 +52,8 @@ class Preemption(Struct, frozen=True):
     harm: Harm | None = None
     bound: Harm | None = None
     """No lawful set of victims for the same request does less harm."""
+    lacked_room: bool = False
+    """The victims are needed for room on the nodes, and not for quota alone."""
     rough: bool = False
     """The search for the placement itself was cut short."""
     improve: Callable[[], Preemption | None] | None = None
@@ -115,6 +117,7 @@ def preempt(
         found = _with_waits(preemptor, best.placement, best.victims, (*_victims(best),), ignored)
         harm, bound = search.harm_and_bound()
         improve = None if exactly or harm == bound else partial(answer, exactly=True)
+        found = replace(found, lacked_room=placement is None)
         return replace(found, harm=harm, bound=bound, rough=best.rough, improve=improve)
 
     if not (found := answer(exactly=False) or answer(exactly=True)):

@@ -50,6 +50,7 @@ class QuickSearch:
         )
         self._table = self._context.table
         self._verdicts: dict[object, bool] = {}
+        self._policy_steps = Budget.POLICY_STEPS
 
     def run(self, eligible: Mask) -> None:
         incumbent, context, bands = self._incumbent, self._context, self._cost.bands
@@ -125,12 +126,21 @@ class QuickSearch:
                 chosen = self._for_other_shapes(first, domain.cell, eligible)
                 if chosen is not None and consider(chosen, eligible, minimal=one_shape):
                     break
-                for other in search.solutions(
-                    at_most(), PolicyCheck(self._allows, self._quota_owed)
-                ):
+                for other in self._with_policy(search, at_most()):
                     if (chosen := self._for_other_shapes(other, domain.cell, eligible)) is not None:
                         consider(chosen, eligible)
         return min(least, harm.size / cost.unit) if (harm := self._best_in(band)) else least
+
+    def _with_policy(self, search: DomainSearch, at_most: int | None) -> list[list[int]]:
+        """The domain's sets that the policy allows, while the steps for that last."""
+        budget, before = self._budget, self._budget.steps
+        if self._policy_steps <= 0:
+            budget.incomplete = True
+            return []
+        with budget.limited_to(self._policy_steps):
+            found = list(search.solutions(at_most, PolicyCheck(self._allows, self._quota_owed)))
+        self._policy_steps -= before - budget.steps
+        return found
 
     def _allows(self, numbers: list[int]) -> bool:
         """Asks the policy, once for all the sets that it cannot tell apart."""

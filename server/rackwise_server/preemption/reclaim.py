@@ -1,17 +1,20 @@
 """The policies that evict work of other queues. docs/preemption.md states their rules in full."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
 from ..model.objects import VictimRule
 from ..model.reasons import Code
-from ..model.values import PODS, Charges, FlavorResource, FrozenMap
+from ..model.values import PODS, Charges, FlavorResource, FrozenMap, add_into
 from ..quota.tree import QueueNode
-from ..quota.usage import QuotaUsage, Shortage
+from ..quota.usage import DominantShare, QuotaUsage, Shortage
 from ..state.capacity import with_footprints
+from ..state.table import BOUND
 from .candidates import Candidate, CandidateTable
-from .policy import Excess, PreemptionPolicy, Preemptor, VictimFilter
+from .policy import Excess, PreemptionPolicy, Preemptor, VictimFilter, priority_bar
 
 
 def policies_for(preemptor: Preemptor) -> list[PreemptionPolicy]:
@@ -44,7 +47,11 @@ def policies_that_justify(
     cases = [preemptor]
     if short := preemptor.capacity.shortages(preemptor.queue, preemptor.charges):
         cases.append(replace(preemptor, contested={shortage.key for shortage in short}))
-    return (p for case in cases for p in policies_for(case) if p.justifies(victims, now))
+    policies = [policy for case in cases for policy in policies_for(case)]
+    policies += [
+        FairShare(p.preemptor, spares_own=True) for p in policies if isinstance(p, FairShare)
+    ]
+    return (policy for policy in policies if policy.justifies(victims, now))
 
 
 class _Reclaim(PreemptionPolicy):
@@ -63,7 +70,7 @@ class _Reclaim(PreemptionPolicy):
     def may_reclaim(self, victim: Candidate, before: QuotaUsage, final: QuotaUsage) -> bool:
         return self.borrows(before.queues[victim.queue], before)
 
-    def excesses(self, victim: Candidate) -> list[Excess]:
+    def excesses(self, victim: Candidate, lowest: QuotaUsage) -> list[Excess]:
         usage = self.preemptor.running_usage
         branch = usage.queues[victim.queue].branch(self.queue)
         return [_borrowed(usage, above, self.preemptor.contested) for above in branch]
@@ -73,17 +80,22 @@ class CohortReclaim(_Reclaim):
     """In a pooled tree: the gang's branch stays within its share, or it may evict as it borrows."""
 
     def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
-        spec, charges = self.queue.spec, self.preemptor.charges
+        spec = self.queue.spec
         if spec.reclaim is VictimRule.NEVER or not self.borrows(
             queue, self.preemptor.running_usage
         ):
             return None
-        if any(not self.admitted.borrows(own, charges) for own in self.queue.branch(queue)):
+        if self.is_entitled(queue):
             return VictimFilter(spec.reclaim, Code.RECLAIM)
         if spec.while_borrowing:
             limit = spec.while_borrowing_max_priority
             return VictimFilter(VictimRule.LOWER_PRIORITY, Code.RECLAIM_WHILE_BORROWING, limit)
         return None
+
+    def is_entitled(self, other: QueueNode) -> bool:
+        """Whether the request fits the share of a queue on its own side of the other."""
+        charges = self.preemptor.charges
+        return any(not self.admitted.borrows(own, charges) for own in self.queue.branch(other))
 
     def must_borrow_from_root(self) -> bool:
         """Whether it asks for more than its queue's share, and no inner ancestor covers that."""
@@ -155,7 +167,7 @@ class HierarchicalReclaim(_Reclaim):
             if (keys := _with_share(above, victim.charges))
         )
 
-    def excesses(self, victim: Candidate) -> list[Excess]:
+    def excesses(self, victim: Candidate, lowest: QuotaUsage) -> list[Excess]:
         usage = self.preemptor.running_usage
         queue = usage.queues[victim.queue]
         return [
@@ -173,9 +185,14 @@ class FairShare(_Reclaim):
 
     own_victims_help = True
 
-    def __init__(self, preemptor: Preemptor) -> None:
+    def __init__(self, preemptor: Preemptor, *, spares_own: bool = False) -> None:
+        """With `spares_own`, work that it could evict from its own queue counts as gone.
+
+        Evicting that only to lower its share would be in vain, as it would start again at once.
+        """
         super().__init__(preemptor)
         self.within_share = not self.admitted.borrows(self.queue, preemptor.contested)
+        self._spares_own = spares_own
 
     def reclaim_filter(self, queue: QueueNode) -> VictimFilter | None:
         if not self.preemptor.running_usage.borrows(queue, self.preemptor.contested):
@@ -196,16 +213,65 @@ class FairShare(_Reclaim):
         if self.within_share:
             return True
         mine, theirs = self.sides(queue)
-        share, after = final.dominant_share(mine), before.plus([(queue.name, victim.charges, -1)])
+        share, after = self._share(mine, final), before.plus([(queue.name, victim.charges, -1)])
         return share < before.dominant_share(theirs) or share <= after.dominant_share(theirs)
 
-    def excesses(self, victim: Candidate) -> list[Excess]:
+    def _share(self, mine: QueueNode, final: QuotaUsage) -> DominantShare:
+        if self._spares_own:
+            least = self._own_least_use.items()
+            spared = {key: max(0, final.used(self.queue, key) - n) for key, n in least}
+            final = final.plus([(self.queue.name, spared, -1)])
+        return final.dominant_share(mine)
+
+    @cached_property
+    def _own_least_use(self) -> Charges:
+        """What its queue would use with it admitted, and all that it outranks there gone."""
+        gang, outranked = self.preemptor.gang, dict[FlavorResource, int]()
+        bar = priority_bar(self.queue.spec.within_queue, gang.priority)
+        for other in (other for shard in self.preemptor.running for other in shard.values()):
+            if other.queue == gang.queue and other.priority < bar and not other.protected:
+                add_into(outranked, other.charges)
+        return {key: self.admitted.used(self.queue, key) - n for key, n in outranked.items()}
+
+    def excesses(self, victim: Candidate, lowest: QuotaUsage) -> list[Excess]:
         usage = self.preemptor.running_usage
         branch = usage.queues[victim.queue].branch(self.queue)
-        return [_borrowed(usage, above, _in_use(usage, above)) for above in branch]
+        found = [_borrowed(usage, above, _in_use(usage, above)) for above in branch]
+        if branch and not self.within_share:
+            share = self._share(self.sides(branch[0])[0], lowest)
+            found.append(_above_share(usage, found[-1], share, victim.charges))
+        return found
 
     def above_guarantee(self, queue: str) -> Charges:
         return _above_guarantee(self.admitted, queue)
+
+
+def _above_share(
+    usage: QuotaUsage, borrowed: Excess, share: DominantShare, charges: Charges
+) -> Excess:
+    """How much a side may lose before a victim with these charges finds it below the share."""
+    side, amounts = borrowed.queue, {}
+    for key, excess in borrowed.amounts.items():
+        others = {k: n for k, n in borrowed.amounts.items() if k[1] != key[1]}
+        # An equal share is not enough if the victim is sure to lower it.
+        lowers = key in charges and not side.reserving and len(borrowed.amounts) == len(others) + 1
+        alone = usage.plus([(side.name, others, -1)])
+        is_below = partial(_falls_below, alone, side, key, share, lowers)
+        if amount := bisect_left(range(min(excess, BOUND) + 1), True, key=is_below):
+            amounts[key] = amount if amount <= min(excess, BOUND) else usage.load(side, key) + 1
+    return Excess(side, FrozenMap(amounts))
+
+
+def _falls_below(
+    usage: QuotaUsage,
+    side: QueueNode,
+    key: FlavorResource,
+    share: DominantShare,
+    strict: bool,
+    lost: int,
+) -> bool:
+    left = usage.plus([(side.name, {key: lost}, -1)]).dominant_share(side)
+    return left <= share if strict else left < share
 
 
 def _borrowed(

@@ -34,24 +34,37 @@ class VictimSearch:
 
     def add(self, context: PreemptionContext, cost: VictimCost, eligible: Mask) -> None:
         """Runs the quick search under one more policy."""
-        budget, table = self._budget, context.table
-        incumbent = Incumbent(context, self._request, cost, budget, lacks_room=self._lacks_room)
-        quick = QuickSearch(incumbent)
         if best := self.best():
             eligible = eligible & (cost.bands <= best.harm.band)
-        if isinstance(policy := context.policy, FairShare):
-            # Fair sharing dictates which queues lose work. The sweep finds those queues, and the
-            # searches then look for cheaper victims within them.
-            order = in_fair_order(table, policy, quick.in_tie_order(eligible), budget)
-            _, cut_short = budget.apart(partial(quick.sweep, order))
-            if incumbent.best:
-                queues = table.rows["queue"]
-                eligible = eligible & np.isin(queues, queues[incumbent.best.numbers])
-            elif not self._lacks_room:
-                self._unsure |= cut_short
-                return
-        budget.apart(partial(quick.run, eligible))
+        incumbent = Incumbent(
+            context, self._request, cost, self._budget, lacks_room=self._lacks_room
+        )
+        if isinstance(context.policy, FairShare):
+            eligible = self._fair_queues(incumbent, context.policy, eligible)
+        self._budget.apart(partial(QuickSearch(incumbent).run, eligible))
         self._searches.append((incumbent, eligible))
+
+    def _fair_queues(self, incumbent: Incumbent, policy: FairShare, eligible: Mask) -> Mask:
+        """Takes victims in the fair order, and returns the candidates of the queues that lose any.
+
+        The searches then look for cheaper victims within those queues.
+        """
+        context, table, quick = incumbent.context, incumbent.context.table, QuickSearch(incumbent)
+        holders = eligible & policy.holds_contested(table)
+        order = in_fair_order(table, policy, quick.in_tie_order(holders), self._budget)
+        context.policy = FairShare(policy.preemptor, spares_own=True)
+        _, cut_short = self._budget.apart(partial(quick.sweep, order))
+        if not (found := incumbent.best) or policy.allows(found.victims):
+            context.policy = policy
+        if found:
+            queues = table.rows["queue"]
+            return (eligible if self._lacks_room else holders) & np.isin(
+                queues, queues[found.numbers]
+            )
+        if self._lacks_room:  # The order knows nothing of nodes, so it may miss the ones that help.
+            return eligible
+        self._unsure |= cut_short
+        return np.zeros_like(eligible)
 
     def solve(self) -> None:
         """Runs the exact search under each policy that might still do better."""
