@@ -120,3 +120,4 @@ def test_a_gang_stays_on_one_fabric(tmp_path, size, running, placed):
     (tmp_path / "cluster.json").write_text(json.dumps([*nodes(5), job(size=size), *pods]))
     (decision,) = Rackwise().json("plan", "-f", tmp_path)["decisions"]
     assert seats(decision) == placed
+    assert placed or "no switch joins it to another fabric" in decision["reason"]["message"]

@@ -9,6 +9,9 @@ from ..model.reasons import Code, Reason
 from ..model.values import INT64_MAX, PODS, FlavorResource, add_into, counted, show_amount
 from ..state.snapshot import Snapshot
 
+_ENDLESS = INT64_MAX >> 8
+"""A share so large is how a source says "no limit"."""
+
 
 def problems(snapshot: Snapshot) -> list[Problem]:
     found = [
@@ -83,8 +86,7 @@ def _above_hardware(snapshot: Snapshot) -> Iterator[Problem]:
         if resource == PODS or (name and not flavor):
             continue
         nodes = snapshot.fleet.labelled(flavor.node_labels if flavor else {})
-        # The largest amount is how a source says "no limit".
-        shares = {root: share for root, share in shares.items() if share < INT64_MAX}
+        shares = {root: share for root, share in shares.items() if share < _ENDLESS}
         hardware = 0 if row is None else sum(row[nodes].tolist())
         over = [(root, root, share) for root, share in shares.items() if share > hardware]
         if not over and (total := sum(shares.values())) > hardware:

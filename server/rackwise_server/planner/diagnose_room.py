@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..constraints.node_filters import TOLERATION_HINT, eligible, node_filters
+from ..model.objects import HYPERNODES
 from ..model.reasons import Code
 from ..model.selectors import Toleration
 from ..model.values import PODS, Floats, Ints, add_into, counted, show_amount
@@ -198,6 +199,10 @@ def _describe(request: Request, fit: _Fit) -> str:
     ]
     if fit.unsliced > fit.pods:
         causes.insert(0, f"{counted(fit.unsliced - fit.pods, 'more pod')} would split a slice")
+    outline = request.snapshot.forest.network.outline
+    is_fabric = outline.is_split and fit.where.tree.name == HYPERNODES
+    if is_fabric and fit.where.layer == len(fit.where.tree.layers) - 2:
+        causes.insert(0, "no switch joins it to another fabric")
     return _pods_fit(request, fit) + (f": {', '.join(causes[:3])}" if causes else "")
 
 
