@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
-QUICK := simulation placement scheduling forest preemption manifests reading
+QUICK := simulation placement constraints scheduling forest preemption manifests reading
 
 .PHONY: demo run test quick lint conformance bench loadtest proto tools constraints clean
 

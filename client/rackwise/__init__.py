@@ -36,6 +36,8 @@ from rackwise.v1.decisions_pb2 import (
 )
 from rackwise.v1.objects_pb2 import (
     Charge,
+    Device,
+    DeviceRequest,
     Event,
     Flavor,
     FlavorSearch,
@@ -51,6 +53,7 @@ from rackwise.v1.objects_pb2 import (
     Object,
     ObjectRef,
     Pod,
+    PodRule,
     PodSet,
     PodSetGroup,
     Policy,
@@ -71,6 +74,7 @@ from rackwise.v1.objects_pb2 import (
     Topology,
     TopologyRequest,
     VictimRule,
+    Volume,
     Workload,
 )
 from rackwise.v1.scheduler_pb2 import (
@@ -103,6 +107,8 @@ __all__ = [
     "Conflict",
     "Decision",
     "DecisionKind",
+    "Device",
+    "DeviceRequest",
     "Domain",
     "DomainRef",
     "DumpResponse",
@@ -138,6 +144,7 @@ __all__ = [
     "Plan",
     "PlanResponse",
     "Pod",
+    "PodRule",
     "PodSet",
     "PodSetGroup",
     "Policy",
@@ -174,6 +181,7 @@ __all__ = [
     "Unavailable",
     "Victim",
     "VictimRule",
+    "Volume",
     "WatchExpired",
     "WhatIfResponse",
     "Workload",

@@ -9,12 +9,15 @@ from rackwise_server.lifecycle.commit import evict
 from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.objects import Kind, PodSet, ReportedSeats, Running
+from rackwise_server.model.pod_rules import PodRule, RuleKind
 from rackwise_server.model.reasons import Code, Reason
+from rackwise_server.model.selectors import Requirement
 from rackwise_server.model.values import FrozenMap
 from rackwise_server.state import advance as advancing
 from tests.placement.support import GANG, admitted, after, built, gang, pod, pods, racks, seeds
 
 NODES = {f"r{i // 3}/n{i}": 4 for i in range(6)}
+APART = PodRule(RuleKind.ANTI_AFFINITY, "rack", (Requirement("app", "Exists"),))
 NAMES = [path.partition("/")[2] for path in NODES]
 
 
@@ -31,6 +34,12 @@ def state(snapshot):
             for r, row in free.items()
             if row[i]
         },
+        "neighbours": {
+            (traits, snapshot.fleet.name_of(node)): counts
+            for shard in snapshot.neighbours.shards.values()
+            for (traits, node), counts in shard.entries.items()
+        },
+        "repelling": snapshot.neighbours.repelling,
         "on": dict(snapshot.gangs_on.items()),
         "priorities": dict(snapshot.running_priorities.items()),
     }
@@ -42,11 +51,12 @@ def from_scratch(snapshot):
 
 
 def member(number):
-    return pod(f"p{number}", workload=GANG, rank=number, template=PodSet(), uid=str(number))
+    fields = {"labels": {"app": "a"} if number % 3 else {}, "uid": str(number)}
+    return pod(f"p{number}", workload=GANG, rank=number, template=PodSet(), **fields)
 
 
 def start(kind):
-    spec = gang(pods(10)) if kind == "pod sets" else gang()
+    spec = gang(pods(10, labels=FrozenMap(app="set"))) if kind == "pod sets" else gang()
     snapshot = built(*racks(NODES), spec, *map(member, range(10)))
     if kind == "reported":
         running = Running(seats=(ReportedSeats("main", 4, "n0"), ReportedSeats("main", 4, "n1")))
@@ -75,6 +85,8 @@ def test_a_patched_gang_is_the_gang_made_anew(kind, monkeypatch):
                     member(number),
                     replace(old, started=step + 1.0),
                     replace(old, terminating=True),
+                    replace(old, labels=FrozenMap(app=rng.choice("ab"))),
+                    replace(old, labels=FrozenMap(), template=PodSet(rules=(APART,))),
                     replace(old, requests=FrozenMap(cpu=1)),
                     replace(old, workload="default/other", never_preempts=rng.random() < 0.2),
                     Delete(Kind.POD, old.name),

@@ -23,7 +23,16 @@ _POD_SET = {
     "topology": _TOPOLOGY,
     "slices": [{"size": 2, "topology": {"required": {"tier_name": "leaf"}}}],
     "group": {"name": "g", "topology": _TOPOLOGY},
-    "unsupported": ["host ports"],
+    "unsupported": ["a claim"],
+    "labels": {"app": "w"},
+    "pod_rules": [
+        {"kind": "KIND_SPREAD", "topology_key": "zone", "selector": _SELECTOR, "namespaces": ["a"]}
+        | {"max_skew": 1, "min_domains": 2, "size": 2}
+        | dict.fromkeys(("all_namespaces", "ignores_node_affinity", "honors_taints"), True)
+    ],
+    "host_ports": ["UDP/53"],
+    "volumes": [{"name": "disk", "node_affinity": [_SELECTOR]}],
+    "devices": {"count": 2, "amounts": {"cpu": 1}},
 }
 
 
@@ -36,7 +45,8 @@ _VALUES = [
         name="n",
         labels={"rack": "r", "zone": "a"},
         taints=_TAINTS,
-        allocatable={"cpu": 64_000, "pods": 110},
+        allocatable={"cpu": 64_000, "gpu": 1, "pods": 110},
+        devices=[{"name": "g0", "capacity": {"cpu": 10}, "resource": "gpu"}],
         **_all("not_ready", "cordoned"),
     ),
     pb.Topology(name="racks", levels=["zone", "rack"]),
@@ -139,6 +149,7 @@ _VALUES = [
         ],
     ),
     pb.Pod(
+        devices=["g0", "g1"],
         name="p",
         namespace="team",
         requests={"cpu": 1500},

@@ -188,6 +188,7 @@ class Assignment(_message.Message):
     RANKS_FIELD_NUMBER: _builtins.int
     PODS_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     pod_set: _builtins.str
     @_builtins.property
     def flavors(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -211,6 +212,10 @@ class Assignment(_message.Message):
     def requests(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """What each pod takes. Set in admissions and holds."""
 
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where they take parts of devices: the names of the first pod's, then the second's, and so on."""
+
     def __init__(
         self,
         *,
@@ -221,10 +226,11 @@ class Assignment(_message.Message):
         ranks: _abc.Iterable[_builtins.int] | None = ...,
         pods: _abc.Iterable[_builtins.str] | None = ...,
         requests: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        devices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "flavors", b"flavors", "nodes", b"nodes", "pod_set", b"pod_set", "pods", b"pods", "ranks", b"ranks", "requests", b"requests"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counts", b"counts", "devices", b"devices", "flavors", b"flavors", "nodes", b"nodes", "pod_set", b"pod_set", "pods", b"pods", "ranks", b"ranks", "requests", b"requests"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

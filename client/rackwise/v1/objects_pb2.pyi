@@ -509,6 +509,7 @@ class Node(_message.Message):
     ALLOCATABLE_FIELD_NUMBER: _builtins.int
     NOT_READY_FIELD_NUMBER: _builtins.int
     CORDONED_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
@@ -522,6 +523,10 @@ class Node(_message.Message):
     def allocatable(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Without "pods", the number of pods is not limited."""
 
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Device]:
+        """The devices that pods may share."""
+
     def __init__(
         self,
         *,
@@ -533,14 +538,243 @@ class Node(_message.Message):
         allocatable: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         not_ready: _builtins.bool = ...,
         cordoned: _builtins.bool = ...,
+        devices: _abc.Iterable[Global___Device] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cordoned", b"cordoned", "generation", b"generation", "labels", b"labels", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allocatable", b"allocatable", "cordoned", b"cordoned", "devices", b"devices", "generation", b"generation", "labels", b"labels", "name", b"name", "not_ready", b"not_ready", "taints", b"taints", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Node: _TypeAlias = Node  # noqa: Y015
+
+@_typing.final
+class Device(_message.Message):
+    """One device, such as a GPU, of which a pod may take a part."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class CapacityEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    CAPACITY_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unique on its node."""
+    resource: _builtins.str
+    """The resource of which it is one unit while no pod has a part of it, such as "nvidia.com/gpu".
+    Empty: it cannot be had whole. A node's devices must all name the same one.
+    """
+    @_builtins.property
+    def capacity(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What it has to share out, such as memory or thousandths of itself. A resource that the node's
+        `allocatable` does not list is added to that, as the sum over its devices.
+        """
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        capacity: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        resource: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["capacity", b"capacity", "name", b"name", "resource", b"resource"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Device: _TypeAlias = Device  # noqa: Y015
+
+@_typing.final
+class DeviceRequest(_message.Message):
+    """Parts of some devices of one node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class AmountsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COUNT_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """How many distinct devices. 0: one."""
+    @_builtins.property
+    def amounts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """What it takes of each one's `capacity`. The totals count as requests, for quota too."""
+
+    def __init__(
+        self,
+        *,
+        count: _builtins.int = ...,
+        amounts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeviceRequest: _TypeAlias = DeviceRequest  # noqa: Y015
+
+@_typing.final
+class PodRule(_message.Message):
+    """A hard rule on where a pod may be among other pods. A domain is the nodes that have one value of
+    `topology_key`; for "kubernetes.io/hostname", one node.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[PodRule._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: PodRule._Kind.ValueType  # 0
+        KIND_AFFINITY: PodRule._Kind.ValueType  # 1
+        """Its domain must hold a pod that all its affinity rules match. Where there is none anywhere
+        and it matches them itself, its gang goes into any one domain.
+        """
+        KIND_ANTI_AFFINITY: PodRule._Kind.ValueType  # 2
+        """No matching pod may share its domain, whichever of the two comes first."""
+        KIND_SPREAD: PodRule._Kind.ValueType  # 3
+        """Its domain may have at most `max_skew` more matching pods than the domain with the fewest."""
+        KIND_EXCLUSIVE: PodRule._Kind.ValueType  # 4
+        """The pods with this rule lie in one domain, which no other matching pod may share."""
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
+    KIND_UNSPECIFIED: PodRule.Kind.ValueType  # 0
+    KIND_AFFINITY: PodRule.Kind.ValueType  # 1
+    """Its domain must hold a pod that all its affinity rules match. Where there is none anywhere
+    and it matches them itself, its gang goes into any one domain.
+    """
+    KIND_ANTI_AFFINITY: PodRule.Kind.ValueType  # 2
+    """No matching pod may share its domain, whichever of the two comes first."""
+    KIND_SPREAD: PodRule.Kind.ValueType  # 3
+    """Its domain may have at most `max_skew` more matching pods than the domain with the fewest."""
+    KIND_EXCLUSIVE: PodRule.Kind.ValueType  # 4
+    """The pods with this rule lie in one domain, which no other matching pod may share."""
+
+    KIND_FIELD_NUMBER: _builtins.int
+    TOPOLOGY_KEY_FIELD_NUMBER: _builtins.int
+    SELECTOR_FIELD_NUMBER: _builtins.int
+    NAMESPACES_FIELD_NUMBER: _builtins.int
+    ALL_NAMESPACES_FIELD_NUMBER: _builtins.int
+    MAX_SKEW_FIELD_NUMBER: _builtins.int
+    MIN_DOMAINS_FIELD_NUMBER: _builtins.int
+    IGNORES_NODE_AFFINITY_FIELD_NUMBER: _builtins.int
+    HONORS_TAINTS_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    kind: Global___PodRule.Kind.ValueType
+    topology_key: _builtins.str
+    """A node label."""
+    all_namespaces: _builtins.bool
+    max_skew: _builtins.int
+    """For SPREAD, as in Kubernetes. The domains that count are those of the nodes that have every
+    spread rule's label, and that pass the pod's node selector and node affinity.
+    """
+    min_domains: _builtins.int
+    """With fewer domains than this, the fewest pods in one is taken to be 0."""
+    ignores_node_affinity: _builtins.bool
+    honors_taints: _builtins.bool
+    """Nodes with a taint that the pod does not tolerate do not count."""
+    size: _builtins.int
+    """For EXCLUSIVE: each run of this many ranks of the pod set has a domain of its own. 0: all the
+    gang's pods with this rule have one together.
+    """
+    @_builtins.property
+    def selector(self) -> Global___LabelSelector:
+        """The pods that it is about. In a pod that waits, it must not match a pod that has no labels."""
+
+    @_builtins.property
+    def namespaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of those pods. Empty: its own."""
+
+    def __init__(
+        self,
+        *,
+        kind: Global___PodRule.Kind.ValueType = ...,
+        topology_key: _builtins.str = ...,
+        selector: Global___LabelSelector | None = ...,
+        namespaces: _abc.Iterable[_builtins.str] | None = ...,
+        all_namespaces: _builtins.bool = ...,
+        max_skew: _builtins.int = ...,
+        min_domains: _builtins.int = ...,
+        ignores_node_affinity: _builtins.bool = ...,
+        honors_taints: _builtins.bool = ...,
+        size: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["selector", b"selector"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_namespaces", b"all_namespaces", "honors_taints", b"honors_taints", "ignores_node_affinity", b"ignores_node_affinity", "kind", b"kind", "max_skew", b"max_skew", "min_domains", b"min_domains", "namespaces", b"namespaces", "selector", b"selector", "size", b"size", "topology_key", b"topology_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PodRule: _TypeAlias = PodRule  # noqa: Y015
+
+@_typing.final
+class Volume(_message.Message):
+    """A volume that only some nodes can reach."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NODE_AFFINITY_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """What reasons call it, such as "volume disk (claim ml/data)"."""
+    @_builtins.property
+    def node_affinity(self) -> _containers.RepeatedCompositeFieldContainer[Global___NodeSelectorTerm]:
+        """A node must match one of these."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        node_affinity: _abc.Iterable[Global___NodeSelectorTerm] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "node_affinity", b"node_affinity"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Volume: _TypeAlias = Volume  # noqa: Y015
 
 @_typing.final
 class Topology(_message.Message):
@@ -1351,6 +1585,26 @@ class PodSet(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     COUNT_FIELD_NUMBER: _builtins.int
     MIN_COUNT_FIELD_NUMBER: _builtins.int
@@ -1363,6 +1617,11 @@ class PodSet(_message.Message):
     GROUP_FIELD_NUMBER: _builtins.int
     UNSUPPORTED_FIELD_NUMBER: _builtins.int
     NODE_AFFINITY_NOTE_FIELD_NUMBER: _builtins.int
+    LABELS_FIELD_NUMBER: _builtins.int
+    POD_RULES_FIELD_NUMBER: _builtins.int
+    HOST_PORTS_FIELD_NUMBER: _builtins.int
+    VOLUMES_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Empty: "main"."""
     count: _builtins.int
@@ -1396,6 +1655,20 @@ class PodSet(_message.Message):
     def unsupported(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Constraints that Rackwise cannot honour, by name. With any, the workload stays pending."""
 
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The labels of its pods, which pod rules match. A Pod's own come on top of its template's."""
+
+    @_builtins.property
+    def pod_rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___PodRule]: ...
+    @_builtins.property
+    def host_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Such as "TCP/29500". No two pods on a node may have the same."""
+
+    @_builtins.property
+    def volumes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Volume]: ...
+    @_builtins.property
+    def devices(self) -> Global___DeviceRequest: ...
     def __init__(
         self,
         *,
@@ -1411,10 +1684,15 @@ class PodSet(_message.Message):
         group: Global___PodSetGroup | None = ...,
         unsupported: _abc.Iterable[_builtins.str] | None = ...,
         node_affinity_note: _builtins.str = ...,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        pod_rules: _abc.Iterable[Global___PodRule] | None = ...,
+        host_ports: _abc.Iterable[_builtins.str] | None = ...,
+        volumes: _abc.Iterable[Global___Volume] | None = ...,
+        devices: Global___DeviceRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "group", b"group", "min_count", b"min_count", "topology", b"topology"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "devices", b"devices", "group", b"group", "min_count", b"min_count", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "count", b"count", "group", b"group", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_affinity_note", b"node_affinity_note", "node_selector", b"node_selector", "requests", b"requests", "slices", b"slices", "tolerations", b"tolerations", "topology", b"topology", "unsupported", b"unsupported"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_count", b"_min_count", "count", b"count", "devices", b"devices", "group", b"group", "host_ports", b"host_ports", "labels", b"labels", "min_count", b"min_count", "name", b"name", "node_affinity", b"node_affinity", "node_affinity_note", b"node_affinity_note", "node_selector", b"node_selector", "pod_rules", b"pod_rules", "requests", b"requests", "slices", b"slices", "tolerations", b"tolerations", "topology", b"topology", "unsupported", b"unsupported", "volumes", b"volumes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_count: _TypeAlias = _typing.Literal["min_count"]  # noqa: Y015
     _WhichOneofArgType__min_count: _TypeAlias = _typing.Literal["_min_count", b"_min_count"]  # noqa: Y015
@@ -1888,6 +2166,7 @@ class Pod(_message.Message):
     PROTECTED_FIELD_NUMBER: _builtins.int
     NEVER_PREEMPTS_FIELD_NUMBER: _builtins.int
     EVICTS_WHOLE_FIELD_NUMBER: _builtins.int
+    DEVICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
@@ -1916,11 +2195,19 @@ class Pod(_message.Message):
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Matched by the workload's sub-group policies."""
+        """Matched by the workload's sub-group policies, and by pod rules."""
 
     @_builtins.property
     def template(self) -> Global___PodSet:
-        """Its constraints, where Pods make up the pod sets. Name, counts and requests are not read."""
+        """Its constraints, where Pods make up the pod sets. Name, counts and requests are not read. Any
+        bound pod needs it for its anti-affinity, exclusive rules, host ports and parts of devices.
+        """
+
+    @_builtins.property
+    def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The devices of which it has a part, once it is bound. Empty: those that were assigned to it, or
+        else, since they are not known, as many whole ones.
+        """
 
     def __init__(
         self,
@@ -1942,10 +2229,11 @@ class Pod(_message.Message):
         protected: _builtins.bool = ...,
         never_preempts: _builtins.bool = ...,
         evicts_whole: _builtins.bool = ...,
+        devices: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "rank", b"rank", "start_time", b"start_time", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "evicts_whole", b"evicts_whole", "generation", b"generation", "labels", b"labels", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "node", b"node", "pod_set", b"pod_set", "priority", b"priority", "protected", b"protected", "rank", b"rank", "requests", b"requests", "start_time", b"start_time", "template", b"template", "terminating", b"terminating", "uid", b"uid", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rank", b"_rank", "devices", b"devices", "evicts_whole", b"evicts_whole", "generation", b"generation", "labels", b"labels", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "node", b"node", "pod_set", b"pod_set", "priority", b"priority", "protected", b"protected", "rank", b"rank", "requests", b"requests", "start_time", b"start_time", "template", b"template", "terminating", b"terminating", "uid", b"uid", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__rank: _TypeAlias = _typing.Literal["rank"]  # noqa: Y015
     _WhichOneofArgType__rank: _TypeAlias = _typing.Literal["_rank", b"_rank"]  # noqa: Y015

@@ -12,8 +12,8 @@ from ..model.decisions import Decision, DecisionKind, Eviction, Outcome, Plan, S
 from ..model.objects import Mode
 from ..model.reasons import TRANSIENT, Code, Reason
 from ..model.values import FlavorResource, counted
-from ..placement.demand import make_demand
 from ..placement.partial_admission import grown
+from ..placement.with_rules import demand_in
 from ..planner.admission import NO_PODS, admission_blocker, paused
 from ..planner.diagnose import borrowers, diagnose
 from ..planner.diagnose_room import hardest_shape, removed_by_filters
@@ -168,7 +168,8 @@ def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
 
 
 def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, options: PlanOptions) -> None:
-    if admission_blocker(snapshot, demand := make_demand(gang)):
+    snapshot, demand = demand_in(snapshot, gang)
+    if admission_blocker(snapshot, demand):
         return
     if request := (failure := diagnose(snapshot, demand, options.call)).request:
         for short in failure.shortages:

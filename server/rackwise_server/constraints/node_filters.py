@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ..model.objects import Filters, Flavor
-from ..model.selectors import SOFT_EFFECT, Taint, Toleration, untolerated
+from ..model.selectors import SOFT_EFFECT, NodeTerm, Taint, Toleration, untolerated
 from ..model.values import Labels, Mask
 from ..topology.fleet import Fleet
 from .constraint import Constraint, NodeFilter
@@ -34,19 +34,33 @@ class NodeLabels(Constraint):
         for key, value in filters.node_selector.items():
             yield NodeFilter(f"without the label {key}={value}", fleet.label(key).among([value]))
         if filters.affinity:
-            matched = np.zeros(len(fleet.nodes), np.bool_)
-            for term in filters.affinity:
-                if term.labels or term.names:
-                    mask = fleet.selected(term.labels)
-                    for requirement in term.names:
-                        mask &= fleet.named(requirement)
-                    matched |= mask
-            yield NodeFilter(
-                f"ruled out by {filters.affinity_note or 'the node affinity'}", matched
-            )
+            rule = filters.affinity_note or "the node affinity"
+            yield NodeFilter(f"ruled out by {rule}", _matching(fleet, filters.affinity))
 
     def wakes_on(self, filters: Filters) -> Iterable[str]:
         return *filters.node_selector, *(r.key for term in filters.affinity for r in term.labels)
+
+
+def _matching(fleet: Fleet, terms: Iterable[NodeTerm]) -> Mask:
+    matched = np.zeros(len(fleet.nodes), np.bool_)
+    for term in terms:
+        if term.labels or term.names:
+            mask = fleet.selected(term.labels)
+            for requirement in term.names:
+                mask &= fleet.named(requirement)
+            matched |= mask
+    return matched
+
+
+class Volumes(Constraint):
+    """The node must reach each of the pod's volumes."""
+
+    def compile(self, fleet: Fleet, filters: Filters, flavors: Flavors) -> Iterator[NodeFilter]:
+        for volume in filters.volumes:
+            yield NodeFilter(f"out of reach of {volume.name}", _matching(fleet, volume.affinity))
+
+    def wakes_on(self, filters: Filters) -> Iterable[str]:
+        return (r.key for volume in filters.volumes for t in volume.affinity for r in t.labels)
 
 
 class NodeHealth(Constraint):
@@ -80,7 +94,7 @@ class Taints(Constraint):
         yield NodeFilter("tainted for a node condition", passing, transient=True)
 
 
-CONSTRAINTS: tuple[Constraint, ...] = NodeLabels(), NodeHealth(), Taints()
+CONSTRAINTS: tuple[Constraint, ...] = NodeLabels(), Volumes(), NodeHealth(), Taints()
 """In the order in which a diagnosis blames them."""
 
 

@@ -31,6 +31,8 @@ class Event(IntEnum):
     USAGE_GREW = 4
     QUOTA_CHANGED = 5
     """The use of its own tree of queues, either way."""
+    PODS_CHANGED = 6
+    """Anything at all. A pod that comes, or a node that goes, can meet an affinity or a spread."""
 
 
 class Profile(Struct, frozen=True):

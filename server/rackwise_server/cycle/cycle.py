@@ -23,6 +23,7 @@ from ..model.changes import Delete
 from ..model.decisions import Plan
 from ..model.objects import Kind, Mode, Node
 from ..model.reasons import TRANSIENT, Code, ConflictError, Reason
+from ..placement.demand import pod_sets_of
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -132,9 +133,16 @@ class Cycle:
             return Event.CAPACITY_FREED
         grew = new.epochs.usage_grew != old.epochs.usage_grew or (lost and new.gathering)
         # Pods that are only known by their domain are packed anew when a node is lost.
-        return (
-            Event.CAPACITY_FREED if lost and new.unlocated else Event.USAGE_GREW if grew else None
-        )
+        if lost and new.unlocated:
+            return Event.CAPACITY_FREED
+        # A node's label says which domain its pods keep others out of.
+        if (relabelled := new.fleet.version != old.fleet.version) and new.neighbours.shards:
+            edited = ((old.node(name), new.node(name)) for name in nodes)
+            if any(was and (not now or was.labels != now.labels) for was, now in edited):
+                return Event.CAPACITY_FREED
+        if grew:
+            return Event.USAGE_GREW
+        return Event.PODS_CHANGED if relabelled or new.neighbours is not old.neighbours else None
 
     def _wake(self, event: Event) -> None:
         """Wakes the sleepers now; or, if events keep a long pass from its end, after that end."""
@@ -171,7 +179,11 @@ class Cycle:
         if old is None or new is None:
             return new is not None
         healed = (new.ready and not old.ready) or (old.cordoned and not new.cordoned)
-        if healed or (old.allocatable, old.taints) != (new.allocatable, new.taints):
+        if healed or (old.allocatable, old.taints, old.devices) != (
+            new.allocatable,
+            new.taints,
+            new.devices,
+        ):
             return True
         changed = {key for key, _ in old.labels.items() ^ new.labels.items()}
         of_flavors = (flavor.node_labels for flavor in snapshot.objects[Kind.FLAVOR].values())
@@ -277,6 +289,9 @@ def _is_same(a: Gang, b: Gang) -> bool:
 
 
 def _wakes_on(snapshot: Snapshot, gang: Gang, code: Code) -> Event:
+    by_room = code in (*TRANSIENT, Code.NEVER_FITS, Code.ROOM_TAKEN)
+    if by_room and any(pod_set.rules for pod_set in pod_sets_of(gang)):
+        return Event.PODS_CHANGED
     if code in (*TRANSIENT, Code.SOURCE_STALE, Code.VICTIM_CHANGED, Code.ROOM_TAKEN):
         return capacity_event(snapshot, gang.queue_key, gang.is_growing())
     by_nodes = code in (Code.NEVER_FITS, Code.EXCEEDS_QUOTA, Code.UNKNOWN_LEVEL, Code.NO_FLAVOR)

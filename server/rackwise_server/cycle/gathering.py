@@ -8,8 +8,8 @@ from ..lifecycle.transitions import HOLD
 from ..model.decisions import Hold
 from ..model.reasons import Code, Reason
 from ..placement.budget import Budget
-from ..placement.demand import make_demand
 from ..placement.place import Placement
+from ..placement.with_rules import demand_in
 from ..planner.diagnose import diagnose
 from ..planner.unschedulable import Unschedulable
 from ..preemption.preempt import place_after_completions
@@ -56,7 +56,7 @@ def keep_gathering(txn: Transaction, gang: Gang, failure: Unschedulable) -> floa
 def _where_to_gather(snapshot: Snapshot, gang: Gang, rivals: list[Gang]) -> Placement | None:
     for holder in (*rivals, gang):
         snapshot, unheld = without_hold(snapshot, holder)
-    request = diagnose(snapshot, make_demand(unheld)).request
+    request = diagnose(*demand_in(snapshot, unheld)).request
     budget = Budget(snapshot.policy.search_steps)
     return place_after_completions(request, budget) if request else None
 

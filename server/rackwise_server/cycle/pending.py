@@ -29,8 +29,9 @@ from .sieve import first_hopeful
 _ALSO_WAKES = {
     Event.CONFIG_CHANGED: tuple(Event),
     Event.NODES_CHANGED: tuple(event for event in Event if event >= Event.NODES_CHANGED),
-    Event.CAPACITY_FREED: (Event.CAPACITY_FREED, Event.USAGE_GREW),
-    Event.USAGE_GREW: (Event.USAGE_GREW,),
+    Event.CAPACITY_FREED: (Event.CAPACITY_FREED, Event.USAGE_GREW, Event.PODS_CHANGED),
+    Event.USAGE_GREW: (Event.USAGE_GREW, Event.PODS_CHANGED),
+    Event.PODS_CHANGED: (Event.PODS_CHANGED,),
 }
 
 
@@ -252,8 +253,8 @@ def equivalence_key(gang: Gang) -> Hashable:
     spec = gang.spec
     if gang.allocations or gang.standing.hold or spec.sub_groups or gang.lacks_pods():
         return gang
-    pods = Counter((gang.set_of(pod), pod.requests, pod.template) for pod in gang.unplaced)
-    if any(template and template.slices for _, _, template in pods):
+    pods = Counter((gang.set_of(p), p.requests, p.template, p.labels) for p in gang.unplaced)
+    if any(template and template.slices for _, _, template, _ in pods):
         return gang
     rights = gang.priority, gang.never_preempts, spec.preempts_above_minimum
     return (

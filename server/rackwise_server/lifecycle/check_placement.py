@@ -9,12 +9,13 @@ from msgspec import Struct
 from ..model.decisions import Assignment
 from ..model.reasons import Code, ConflictError, Reason
 from ..model.values import Ints, Labels
-from ..placement.demand import Demand, make_demand
+from ..placement.demand import Demand
 from ..placement.place import Request
+from ..placement.with_rules import DevicesByBatch, NodesByBatch, demand_in, load_of_rules
 from ..planner.admission import admission_blocker
 from ..planner.flavors import FlavorAssigner, resources_used
 from ..state.allocation import run_lengths
-from ..state.capacity import Load, load_of, needs_of
+from ..state.capacity import Capacity, Load, joined_loads, load_of, needs_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import BOUND
@@ -26,16 +27,26 @@ class CheckedPlacement(Struct, frozen=True):
     request: Request
     assignments: tuple[Assignment, ...]
     load: Load
+    """Of its requests."""
+    nodes: NodesByBatch
+    devices: DevicesByBatch
+
+    def load_in(self, capacity: Capacity) -> Load:
+        """With what its rules and its parts of devices need, which depends on who is there."""
+        if not (demand := self.request.demand).rules:
+            return self.load
+        return joined_loads(self.load, load_of_rules(demand, self.nodes, self.devices, capacity))
 
 
 def check_placement(
     snapshot: Snapshot, gang: Gang, given: Sequence[Assignment]
 ) -> CheckedPlacement:
-    demand = make_demand(gang)
+    """The request in the result has the snapshot that its room must be checked in."""
+    snapshot, demand = demand_in(snapshot, gang)
     if reason := admission_blocker(snapshot, demand):
         code = Code.ALREADY_DECIDED if reason.code is Code.NOTHING_TO_PLACE else reason.code
         raise ConflictError(code, f"{gang.name} cannot start: {reason.message}")
-    placed, flavors = _by_batch(demand, given)
+    placed, flavors, named = _by_batch(demand, given)
     if not any(counts := [len(nodes) for nodes in placed]):
         raise _broken("it places no pod")
     if lack := demand.lacks(counts):
@@ -50,20 +61,37 @@ def check_placement(
     if all(faults):
         raise _broken(faults[0] or "")
     assignments, runs = [], []
-    for batch, assigned, on, crowd in zip(demand.batches, requests[0].assigned, placed, crowds):
+    nodes_by_batch, devices, rules = {}, {}, demand.rules
+    for number, (batch, assigned, on) in enumerate(
+        zip(demand.batches, requests[0].assigned, placed)
+    ):
         if indexes := sorted(on):
             nodes, each = run_lengths([on[index] for index in indexes])
             prefix = indexes[-1] == len(indexes) - 1
             ranks = batch.ranks[: len(on)] if prefix else tuple(batch.ranks[i] for i in indexes)
             pods = tuple(batch.pods[index] for index in indexes) if batch.pods else ()
             name, asked = batch.pod_set.name, batch.pod_set.requests
-            assignments.append(Assignment(name, asked, assigned.charged, nodes, each, ranks, pods))
+            needs, crowd, parts = needs_of(asked), crowds[number], tuple[tuple[str, ...], ...]()
+            if rules:
+                needs |= rules.of_batch[number].needs
+                nodes_by_batch[number] = {index: ids[on[index]] for index in indexes}
+            if wanted := batch.pod_set.devices:
+                parts = devices[number] = tuple(named.get((number, i), ()) for i in indexes)
+                for index, names in zip(indexes, parts):
+                    _check_devices(snapshot, on[index], names, wanted.count)
+            assignments.append(
+                Assignment(name, asked, assigned.charged, nodes, each, ranks, pods, parts)
+            )
             if max(crowd.values()) * max(asked.values(), default=0) > BOUND:
                 raise ConflictError(Code.ROOM_TAKEN, "no node has room for so much")
-            runs.append(
-                (np.array([ids[name] for name in crowd]), [*crowd.values()], needs_of(asked))
-            )
-    return CheckedPlacement(requests[0], tuple(assignments), load_of(runs))
+            runs.append((np.array([ids[name] for name in crowd]), [*crowd.values()], needs))
+    return CheckedPlacement(requests[0], tuple(assignments), load_of(runs), nodes_by_batch, devices)
+
+
+def _check_devices(snapshot: Snapshot, name: str, given: tuple[str, ...], count: int) -> None:
+    known = {device.name for device in node.devices} if (node := snapshot.node(name)) else set()
+    if len(given) != count or len(known.intersection(given)) != count:
+        raise _broken(f"each pod on node {name} needs {count} of the devices that it has, by name")
 
 
 def _broken(fault: str) -> ConflictError:
@@ -72,16 +100,19 @@ def _broken(fault: str) -> ConflictError:
 
 def _by_batch(
     demand: Demand, given: Sequence[Assignment]
-) -> tuple[list[dict[int, str]], list[Labels | None]]:
-    """For each batch, the node of each pod that is placed, by its index there; and the flavors."""
+) -> tuple[list[dict[int, str]], list[Labels | None], dict[tuple[int, int], tuple[str, ...]]]:
+    """For each batch, each placed pod's node by its index there; the flavors; the pods' devices."""
     waiting: dict[object, tuple[int, int]] = {}
     for number, batch in enumerate(demand.batches):
         keys = batch.pods or [(batch.pod_set.name, rank) for rank in batch.ranks]
         waiting.update((key, (number, index)) for index, key in enumerate(keys))
     placed: list[dict[int, str]] = [{} for _ in demand.batches]
     flavors: list[Labels | None] = [None] * len(demand.batches)
+    devices: dict[tuple[int, int], tuple[str, ...]] = {}
     for a in given:
-        for key, node in zip(a.pods or [(a.pod_set, rank) for rank in a.ranks], a.node_of_each()):
+        keys = a.pods or [(a.pod_set, rank) for rank in a.ranks]
+        devices |= {waiting[key]: names for key, names in zip(keys, a.devices) if key in waiting}
+        for key, node in zip(keys, a.node_of_each()):
             if (found := waiting.pop(key, None)) is None:
                 pod = key if isinstance(key, str) else f"pod {key[1]} of {key[0]}"
                 raise ConflictError(Code.ALREADY_DECIDED, f"{pod} is not waiting for a node")
@@ -90,7 +121,7 @@ def _by_batch(
             if flavors[number] is not a.flavors and flavors[number] not in (None, a.flavors):
                 raise _broken(f"{a.pod_set} is split between flavors")
             flavors[number] = a.flavors
-    return placed, flavors
+    return placed, flavors, devices
 
 
 def _requests(
@@ -125,7 +156,7 @@ def _id(snapshot: Snapshot, name: str) -> int:
 
 def _faults(request: Request, placed: list[dict[int, str]], node_ids: list[Ints]) -> Iterator[str]:
     """The constraints and topology requests that the placement breaks."""
-    for tree, root in request.layout():
+    for tree, root in request.layout(loose=True):
         for shape, (batch, _) in ((s, entry) for s in root.shapes for entry in s.batches):
             for refused in node_ids[batch][~shape.mask[node_ids[batch]]]:
                 yield f"its pods may not go to node {request.snapshot.fleet.name_of(refused)}"

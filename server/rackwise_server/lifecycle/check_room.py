@@ -4,18 +4,20 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from ..constraints.pod_rules import describe
 from ..model.decisions import Outcome, Plan, Victim
 from ..model.reasons import Code, ConflictError
 from ..model.values import show_amount
+from ..placement.budget import Budget
+from ..placement.with_rules import broken_rule
 from ..preemption.candidates import Candidate, CandidateTable, candidates_of
 from ..preemption.context import PreemptionContext
 from ..preemption.holds import awaited, may_take_hold
 from ..preemption.policy import OwnPods, PreemptionPolicy, Preemptor
 from ..preemption.reclaim import policies_that_justify
 from ..state.allocation import Allocation
-from ..state.capacity import Capacity
+from ..state.capacity import Capacity, Load
 from ..state.gang import Gang
-from ..state.snapshot import Snapshot
 from .check_placement import CheckedPlacement
 
 
@@ -27,9 +29,8 @@ class Prerequisites(Struct, frozen=True):
     displaced: list[Gang]
 
 
-def check_room(
-    snapshot: Snapshot, checked: CheckedPlacement, plan: Plan, now: float
-) -> Prerequisites:
+def check_room(checked: CheckedPlacement, plan: Plan, now: float) -> Prerequisites:
+    snapshot = checked.request.snapshot
     demand, charges = checked.request.demand, checked.request.charges
     named = filter(None, map(snapshot.gangs.get, dict.fromkeys(plan.displaced_holds)))
     holders = [holder for holder in named if holder.standing.hold]
@@ -45,24 +46,31 @@ def check_room(
             demand.is_met() or not may_take_hold(snapshot, demand.gang, charges, holder)
         ):
             raise ConflictError(Code.ROOM_TAKEN, f"it may not take the hold of {holder.name}")
-    require_room(checked, preemptor.capacity.without(victims))
+    load = require_room(checked, preemptor.capacity.without(victims))
     if victims:
-        _check_victims(checked, preemptor, victims, now)
+        _check_victims(checked, preemptor, victims, load, now)
     if plan.outcome is Outcome.PLACED and (victims or snapshot.available is not preemptor.capacity):
         require_room(checked, snapshot.current)
-    leaving = awaited(snapshot, demand.gang, charges, checked.load, victims)
+    leaving = awaited(snapshot, demand.gang, charges, load, victims)
     return Prerequisites(evictions, leaving, holders)
 
 
-def require_room(checked: CheckedPlacement, capacity: Capacity) -> None:
+def require_room(checked: CheckedPlacement, capacity: Capacity) -> Load:
+    """Raises unless the pods fit there and keep their rules. Returns their load."""
     snapshot, request = checked.request.snapshot, checked.request
-    if overfull := capacity.overfull(checked.load):
+    if overfull := capacity.overfull(load := checked.load_in(capacity)):
         name = min(map(snapshot.fleet.name_of, overfull))
         raise ConflictError(Code.ROOM_TAKEN, f"node {name} no longer has the room; plan again")
     for short in capacity.shortages(snapshot.queue_of(request.demand.gang), request.charges):
         missing = show_amount(short.key[1], short.missing)
         message = f"queue {short.queue.name} is now short of {missing}; plan again"
         raise ConflictError(Code.QUOTA_TAKEN, message)
+    budget = Budget(snapshot.policy.search_steps)
+    if request.demand.rules and (
+        rule := broken_rule(request.demand, checked.nodes, capacity, budget)
+    ):
+        raise ConflictError(Code.ROOM_TAKEN, f"its {describe(rule)} would not hold; plan again")
+    return load
 
 
 def _candidates(checked: CheckedPlacement, preemptor: Preemptor, victim: Victim) -> list[Candidate]:
@@ -95,10 +103,15 @@ def _candidates(checked: CheckedPlacement, preemptor: Preemptor, victim: Victim)
 
 
 def _check_victims(
-    checked: CheckedPlacement, preemptor: Preemptor, victims: list[Candidate], now: float
+    checked: CheckedPlacement,
+    preemptor: Preemptor,
+    victims: list[Candidate],
+    load: Load,
+    now: float,
 ) -> None:
     """Some policy must justify them all, and under it none may be spared."""
-    table, numbers = CandidateTable(checked.request.snapshot, victims), range(len(victims))
+    snapshot, numbers = checked.request.snapshot, range(len(victims))
+    table = CandidateTable(snapshot, victims).metered(snapshot)
     own = [victim.gang.name == preemptor.gang.name for victim in victims]
     policies: Iterable[PreemptionPolicy] = ()
     if checked.request.demand.is_met():
@@ -108,7 +121,7 @@ def _check_victims(
         policies = policies_that_justify(preemptor, table, now)
     fault = "it may no longer evict those victims"
     for each in policies:
-        needed = PreemptionContext(each, table).reprieve(numbers, checked.load)
+        needed = PreemptionContext(each, table).reprieve(numbers, load)
         if not (spare := set(numbers) - set(needed)):
             return
         fault = f"{victims[min(spare)].gang.name} no longer needs to be evicted"

@@ -81,7 +81,7 @@ def apply_plan(txn: Transaction, gang: Gang, plan: Plan, bind_within: float | No
     """Rechecks the plan and carries it out, in one state update. The gang need not be stored."""
     snapshot, gang = as_seen_by(txn.snapshot, gang)
     checked = check_placement(snapshot, gang, plan.assignments)
-    needs = check_room(snapshot, checked, plan, txn.now)
+    needs = check_room(checked, plan, txn.now)
     if needs.evictions and not txn.trusted:
         raise ConflictError(SOURCE_STALE.code, SOURCE_STALE.message)
     victims = [candidates[0].gang for _, candidates in needs.evictions]
@@ -142,7 +142,9 @@ def adopt(txn: Transaction, gang: Gang) -> None:
         pods.sort(key=lambda one: one.ranks[0])
         names = () if gang.spec.pod_sets else tuple(one.pod.name for one in pods if one.pod)
         where, ranks = run_lengths([one.node for one in pods]), tuple(one.ranks[0] for one in pods)
-        assignments.append(Assignment(*shape, *where, ranks, names))
+        shares = [share.names for one in pods if (share := one.presence()[1]) and share.names]
+        known = len(shares) == len(pods) and len(set(map(len, shares))) == 1
+        assignments.append(Assignment(*shape, *where, ranks, names, tuple(shares) if known else ()))
     admit(txn, gang, assignments, Reason(Code.RUNNING, "its pods were found running"))
 
 

@@ -82,12 +82,13 @@ def _time_out(txn: Transaction, gang: Gang, hold: Hold, waiting: list[str]) -> N
 
 def _start(txn: Transaction, gang: Gang, hold: Hold, checked: CheckedPlacement) -> None:
     """Admits the gang; or has it wait on, if those who are still in its way are leaving too."""
-    snapshot = txn.snapshot
+    snapshot = checked.request.snapshot
     try:
         # What it takes was promised to it, so the other holds need not be asked.
         require_room(checked, snapshot.current)
     except ConflictError:
-        leaving = awaited(snapshot, gang, checked.request.charges, checked.load, ())
+        load = checked.load_in(snapshot.projected)
+        leaving = awaited(snapshot, gang, checked.request.charges, load, ())
         if not (others := [other.name for other in leaving] or _orphans_in_the_way(checked)):
             raise
         txn.amend(gang, hold=replace(hold, victims=tuple(sorted(others))))

@@ -5,9 +5,11 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from ..constraints.node_filters import eligible
+from ..constraints.pod_rules import GangRules, has_rules
 from ..model.decisions import Admission
-from ..model.objects import NO_FILTERS, Pod
+from ..model.objects import NO_FILTERS, Pod, PodSet
 from ..model.reasons import Code, Reason
+from ..model.values import FrozenMap
 from ..state.allocation import Allocation, ranks_of, without_ranks
 from ..state.capacity import needs_of
 from ..state.gang import Gang
@@ -25,7 +27,7 @@ def place_replacements(txn: Transaction, gang: Gang, admission: Admission) -> No
         replace(a, pods=tuple(names.get((a.pod_set, r), pod) for r, pod in zip(a.ranks, a.pods)))
         for a in admission.assignments
     ]
-    unfit = ranks_of(vacant for vacant, pod in pairs if not _suits(txn.snapshot, vacant, pod))
+    unfit = ranks_of(vacant for vacant, pod in pairs if not _suits(txn.snapshot, gang, vacant, pod))
     message = f"new pods {'cannot have' if unfit else 'take'} the places that others left"
     admission = replace(admission, assignments=without_ranks(renamed, unfit))
     txn.decide(REASSIGN, gang, Reason(Code.POD_REPLACED, message), admission)
@@ -53,7 +55,7 @@ def _replacements(gang: Gang) -> list[tuple[Allocation, Pod]]:
     return pairs
 
 
-def _suits(snapshot: Snapshot, vacant: Allocation, pod: Pod) -> bool:
+def _suits(snapshot: Snapshot, gang: Gang, vacant: Allocation, pod: Pod) -> bool:
     if not ((node := snapshot.node(vacant.node)) and node.ready):
         return True  # A repair moves it.
     node_id = snapshot.node_ids[vacant.node]
@@ -61,4 +63,15 @@ def _suits(snapshot: Snapshot, vacant: Allocation, pod: Pod) -> bool:
     filters = pod.template.filters if pod.template else NO_FILTERS
     # While its last pod was bound elsewhere, its room may have gone to others.
     has_room = all(snapshot.current.row(r)[node_id] >= 0 for r in needs_of(vacant.requests))
-    return has_room and bool(eligible(snapshot.fleet, filters, flavors)[node_id])
+    fits = has_room and bool(eligible(snapshot.fleet, filters, flavors)[node_id])
+    return fits and not _is_repelled(snapshot, gang, pod, node_id)
+
+
+def _is_repelled(snapshot: Snapshot, gang: Gang, pod: Pod, node_id: int) -> bool:
+    """Whether other workloads' pods now close the node to it. Its own gang's are as they were."""
+    template = pod.template or PodSet()
+    if not (has_rules(template) or snapshot.neighbours.repelling):
+        return False
+    pods = replace(template, labels=FrozenMap(template.labels | pod.labels))
+    rules = GangRules(snapshot, gang, [pods], gang.nodes)
+    return not all(test.passing[node_id] for test in rules.filters(rules.kinds[0]))

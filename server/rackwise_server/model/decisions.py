@@ -29,6 +29,8 @@ class Assignment(Struct, frozen=True):
     counts: tuple[int, ...]
     ranks: Sequence[int]
     pods: tuple[str, ...] = ()
+    devices: tuple[tuple[str, ...], ...] = ()
+    """For each pod, the devices of which it has a part."""
 
     def node_of_each(self) -> Iterator[str]:
         return chain.from_iterable(map(repeat, self.nodes, self.counts))

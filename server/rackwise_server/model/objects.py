@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from .pod_rules import PodRule
 from .selectors import NodeTerm, Selector, Taint, Toleration
 from .values import EMPTY, FlavorResource, FrozenMap, Labels, Resources
 
@@ -68,6 +69,17 @@ def namespace_of(name: str) -> str:
     return name.partition("/")[0]
 
 
+class Device(Struct, frozen=True):
+    name: str
+    capacity: Resources
+    resource: str = ""
+
+
+class DeviceRequest(Struct, frozen=True):
+    amounts: Resources
+    count: int = 1
+
+
 class Node(Object, frozen=True):
     kind: ClassVar[Kind] = Kind.NODE
 
@@ -76,6 +88,7 @@ class Node(Object, frozen=True):
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    devices: tuple[Device, ...] = ()
 
 
 class Topology(Object, frozen=True):
@@ -187,11 +200,13 @@ class Policy(Object, frozen=True):
 
 
 class Level(Struct, frozen=True):
-    """Exactly one field is set."""
+    """Exactly one of the first three fields is set."""
 
     label: str = ""
     tier: int | None = None
     tier_name: str = ""
+    implied: bool = False
+    """It stands for a pod rule, so no Topology need have its label."""
 
     def __str__(self) -> str:
         return self.label or self.tier_name or f"tier {self.tier}"
@@ -211,6 +226,11 @@ class Slice(Struct, frozen=True):
     topology: TopologyRequest
 
 
+class Volume(Struct, frozen=True):
+    name: str
+    affinity: tuple[NodeTerm, ...]
+
+
 class Filters(Struct, frozen=True):
     """Which nodes a pod will take."""
 
@@ -218,6 +238,7 @@ class Filters(Struct, frozen=True):
     affinity: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     affinity_note: str = ""
+    volumes: tuple[Volume, ...] = ()
 
 
 NO_FILTERS = Filters()
@@ -235,6 +256,10 @@ class PodSet(Struct, frozen=True):
     group: str = ""
     group_topology: TopologyRequest = ANYWHERE
     unsupported: tuple[str, ...] = ()
+    labels: Labels = EMPTY
+    rules: tuple[PodRule, ...] = ()
+    host_ports: tuple[str, ...] = ()
+    devices: DeviceRequest | None = None
 
 
 class SubGroupPolicy(Struct, frozen=True):
@@ -335,3 +360,4 @@ class Pod(Object, frozen=True):
     protected: bool = False
     never_preempts: bool = False
     evicts_whole: bool = False
+    devices: tuple[str, ...] = ()

@@ -7,16 +7,18 @@ Count ranges say in what steps the batches may be cut down when not all the pods
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import count as count_from
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..constraints.pod_rules import GangRules
 from ..model.objects import ANYWHERE, Level, Pod, PodSet, Slice, SubGroupPolicy, TopologyRequest
+from ..model.pod_rules import RuleKind
 from ..model.selectors import selects
-from ..model.values import EMPTY
+from ..model.values import EMPTY, Labels
 from ..state.allocation import Allocation, joined, ranks_of
 from ..state.gang import Gang, with_allocations
 
@@ -42,6 +44,8 @@ class TopologyGroup(Struct):
     anchors: Sequence[str]
     """The nodes of the running pods that it also binds."""
     members: list[TopologyGroup | int] = []
+    optional: bool = False
+    """Its level is required of a first try, but not of a last."""
 
     def batches(self) -> Iterator[int]:
         for member in self.members:
@@ -68,6 +72,8 @@ class Demand(Struct):
     count_ranges: list[CountRange] = []
     whole_groups: dict[str, int] = {}
     unsupported: list[str] = []
+    rules: GangRules | None = None
+    """Set if any pod rule or shared device bears on it. See `with_rules.py`."""
 
     def full(self) -> list[int]:
         return [len(batch.ranks) for batch in self.batches]
@@ -102,8 +108,13 @@ class Demand(Struct):
         return None
 
 
-def make_demand(gang: Gang, failed: Collection[str] = ()) -> Demand:
-    """The demand of its waiting pods; or, given `failed` nodes, of just its pods on those."""
+def make_demand(
+    gang: Gang, failed: Collection[str] = (), labels_of: Callable[[Pod], Labels] | None = None
+) -> Demand:
+    """The demand of its waiting pods; or, given `failed` nodes, of just its pods on those.
+
+    With `labels_of`, pods for which it gives different labels are in different batches.
+    """
     placed, lost = placed_ranks(gang), None
     if failed:
         lost = {
@@ -121,7 +132,7 @@ def make_demand(gang: Gang, failed: Collection[str] = ()) -> Demand:
     if gang.spec.pod_sets:
         builder.add_pod_sets(lost)
     else:
-        builder.add_pods()
+        builder.add_pods(labels_of or (lambda _: EMPTY))
     _note_levels(demand, demand.root, ())
     return demand
 
@@ -171,16 +182,17 @@ class _Builder:
                 self.demand.unsupported += pod_set.unsupported
                 self._add_run(self._group_for(pod_set), pod_set, ranks, {})
 
-    def add_pods(self) -> None:
+    def add_pods(self, labels_of: Callable[[Pod], Labels]) -> None:
         gang = self.gang
         runs: dict[object, dict[PodSet, dict[int, str]]] = defaultdict(lambda: defaultdict(dict))
         taken = {name: set(ranks) for name, ranks in self.placed.items()}
         shapes: dict[object, PodSet] = {}
         ranked = _ranked(gang, gang.unplaced, taken)
         for pod, rank in sorted(ranked, key=lambda entry: (-entry[0].priority, entry[1])):
-            if (key := (id(pod.template), pod.requests, pod.pod_set)) not in shapes:
-                template = pod.template or PodSet()
-                shapes[key] = replace(template, name=gang.set_of(pod), requests=pod.requests)
+            labels = labels_of(pod)
+            if (key := (id(pod.template), pod.requests, pod.pod_set, id(labels))) not in shapes:
+                template, name = pod.template or PodSet(), gang.set_of(pod)
+                shapes[key] = replace(template, name=name, requests=pod.requests, labels=labels)
                 self.demand.unsupported += template.unsupported
             runs[sub_group_of(gang, pod)][shapes[key]][rank] = pod.name
         for pod_set, pods in runs.pop(None, {}).items():
@@ -242,6 +254,8 @@ class _Builder:
     def _add_run(
         self, group: TopologyGroup, pod_set: PodSet, ranks: Sequence[int], pods: Mapping[int, str]
     ) -> None:
+        if pod_set.rules:
+            pod_set = self._with_exclusive_slices(pod_set)
         if not pod_set.slices:
             batch = self._add_batch(group, pod_set, ranks, pods, ())
             self.demand.count_ranges.append(CountRange([batch], range(len(ranks) + 1)))
@@ -251,6 +265,19 @@ class _Builder:
             size = sum(len(self.demand.batches[batch].ranks) for batch in batches)
             step = size if isinstance(member, TopologyGroup) else pod_set.slices[0].size
             self.demand.count_ranges.append(CountRange(batches, range(0, size + 1, step)))
+
+    def _with_exclusive_slices(self, pod_set: PodSet) -> PodSet:
+        """Each run of ranks that has a domain of its own is a slice."""
+        own = (
+            Slice(rule.size, TopologyRequest(Level(rule.topology_key, implied=True)))
+            for rule in pod_set.rules
+            if rule.kind is RuleKind.EXCLUSIVE and rule.size
+        )
+        slices = sorted((*own, *pod_set.slices), key=lambda layer: -layer.size)
+        if any(outer.size % inner.size for outer, inner in pairwise(slices)):
+            self.demand.unsupported.append("an exclusive topology that would split its slices")
+            return pod_set
+        return replace(pod_set, slices=tuple(slices))
 
     def _add_slices(
         self,
@@ -369,4 +396,4 @@ def _note_levels(demand: Demand, group: TopologyGroup, above: tuple[Level, ...])
 
 
 def _levels(topology: TopologyRequest) -> tuple[Level, ...]:
-    return tuple(filter(None, (topology.required, topology.preferred)))
+    return tuple(v for v in (topology.required, topology.preferred) if v and not v.implied)

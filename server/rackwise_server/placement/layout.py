@@ -13,6 +13,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..constraints.node_filters import eligible
+from ..constraints.pod_rules import PodKind
 from ..model.objects import HYPERNODES, Flavor, Level, PodSet, Slice, Strategy
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, Ints, Labels, Mask
@@ -20,6 +21,7 @@ from ..state.capacity import needs_of
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
 from .demand import Counts, Demand, PodBatch, TopologyGroup
+from .implied_levels import with_implied_levels
 
 Slicing = tuple[tuple[int, int], ...]
 """The layer and size of each layer of slices."""
@@ -60,6 +62,7 @@ class Shape(Struct, eq=False):
     slices: Slicing = ()
     closer: Sequence[Slicing] = ()
     """Tighter slicings that it would rather have, the best first."""
+    kind: PodKind | None = None
 
 
 class Group(Struct, eq=False):
@@ -88,6 +91,8 @@ def trees_for(
 ) -> list[list[Tree]] | Reason:
     """Each way to give every batch a tree that has its levels, or why there is none."""
     ways = _trees_for(snapshot, demand, assigned)
+    if demand.rules and not isinstance(ways, Reason):
+        ways = with_implied_levels(snapshot, demand, ways)
     for batch, tree in () if isinstance(ways, Reason) else zip(demand.batches, ways[0]):
         if batch.slices and (reason := _inverted(batch.pod_set, tree)):
             return reason
@@ -175,8 +180,8 @@ def unknown_level(tree: Tree, bound: TopologyGroup, demand: Demand) -> Level | N
         elif level := unknown_level(tree, member, demand):
             return level
     for request in requests:
-        if request.required and tree.layer_of(request.required) is None:
-            return request.required
+        if (level := request.required) and not level.implied and tree.layer_of(level) is None:
+            return level
         if request.preferred and tree.layer_of(request.preferred, preferred=True) is None:
             return request.preferred
     return None
@@ -190,11 +195,16 @@ def lay_out(
     trees: Sequence[Tree],
     options: PlacementOptions = BEST_FIT,
     any_health: bool = False,
+    loose: bool = False,
 ) -> Layout:
-    """Lays so many pods of each batch over its tree. `any_health` opens unhealthy nodes."""
+    """Lays so many pods of each batch over its tree.
+
+    `any_health` opens the nodes that are closed only for now. `loose` drops the optional groups.
+    """
     layout = []
     for tree in dict.fromkeys(trees):
-        resolver = _Resolver(snapshot, demand, counts, assigned, trees, tree, options, any_health)
+        settings = options, any_health, loose or any_health
+        resolver = _Resolver(snapshot, demand, counts, assigned, trees, tree, *settings)
         if group := resolver.group(demand.root, None):
             layout.append((tree, group))
     return layout
@@ -212,6 +222,7 @@ class _Resolver(Struct):
     """Only the batches that lie in this one are taken."""
     options: PlacementOptions
     any_health: bool
+    loose: bool
 
     def group(self, bound: TopologyGroup, within: Mask | None) -> Group | None:
         tree, request, node_ids = self.tree, bound.topology, self.snapshot.node_ids
@@ -220,7 +231,7 @@ class _Resolver(Struct):
             known = tree.positions([node_ids[node] for node in set(bound.anchors)])
             anchors = sorted(known[known >= 0].tolist())
         required = preferred = None
-        if request.required:
+        if request.required and not (bound.optional and self.loose):
             required = tree.layer_of(request.required)
             within = _both(within, self._domain_mask(required, anchors))
         fabric = self._fabric_layer() if bound is self.demand.root else None
@@ -268,6 +279,13 @@ class _Resolver(Struct):
             within = _both(within, fleet.selected(queue.node_selector))
         count = self.counts[index]
         shape = Shape(needs_of(pod_set.requests), mask, count, [(index, count)])
+        if rules := self.demand.rules:
+            shape.kind = kind = rules.of_batch[index]
+            shape.needs |= kind.needs
+            for test in rules.labelled(kind):
+                within = _both(within, test.passing)
+            if not self.any_health:
+                within = _both(within, rules.drawn_to(kind, self.snapshot.projected))
         if batch.slices:
             shape.slices, shape.closer = _slicings(tree, batch.slices)
             for layer in batch.slices:
@@ -306,6 +324,7 @@ def _merged(shape: Shape, others: Sequence[Shape]) -> bool:
     for other in others:
         if (
             other.needs == shape.needs
+            and other.kind is shape.kind
             and (other.slices, other.closer) == (shape.slices, shape.closer)
             and (other.mask is shape.mask or np.array_equal(other.mask, shape.mask))
         ):

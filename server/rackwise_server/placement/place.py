@@ -8,12 +8,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..constraints.node_filters import has_soft_taints, tolerates_soft_taints
 from ..model.decisions import Assignment, DomainRef
 from ..model.objects import Strategy
 from ..model.values import EMPTY, Charges, Ints, Mask
-from ..state.capacity import Capacity, Load
+from ..state.capacity import Capacity, Load, joined_loads
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
 from .budget import Budget
@@ -21,6 +22,7 @@ from .demand import Counts, Demand
 from .layout import BEST_FIT, FlavorAssignment, Layout, PlacementOptions, Shape, lay_out
 from .multi_tree import TreePlacements, load_in, place_layout
 from .tree_view import ShapePlacement
+from .with_rules import DevicesByBatch, place_with_rules
 
 _FEWEST_SAMPLED = 100
 
@@ -36,9 +38,9 @@ class Request(Struct, frozen=True, eq=False):
     charges: Charges = EMPTY
     options: PlacementOptions = BEST_FIT
 
-    def layout(self, *, any_health: bool = False) -> Layout:
+    def layout(self, *, any_health: bool = False, loose: bool = False) -> Layout:
         pods = self.demand, self.counts, self.assigned, self.trees
-        return lay_out(self.snapshot, *pods, self.options, any_health)
+        return lay_out(self.snapshot, *pods, self.options, any_health, loose)
 
 
 class Placement(Struct, frozen=True):
@@ -46,10 +48,12 @@ class Placement(Struct, frozen=True):
 
     request: Request
     by_tree: TreePlacements
+    devices: DevicesByBatch = EMPTY
+    load_of_rules: Load = EMPTY
     next_cursor: int | None = None
 
     def load(self) -> Load:
-        return load_in(self.by_tree)
+        return joined_loads(load_in(self.by_tree), self.load_of_rules)
 
     def assignments(self) -> tuple[Assignment, ...]:
         request, nodes = self.request, self.request.snapshot.fleet.nodes
@@ -61,8 +65,9 @@ class Placement(Struct, frozen=True):
                 for index, total, on, counts in _by_batch(each, names):
                     batch, flavors = request.demand.batches[index], request.assigned[index].charged
                     pod_set, ranks, pods = batch.pod_set, batch.ranks[:total], batch.pods[:total]
+                    devices = self.devices.get(index, ())
                     found[index] = Assignment(
-                        pod_set.name, pod_set.requests, flavors, on, counts, ranks, pods
+                        pod_set.name, pod_set.requests, flavors, on, counts, ranks, pods, devices
                     )
         return tuple(map(found.__getitem__, sorted(found)))
 
@@ -71,6 +76,12 @@ class Placement(Struct, frozen=True):
         if len(self.by_tree) != 1:
             return None
         [(tree, placed)], request = self.by_tree, self.request
+        if tree is not request.snapshot.forest.trees.get(tree.name):  # It was made for a pod rule.
+            tree, made = request.snapshot.forest.default(), tree
+            at = (made.order[each.positions] for each in placed)
+            placed = [
+                replace(e, positions=sorted(tree.positions(n).tolist())) for e, n in zip(placed, at)
+            ]
         ends = [each.positions[end] for each in placed for end in (0, -1)]
         if anchors := request.demand.root.anchors:
             running = tree.positions([request.snapshot.node_ids[node] for node in anchors])
@@ -112,7 +123,7 @@ def place(request: Request, capacity: Capacity, budget: Budget) -> Placement | N
     snapshot, soft = request.snapshot, has_soft_taints(request.snapshot.fleet)
     sampled = 0 < snapshot.policy.sample_percent < 100
     sampled = sampled and not any(batch.levels for batch in request.demand.batches)
-    by_tree, advance = None, None
+    found, advance = None, None
     if sampled or soft:
         preferred = request.layout()
         shapes = [shape for _, group in preferred for shape in group.shapes]
@@ -129,16 +140,30 @@ def place(request: Request, capacity: Capacity, budget: Budget) -> Placement | N
             window, advance = _sample(snapshot, shapes[0], capacity)
             for shape in shapes:
                 shape.mask = shape.mask & window
-        by_tree = place_layout(preferred, capacity, budget)
-    if by_tree is None and (by_tree := place_layout(request.layout(), capacity, budget)) is None:
+        found = place_in(request, preferred, capacity, budget)
+    found = found or place_in(request, request.layout(), capacity, budget)
+    if not found and (rules := request.demand.rules) and any(tie.optional for tie in rules.ties):
+        found = place_in(request, request.layout(loose=True), capacity, budget)
+    if not found:
         return None
     if (turns := request.options.turns) is not None:
         # Just past the last node taken, so that the zones really do take turns.
-        taken = (turns[tree.order[each.positions]] for tree, placed in by_tree for each in placed)
+        taken = (turns[tree.order[s.positions]] for tree, placed in found.by_tree for s in placed)
         advance = 1 + max(int(turn.max()) for turn in taken)
     if advance is None:
-        return Placement(request, by_tree)
-    return Placement(request, by_tree, (snapshot.cursor + advance) % len(snapshot.fleet.names))
+        return found
+    return replace(found, next_cursor=(snapshot.cursor + advance) % len(snapshot.fleet.names))
+
+
+def place_in(
+    request: Request, layout: Layout, capacity: Capacity, budget: Budget
+) -> Placement | None:
+    """Finds nodes for the pods as they are laid out."""
+    if request.demand.rules:
+        found = place_with_rules(request.demand, layout, capacity, budget)
+        return found and Placement(request, *found)
+    by_tree = place_layout(layout, capacity, budget)
+    return None if by_tree is None else Placement(request, by_tree)
 
 
 def _sample(snapshot: Snapshot, shape: Shape, capacity: Capacity) -> tuple[Mask, int]:

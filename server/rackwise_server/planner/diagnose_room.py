@@ -7,7 +7,9 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ..constraints.meters import METER
 from ..constraints.node_filters import TOLERATION_HINT, eligible, node_filters
+from ..constraints.pod_rules import GangRules
 from ..model.objects import HYPERNODES
 from ..model.reasons import Code
 from ..model.selectors import Toleration
@@ -16,7 +18,7 @@ from ..placement.budget import Budget, CallBudget
 from ..placement.layout import Group, Shape
 from ..placement.locality import supply_and_demand
 from ..placement.multi_tree import place_layout
-from ..placement.place import Request
+from ..placement.place import Request, place_in
 from ..placement.tree_view import TreeView
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
@@ -70,6 +72,8 @@ def diagnose_room(request: Request, call: CallBudget | None = None) -> Unschedul
     def describe() -> str:
         alone = worst.pods < worst.shape.count
         message = _describe(request, worst) if alone else _describe_together(request, groups)
+        if rules := request.demand.rules:
+            message = _with_rules(request, rules, message)
         if code is Code.NEVER_FITS:
             # The work that is in the way now is beside the point.
             if worst.pods < (best := _worst(_fits(request, idle=True)[0])).pods < best.shape.count:
@@ -79,6 +83,16 @@ def diagnose_room(request: Request, call: CallBudget | None = None) -> Unschedul
         return f"{message}; {_scattered(worst)}" if alone and code is Code.FRAGMENTED else message
 
     return Unschedulable(code, describe, request)
+
+
+def _with_rules(request: Request, rules: GangRules, message: str) -> str:
+    """Adds what the gang's own pods ask of each other, or says that only that is in the way."""
+    causes, budget = rules.among_its_own(), Budget(request.snapshot.policy.search_steps // 4)
+    if not place_layout(request.layout(loose=True), request.snapshot.available, budget):
+        return f"{message}; its pods must keep their {' and '.join(causes)}" if causes else message
+    why = [f"break their {' or '.join(causes)}"] if causes else []
+    why += ["need devices that are shared, or have too little left"] if rules.devices else []
+    return f"there is room, but only where its pods would {', or '.join(why)}" if why else message
 
 
 def _taint_hint(request: Request, shape: Shape) -> str:
@@ -105,8 +119,11 @@ def might_fit(request: Request, call: CallBudget | None, *, idle: bool = False) 
     snapshot = request.snapshot
     capacity = snapshot.idle if idle else snapshot.available
     budget = Budget(snapshot.policy.search_steps // 4, call)
-    placed = place_layout(request.layout(any_health=idle), capacity, budget)
-    return placed is not None or budget.incomplete
+    layout, rules = request.layout(any_health=idle, loose=True), request.demand.rules
+    # Other pods can meet an affinity or even out a spread, so an empty cluster proves nothing.
+    if idle and rules and (rules.spreads or any(kind.affinity for kind in rules.kinds)):
+        return place_layout(layout, capacity, budget) is not None or budget.incomplete
+    return place_in(request, layout, capacity, budget) is not None or budget.incomplete
 
 
 def hardest_shape(request: Request) -> Shape:
@@ -227,6 +244,7 @@ def _totals(shapes: Iterable[Shape]) -> dict[str, int]:
     totals: dict[str, int] = {}
     for shape in shapes:
         add_into(totals, shape.needs, shape.count)
+    totals = {name: amount for name, amount in totals.items() if not name.startswith(METER)}
     return dict(sorted(totals.items(), key=lambda total: "/" not in total[0]))
 
 
@@ -258,12 +276,15 @@ def removed_by_filters(request: Request, shape: Shape, nodes: Ints) -> list[tupl
     snapshot, index = request.snapshot, shape.batches[0][0]
     pod = request.demand.batches[index].pod_set.filters, request.assigned[index].flavors
     tests = [(test.description, test.passing[nodes]) for test in node_filters(snapshot.fleet, *pod)]
-    if (tree := request.trees[index]).inside is not None:
+    if (tree := request.trees[index]).inside is not None and tree.name in snapshot.forest.trees:
         labelled = tree.inside[tree.positions(nodes)]
         tests.append((f"missing a label of Topology {tree.name}", labelled | shape.mask[nodes]))
     if (queue := snapshot.queue_of(request.demand.gang)) and queue.node_selector:
         selected = snapshot.fleet.selected(queue.node_selector)
         tests.append((f"not open to queue {queue.name}", selected[nodes]))
+    if (rules := request.demand.rules) and shape.kind:
+        by_pods = *rules.filters(shape.kind), *rules.attraction(shape.kind)
+        tests += [(test.description, test.passing[nodes]) for test in by_pods]
     tests.append(("outside the domains that it may use", shape.mask[nodes]))
     for capacity, text in (
         (snapshot.idle, "too small in {}"),
@@ -281,7 +302,7 @@ def removed_by_filters(request: Request, shape: Shape, nodes: Ints) -> list[tupl
 
 
 def _scattered(fit: _Fit) -> str:
-    needs, where = fit.shape.needs, fit.where
+    needs, where = _totals([replace(fit.shape, count=1)]), fit.where
     if where.is_top() or fit.roomiest >= fit.shape.count or len(needs) == 1:
         return f"there is room for {fit.anywhere} in all"
     resource = max(needs, key=lambda name: ("/" in name, name == "cpu"))

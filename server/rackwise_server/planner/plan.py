@@ -9,14 +9,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from ..model.decisions import Outcome, Plan
+from ..model.decisions import Harm, Outcome, Plan
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..placement.budget import Budget, CallBudget
-from ..placement.demand import Counts, Demand, make_demand
+from ..placement.demand import Counts, Demand
 from ..placement.partial_admission import Steps, counts_at, grown, is_rigid, minimums, most_pods
 from ..placement.place import Request, place, placement_options
+from ..placement.with_rules import demand_in
 from ..preemption.budgets import exceeded
 from ..preemption.candidates import Candidate
 from ..preemption.policy import Preemptor
@@ -55,13 +56,19 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
     """Where the gang's waiting pods should go, or why they cannot. Equal inputs, equal plans."""
     if options.call:  # What a plan costs before any search.
         options.call.spend(100 + gang.waiting + len(snapshot.fleet.nodes) // 100)
-    snapshot, gang = as_seen_by(snapshot, gang)
-    demand = make_demand(gang)
+    snapshot, demand = demand_in(*as_seen_by(snapshot, gang))
     if reason := admission_blocker(snapshot, demand):
         return Unschedulable.of(reason)
+    if (rules := demand.rules) and options.victims:
+        options = replace(options, protected={*options.protected, *rules.depended_on()})
     planner = Planner(snapshot, demand, options)
     if found := planner.decide():
-        return plan_of(found.least_harmful(), planner.budget)
+        found = found.least_harmful()
+        # The search spares what it must be with, and keeps to one domain, so it proves nothing.
+        if rules and found.bound and any(kind.follows_others for kind in rules.kinds):
+            lowest = min(found.bound.priority, *snapshot.running_priorities)
+            found = replace(found, bound=Harm(False, lowest, 0.0))
+        return plan_of(found, planner.budget)
     if not (failure := diagnose(snapshot, demand, options.call)).transient:
         return failure
     failure = replace(failure, incomplete=failure.incomplete or planner.budget.incomplete)

@@ -9,9 +9,10 @@ from ..model.decisions import Plan
 from ..model.reasons import Code, Reason
 from ..model.values import FrozenMap, counted, listed
 from ..placement.budget import Budget, CallBudget
-from ..placement.demand import PodBatch, make_demand, placed_ranks
+from ..placement.demand import PodBatch, placed_ranks
 from ..placement.layout import FlavorAssignment, trees_for
 from ..placement.place import Request, place
+from ..placement.with_rules import demand_in
 from ..preemption.preempt import Preemption
 from ..state.advance import supposing
 from ..state.gang import Gang, with_allocations
@@ -41,7 +42,7 @@ def plan_repair(
     marked = [replace(node, ready=False, taints=(*node.taints, FAILED)) for node in nodes]
     snapshot = supposing(snapshot, marked)
     gang = with_allocations(gang, snapshot.located(gang))
-    demand = make_demand(gang, failed)
+    snapshot, demand = demand_in(snapshot, gang, failed)
     if demand.unsupported:
         return Unschedulable.of(unsupported(demand))
     lost = sum(node in failed for on in placed_ranks(gang).values() for node in on.values())

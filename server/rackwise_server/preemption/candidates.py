@@ -98,12 +98,12 @@ class VectorInterner:
     def number(self, amounts: FrozenMap[Any, int]) -> int:
         return self.numbers.setdefault(amounts, len(self.numbers))
 
-    def row(self, key: Any) -> Ints:
-        """The amount of `key` in each vector."""
+    def row(self, key: Any, usual: int = 0) -> Ints:
+        """The amount of `key` in each vector, or `usual` where it has none."""
         row = self._rows.get(key)
         known = 0 if row is None else len(row)
         if row is None or known < len(self.numbers):
-            fresh = [min(amounts.get(key, 0), BOUND) for amounts in list(self.numbers)[known:]]
+            fresh = [min(each.get(key, usual), BOUND) for each in list(self.numbers)[known:]]
             added = np.array(fresh, np.int64)
             row = self._rows[key] = added if row is None else np.concatenate([row, added])
         return row
@@ -118,6 +118,7 @@ _ROW = np.dtype(
     align=True,
 )
 _ENTRY = np.dtype([(name, np.int64) for name in ("candidate", "node", "requests", "count")])
+_MOST_METERED = 500_000
 _Columns = dict[str, NDArray[Any]]
 
 
@@ -136,6 +137,22 @@ class CandidateTable:
         self.requests, self.charges = VectorInterner(), VectorInterner()
         self.keys: frozenset[FlavorResource] = frozenset()
         self._append(snapshot, candidates)
+
+    def metered(self, snapshot: Snapshot) -> CandidateTable:
+        """A copy with entries for what the candidates take of the snapshot's meters."""
+        if not (meters := snapshot.meters):
+            return self
+        new, entries = copy(self), list[tuple[int, int, int, int]]()
+        new.requests = VectorInterner(self.requests)
+        for number, candidate in enumerate(self.candidates.tolist()):
+            for a in candidate.allocations:
+                for amounts, nodes in meters.taken_by(a):
+                    # Past the limit, a pod that closes a whole domain is taken to stay.
+                    if len(nodes) == 1 or len(entries) + len(nodes) <= _MOST_METERED:
+                        kind = new.requests.number(FrozenMap({**amounts, PODS: 0}))
+                        entries += [(number, node, kind, a.count) for node in nodes]
+        new.entries = _joined(self.entries, _columns(entries, _ENTRY))
+        return new
 
     def refreshed(self, snapshot: Snapshot, names: Collection[str]) -> CandidateTable:
         """A copy with these gangs read again. The rows are, and stay, in order of name."""
@@ -199,8 +216,7 @@ class CandidateTable:
 
     def requested(self, resources: Iterable[str]) -> Ints:
         """What each kind of pod takes, with a row for each resource."""
-        one = np.ones(len(self.requests.numbers), np.int64)
-        return np.array([one if name == PODS else self.requests.row(name) for name in resources])
+        return np.array([self.requests.row(name, int(name == PODS)) for name in resources])
 
     def amounts(self, requested: Ints, entries: Ints) -> Ints:
         """What each of these entries takes, given what `requested` returned."""

@@ -49,6 +49,8 @@ class PreemptionContext:
 
     def capacity_without(self, numbers: Iterable[int], resources: Collection[str]) -> Capacity:
         """As `Capacity.without`, but in bulk and for these resources alone. Quota is unchanged."""
+        if meters := self.capacity.meters:
+            resources = dict.fromkeys([*resources, *meters.names])
         entries, amounts, free = self._freed(numbers, resources)
         add_at(free := free.copy(), self.table.entries["node"][entries], amounts)
         return replace(self.capacity, free=dict(zip(resources, free)))

@@ -117,15 +117,19 @@ def awaited(
     overfull, usage = capacity.overfull(load), capacity.quota
 
     def elsewhere(other: Gang) -> bool:
-        leaving = (a.node for a in snapshot.located(other) if a.leaving)
-        return overfull.isdisjoint(map(snapshot.node_ids.__getitem__, leaving))
+        leaving = [a for a in snapshot.located(other) if a.leaving]
+        nodes = [snapshot.node_ids[a.node] for a in leaving]
+        if meters := snapshot.meters:  # A pod may be in the way from another node of the domain.
+            nodes += (node for a in leaving for _, some in meters.taken_by(a) for node in some)
+        return overfull.isdisjoint(nodes)
 
     def without(other: Gang) -> tuple[QuotaUsage, int]:
         after = usage.plus([(other.queue, other.leaving_charges, -1)])
         return after, sum(short.missing for short in after.shortages(queue, charges))
 
     on_them = (snapshot.gangs_on.get(snapshot.fleet.name_of(node), ()) for node in overfull)
-    near = filter(None, map(snapshot.leavers.get, sorted(set(snapshot.unlocated).union(*on_them))))
+    names = snapshot.leavers if snapshot.meters else set(snapshot.unlocated).union(*on_them)
+    near = filter(None, map(snapshot.leavers.get, sorted(names)))
     found = [other for other in near if not elsewhere(other)]
     usage = usage.plus((other.queue, other.leaving_charges, -1) for other in found)
     missing = sum(short.missing for short in usage.shortages(queue, charges))

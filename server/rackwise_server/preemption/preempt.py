@@ -7,7 +7,7 @@ this one could evict. Only what is needed beyond that is taken from running work
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from math import inf
 
@@ -36,7 +36,7 @@ class VictimOptions(Struct, frozen=True):
     """What a victim search needs besides the snapshot."""
 
     now: float
-    protected: Container[str] = ()
+    protected: Collection[str] = ()
     """Workloads that are no victims for this plan, and whose holds for an eviction stand."""
     cache: CandidateCache = field(default_factory=CandidateCache)
 
@@ -104,7 +104,7 @@ def preempt(
             return None
     search = VictimSearch(request, budget, lacks_room=placement is None)
     for policy, table in _policies(request, preemptor, options):
-        table = table if among is None else CandidateTable(snapshot, among)
+        table = (table if among is None else CandidateTable(snapshot, among)).metered(snapshot)
         if (eligible := policy.candidates(table, options.now)).any():
             cost = VictimCost(preemptor, request.demand, table, eligible)
             search.add(PreemptionContext(policy, table), cost, eligible)
@@ -160,7 +160,9 @@ def place_after_completions(request: Request, budget: Budget) -> Placement | Non
         for g in running
     )
     preemptor = Preemptor.of(snapshot, request.demand.gang, EMPTY)
-    context = PreemptionContext(WaitForCompletion(preemptor), CandidateTable(snapshot, everything))
+    context = PreemptionContext(
+        WaitForCompletion(preemptor), CandidateTable(snapshot, everything).metered(snapshot)
+    )
     eligible = context.policy.candidates(context.table, inf)
     cost = VictimCost(preemptor, request.demand, context.table, eligible)
     cost.bands[:] = 0  # Work of any priority ends.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, repeat
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ..model.decisions import Assignment, Ranks
 from ..model.objects import Pod
 from ..model.values import EMPTY, FlavorResource, FrozenMap, Labels, Resources, charges_of
+from .traits import DeviceShare, Traits, share_of_pod, traits_of_pod
 
 
 class Allocation(Struct, frozen=True):
@@ -31,6 +32,17 @@ class Allocation(Struct, frozen=True):
     """The pod that it was reserved for."""
     within: Labels = EMPTY
     leaving: bool = False
+    held: bool = False
+    traits: Traits | None = None
+    share: DeviceShare | None = None
+    """These two are of the pod that is expected. A bound pod's own come first."""
+
+    def presence(self) -> tuple[Traits | None, DeviceShare | None]:
+        """What each of its pods is to its neighbours."""
+        if not (pod := self.pod):
+            return self.traits, self.share
+        share = share_of_pod(pod)
+        return traits_of_pod(pod) or self.traits, share if pod.devices else self.share or share
 
     def singly(self) -> Iterable[Allocation]:
         """The same room, as one allocation for each pod."""
@@ -49,6 +61,15 @@ class Footprint(Struct, frozen=True, eq=False):
 
 def allocations_of(assignments: Sequence[Assignment]) -> Iterator[Allocation]:
     for a in assignments:
+        if a.devices:
+            for node, rank, pod, names in zip(
+                a.node_of_each(), a.ranks, a.pods or repeat(""), a.devices
+            ):
+                share = DeviceShare(len(names), names, a.requests)
+                yield Allocation(
+                    a.pod_set, node, a.requests, a.flavors, 1, (rank,), None, pod, share=share
+                )
+            continue
         if a.pods:
             for node, rank, pod in zip(a.node_of_each(), a.ranks, a.pods):
                 yield Allocation(a.pod_set, node, a.requests, a.flavors, 1, (rank,), None, pod)
@@ -89,7 +110,10 @@ def without_ranks(assignments: Sequence[Assignment], gone: Ranks) -> tuple[Assig
             nodes, counts = run_lengths([each[index] for index in stay])
             pods = tuple(a.pods[index] for index in stay) if a.pods else ()
             left = tuple(a.ranks[index] for index in stay)
-            kept.append(replace(a, nodes=nodes, counts=counts, ranks=left, pods=pods))
+            devices = tuple(a.devices[index] for index in stay) if a.devices else ()
+            kept.append(
+                replace(a, nodes=nodes, counts=counts, ranks=left, pods=pods, devices=devices)
+            )
     return tuple(kept)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
@@ -12,11 +13,21 @@ from msgspec.structs import replace
 from ..model.values import PODS, Charges, Ints, Mask, Resources
 from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage, Shortage
-from .allocation import Footprint
+from .allocation import Allocation, Footprint
 from .table import BOUND, Deltas, Rows, shifted
 
 Load = Mapping[str, tuple[Ints, Ints]]
 """For each resource, the distinct nodes that some pods use, and how much they take of each."""
+
+
+class Meters(Protocol):
+    """Rows that count what one gang's rules care for, as if it were resources."""
+
+    @property
+    def names(self) -> Collection[str]: ...
+
+    def taken_by(self, allocation: Allocation) -> Iterable[tuple[Resources, list[int]]]:
+        """What each of its pods takes of those rows, and on which nodes: maybe not just its own."""
 
 
 class Capacity(Struct, frozen=True, eq=False):
@@ -28,6 +39,7 @@ class Capacity(Struct, frozen=True, eq=False):
     """New work must fit each. Only `Snapshot.available` can have more than one."""
     node_ids: Mapping[str, int]
     size: int
+    meters: Meters | None = None
 
     @property
     def quota(self) -> QuotaUsage:
@@ -56,6 +68,9 @@ class Capacity(Struct, frozen=True, eq=False):
         for footprint in footprints:
             for a in footprint.allocations:
                 deltas.add_pods(self.node_ids[a.node], a.requests, -sign * a.count)
+                for amounts, nodes in self.meters.taken_by(a) if self.meters else ():
+                    for node_id in nodes:
+                        deltas.add(node_id, amounts, -sign * a.count)
         quotas = tuple(with_footprints(quota, footprints, sign) for quota in self.quotas)
         return replace(self, free=shifted(self.free, deltas, self.size), quotas=quotas)
 
@@ -115,6 +130,18 @@ def load_of(runs: Iterable[tuple[Ints, Sequence[int] | Ints, Mapping[str, int]]]
     for nodes, counts, needs in runs:
         for resource, taken in zip(needs, np.array(list(needs.values()))[:, None] * counts):
             parts[resource].append((nodes, taken))
+    return _summed(parts)
+
+
+def joined_loads(first: Load, second: Load) -> Load:
+    if not second:
+        return first
+    return _summed(
+        {r: [load[r] for load in (first, second) if r in load] for r in {**first, **second}}
+    )
+
+
+def _summed(parts: Mapping[str, list[tuple[Ints, Ints]]]) -> Load:
     load = {resource: entries[0] for resource, entries in parts.items()}
     for resource, entries in parts.items():
         if len(entries) > 1:

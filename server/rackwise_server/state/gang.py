@@ -16,6 +16,7 @@ from ..model.decisions import Eviction, Standing, State
 from ..model.objects import MAIN, Pod, PodSet, PriorityClass, Running, Workload
 from ..model.values import EMPTY, HOSTNAME, FlavorResource, FrozenMap, Labels, charges_of, memoized
 from .allocation import Allocation, Footprint, allocations_of, total_charges
+from .traits import traits_of, traits_of_pod
 
 _NEVER = attrgetter("never_preempts")
 
@@ -196,7 +197,8 @@ def make_gang(context: Context, spec: Workload, pods: Sequence[Pod], standing: S
     if pods or record:
         gang = _charged(context, _allocated(context, gang))
     if standing.hold:
-        held = list(allocations_of(standing.hold.assignments))
+        held = [replace(a, held=True) for a in allocations_of(standing.hold.assignments)]
+        held = _with_traits(gang, held)
         gang = replace(gang, held=Footprint(gang.queue, held, total_charges(held)))
     return with_waiting(gang)
 
@@ -235,17 +237,34 @@ def _allocated(context: Context, gang: Gang) -> Gang:
     )
     if everyone:
         found = [replace(allocation, leaving=True) for allocation in found]
+    found = _with_traits(gang, found) if gang.spec.pod_sets else found
     reservations = Reservations(list(found)) if admission and gang.pods else None
     others = _fill(gang, found, bound) if found and bound else bound
     if others or not all(
         _is_own(gang, a, r) for a, r in zip(found, reservations.reserved if reservations else ())
     ):
         reservations = None
+    found = found if gang.spec.pod_sets else _with_traits(gang, found)
     extra = (bound_allocation(context, gang, pod) for pod in others)
     found += (replace(allocation, leaving=True) for allocation in extra) if everyone else extra
     if eviction:
         found = [replace(a, leaving=True) if _is_named(a, eviction) else a for a in found]
     return with_allocations(replace(gang, reservations=reservations), found)
+
+
+def _with_traits(gang: Gang, reserved: list[Allocation]) -> list[Allocation]:
+    """Each with the traits of its pod set; or, while it is vacant, of the pod that it is for."""
+    if not reserved:
+        return reserved
+    if sets := gang.spec.pod_sets:
+        known = {s.name: traits for s in sets if (traits := traits_of(gang.name, s, EMPTY))}
+    else:
+        waiting = (pod for pod in gang.pods if not pod.node)
+        known = {pod.name: traits for pod in waiting if (traits := traits_of_pod(pod))}
+    if not known:
+        return reserved
+    keys = (a.pod_set if sets else "" if a.pod else a.meant_for for a in reserved)
+    return [replace(a, traits=known.get(key)) for a, key in zip(reserved, keys)]
 
 
 def with_allocations(gang: Gang, allocations: Sequence[Allocation]) -> Gang:
@@ -260,8 +279,8 @@ def with_allocations(gang: Gang, allocations: Sequence[Allocation]) -> Gang:
     return replace(gang, allocations=allocations, nodes=nodes, staying_pods=staying, bound=bound)
 
 
-def _is_own(gang: Gang, filled: Allocation, reserved: Allocation) -> bool:
-    if not (pod := filled.pod) or reserved.meant_for:
+def _is_own(gang: Gang, taken: Allocation, reserved: Allocation) -> bool:
+    if not (pod := taken.pod) or reserved.meant_for:
         return not pod or pod.name == reserved.meant_for
     return (gang.set_of(pod), pod.node, pod.rank) == (
         reserved.pod_set,
@@ -273,6 +292,15 @@ def _is_own(gang: Gang, filled: Allocation, reserved: Allocation) -> bool:
 def _is_named(a: Allocation, eviction: Eviction) -> bool:
     by_name = a.pod and eviction.pods.get(a.pod.name) == a.pod.uid
     return bool(by_name or (a.ranks and a.ranks[0] in eviction.ranks.get(a.pod_set, ())))
+
+
+def filled(reserved: Allocation, pod: Pod) -> Allocation:
+    """The reservation with the pod in it. Its devices are of no use on another node."""
+    share = reserved.share if pod.node == reserved.node else None
+    traits = None if reserved.meant_for else reserved.traits
+    return replace(
+        reserved, pod=pod, node=pod.node, requests=pod.requests, traits=traits, share=share
+    )
 
 
 def _fill(gang: Gang, reserved: list[Allocation], pods: list[Pod]) -> list[Pod]:
@@ -308,7 +336,7 @@ def _fill(gang: Gang, reserved: list[Allocation], pods: list[Pod]) -> list[Pod]:
         for pod in pods:
             if suited := vacant.get(of_pod(pod)):
                 at = suited.pop()
-                reserved[at] = replace(reserved[at], pod=pod, node=pod.node, requests=pod.requests)
+                reserved[at] = filled(reserved[at], pod)
             else:
                 left.append(pod)
         pods = left

@@ -11,8 +11,10 @@ from functools import partial
 from ..model.objects import Node, Pod
 from ..model.values import PODS, FrozenMap, Resources, add_into
 from .allocation import Allocation
+from .neighbours import HELD, LEAVING, STAYING
 from .snapshot import Draft
 from .table import Deltas
+from .traits import DeviceShare, Traits, share_of_pod, traits_of_pod
 
 UNLIMITED_PODS = 2**24
 """The `pods` of a node that states none. It can be summed over any fleet without wrapping."""
@@ -31,6 +33,8 @@ class Occupancy:
         self._staying: _Counts = defaultdict(_per_node)
         self._leaving: _Counts = defaultdict(_per_node)
         self._held: _Counts = defaultdict(_per_node)
+        self._present: dict[tuple[Traits | DeviceShare, str], list[int]]
+        self._present = defaultdict(lambda: [0, 0, 0])
         self._fresh: dict[str, int] = {}
         self._unused: list[int] | None = None
         self._size = new.unallocated.size
@@ -43,6 +47,14 @@ class Occupancy:
 
     def add_pod(self, pod: Pod, sign: int) -> None:
         self._staying[pod.requests][pod.node] += sign
+        if pod.labels or pod.template:
+            self._note((traits_of_pod(pod), share_of_pod(pod)), pod.node, STAYING, sign)
+
+    def _note(
+        self, presence: Iterable[Traits | DeviceShare | None], node: str, state: int, count: int
+    ) -> None:
+        for what in filter(None, presence):
+            self._present[what, node][state] += count
 
     def add(self, allocations: Iterable[Allocation], held: Iterable[Allocation], sign: int) -> None:
         """Counts what a gang takes beyond its bound pods, which `add_pod` counts."""
@@ -53,7 +65,12 @@ class Occupancy:
                     self._staying[a.requests][a.node] -= sign
             elif a.node and not a.pod:
                 self._staying[a.requests][a.node] += sign * a.count
+            if a.node and (a.traits or a.share or (a.pod and a.leaving)):
+                self._note(a.presence(), a.node, LEAVING if a.leaving else STAYING, sign * a.count)
+                if a.pod:
+                    self._note((traits_of_pod(a.pod), share_of_pod(a.pod)), a.node, STAYING, -sign)
         for a in held:
+            self._note((a.traits, a.share), a.node, HELD, sign * a.count)
             self._held[a.requests][a.node] += sign * a.count
 
     def finish(self) -> bool:
@@ -74,6 +91,11 @@ class Occupancy:
                 if fewer := [node for node, count in by_node.items() if count < 0]:
                     emptier.update(fewer)
                     freed = True
+        if moved := {
+            (what, self._node_id(n)): c for (what, n), c in self._present.items() if any(c)
+        }:
+            new.neighbours = new.neighbours.updated(moved)
+            freed |= any(min(counts) < 0 for counts in moved.values())
         size = self._size
         if changed or size != new.unallocated.size:
             new.fleet = new.fleet.updated(changed, size)

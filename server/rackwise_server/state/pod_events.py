@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from ..model.objects import Pod
 from ..model.values import FrozenMap, add_into
 from .allocation import Allocation, total_charges
-from .gang import Context, Gang, bound_allocation, with_waiting
+from .gang import Context, Gang, bound_allocation, filled, with_waiting
+from .traits import traits_of_pod
 
 K = TypeVar("K")
 
@@ -46,9 +47,17 @@ def with_pod(
         if not (found := _moved(context, gang, was, now)):
             return None
         allocations, moves = found
+    index = owned.index(pod, "") if owned else None
+    reserved = owned and index is not None and owned.reserved[index].meant_for
+    traits = traits_of_pod(new) if new and not new.node else None
+    if gang.standing.hold and (traits or (old and not was and traits_of_pod(old))):
+        return None
+    if reserved and index is not None and (vacant := allocations[index]).traits != traits:
+        allocations = [*allocations]
+        allocations[index] = expecting = replace(vacant, traits=traits)
+        moves += (vacant, -1), (expecting, 1)
     gang = replace(gang, pods=_swapped(gang.pods, pod, new), allocations=allocations)
-    reserved = owned and (index := owned.index(pod, "")) is not None and owned.reserved[index]
-    waits = new and not (new.node or new.terminating or (reserved and reserved.meant_for))
+    waits = new and not (new.node or new.terminating or reserved)
     unplaced = _swapped(gang.unplaced, pod, new if waits else None)
     return with_waiting(_counted(gang, moves) if moves else gang, unplaced), moves
 
@@ -58,7 +67,8 @@ def _same_rights(old: Pod | None, new: Pod | None) -> bool:
 
 
 def _place(gang: Gang, pod: Pod) -> object:
-    return gang.set_of(pod), pod.node, pod.rank, pod.requests, pod.terminating, pod.uid
+    presence = pod.labels, pod.template, pod.devices, pod.workload
+    return gang.set_of(pod), pod.node, pod.rank, pod.requests, pod.terminating, pod.uid, presence
 
 
 def _index_of(gang: Gang, pod: Pod) -> int:
@@ -92,7 +102,7 @@ def _moved(
         if (index := owned.index(now, gang.set_of(now))) is None or allocations[index].pod:
             return None
         vacant = allocations[index]
-        allocations[index] = replace(vacant, pod=now, node=now.node, requests=now.requests)
+        allocations[index] = filled(vacant, now)
         moves += (vacant, -1), (allocations[index], 1)
     return allocations, moves
 

@@ -33,9 +33,10 @@ from ..quota.usage import QuotaUsage, UsageByQueue
 from ..topology.fleet import Fleet
 from ..topology.forest import Forest
 from .allocation import Allocation
-from .capacity import Capacity
+from .capacity import Capacity, Meters
 from .gang import Gang, make_gang
 from .inferred_placement import Inference, infer_nodes
+from .neighbours import Neighbours
 from .pod_events import pod_order
 from .table import Rows, Table, minus
 from .waiting import WaitingLines
@@ -78,6 +79,9 @@ class Snapshot:
     """Allocatable, less what the pods that stay take."""
     leaving: Table = Table()
     held: Table = Table()
+    neighbours: Neighbours = Neighbours()
+    meters: Meters | None = None
+    """Only in a scratch copy for one gang, whose tables then have rows for its rules."""
 
     queues: QueueTree = build_queue_tree({})
     charged: UsageByQueue = EMPTY
@@ -227,7 +231,7 @@ class Snapshot:
         return self._capacity(self.allocatable.rows, QuotaUsage(self.queues, self.hardware))
 
     def _capacity(self, free: Rows, *quotas: QuotaUsage) -> Capacity:
-        return Capacity(free, quotas, self.node_ids, self.unallocated.size)
+        return Capacity(free, quotas, self.node_ids, self.unallocated.size, self.meters)
 
     @memoized
     def inference(self) -> Inference:

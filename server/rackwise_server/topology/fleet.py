@@ -19,7 +19,7 @@ from msgspec import Struct
 
 from ..model.objects import Node
 from ..model.selectors import Requirement, Selector
-from ..model.values import Ints, Mask
+from ..model.values import HOSTNAME, Ints, Mask
 
 T = TypeVar("T")
 
@@ -149,6 +149,12 @@ class Fleet:
         labels = (node.labels for node in self.nodes if node)
         return self.derived("label keys", lambda: set(chain.from_iterable(labels)))
 
+    def domains(self, key: str) -> Ints:
+        """By node id, a number for its value of the label; 0 if it has none. Hosts all differ."""
+        if key == HOSTNAME:
+            return self.derived("hosts", lambda: np.arange(1, len(self.nodes) + 1))
+        return self.label(key).codes
+
     def taints(self) -> Column:
         return self.column("taints", lambda node: node.taints)
 
@@ -213,7 +219,7 @@ def _sort_order(column: Column, key: Callable[[Any], Any]) -> Ints:
 
 
 def _traits(node: Node | None) -> object:
-    return node and (node.name, node.labels, node.taints, node.ready, node.cordoned)
+    return node and (node.name, node.labels, node.taints, node.ready, node.cordoned, node.devices)
 
 
 def _health(node: Node) -> str:

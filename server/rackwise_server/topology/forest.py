@@ -91,6 +91,11 @@ def _paths(fleet: Fleet, levels: tuple[str, ...]) -> Column:
     return fleet.column(("path", levels), lambda node: _path(node, levels))
 
 
+def tree_of_labels(fleet: Fleet, levels: tuple[str, ...]) -> Tree:
+    """A tree that no Topology describes. It is named after its labels, and is in no Forest."""
+    return fleet.derived(("tree", levels), lambda: _label_tree(", ".join(levels), levels, fleet, 0))
+
+
 def _label_tree(name: str, levels: tuple[str, ...], fleet: Fleet, generation: int) -> Tree:
     column = _paths(fleet, levels)
     values = list(column.values)

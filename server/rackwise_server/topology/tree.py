@@ -119,7 +119,8 @@ class Tree:
     def layer_of(self, level: Level, *, preferred: bool = False) -> int | None:
         """The layer that a request for this level means, if the tree has one."""
         if level.label:
-            if level.label == HOSTNAME and (HOSTNAME in self.labels or not self.labels):
+            by_host = level.implied or HOSTNAME in self.labels or not self.labels
+            if level.label == HOSTNAME and by_host:
                 return 0
             if level.label not in self.labels:
                 return None

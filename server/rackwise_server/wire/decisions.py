@@ -49,6 +49,8 @@ def _write_assignments(into: Any, assignments: Sequence[Assignment], *, requests
             m.ranks.extend(a.ranks)
         if a.pods:
             m.pods.extend(a.pods)
+        for names in a.devices:
+            m.devices.extend(names)
 
 
 @lru_cache(maxsize=1024)
@@ -181,6 +183,9 @@ def _read_assignment(m: pb.Assignment) -> Assignment:
             raise f.invalid(
                 field, f"there are {len(values)}; give none, or one for each of {total} pods"
             )
+    each, odd = divmod(len(m.devices), total or 1)
+    if odd or each > limits.DEVICES:
+        raise f.invalid("devices", f"give none, or as many for each of {total} pods")
     return Assignment(
         m.pod_set or MAIN,
         f.resources("requests", m.requests),
@@ -189,6 +194,7 @@ def _read_assignment(m: pb.Assignment) -> Assignment:
         counts,
         tuple(m.ranks) or range(total),
         tuple(map(intern, m.pods)),
+        tuple(zip(*[map(intern, m.devices)] * each)),
     )
 
 

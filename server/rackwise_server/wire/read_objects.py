@@ -9,6 +9,7 @@ from ..model.changes import Delete
 from ..model.objects import (
     HYPERNODES,
     POLICY_NAME,
+    Device,
     Flavor,
     HyperNode,
     Kind,
@@ -25,7 +26,7 @@ from ..model.objects import (
     Topology,
     VictimRule,
 )
-from ..model.values import HOSTNAME, FlavorResource, FrozenMap
+from ..model.values import HOSTNAME, FlavorResource, FrozenMap, Resources, add_into
 from ..topology.members import pattern_error
 from . import fields as f
 from . import limits
@@ -45,14 +46,37 @@ def _identity(m: Any, source: str) -> _Identity:
     return {"uid": f.text("uid", m.uid), "generation": m.generation, "source": source}
 
 
+def _device(m: pb.Device) -> Device:
+    capacity = f.resources("capacity", m.capacity)
+    for resource, amount in capacity.items():
+        f.between(f"capacity[{resource}]", amount, 0, limits.DEVICE_AMOUNT)
+    return Device(f.name("name", m.name), capacity, f.reference("resource", m.resource))
+
+
+def _with_devices(allocatable: Resources, devices: tuple[Device, ...]) -> Resources:
+    """With what the devices have in all, of each resource that it does not list."""
+    if len({device.name for device in devices}) < len(devices):
+        raise f.invalid("devices", "two have the same name; rename one")
+    if len({device.resource for device in devices}) > 1:
+        raise f.invalid("devices", "they are units of several resources; list those of one")
+    totals: dict[str, int] = {}
+    for device in devices:
+        add_into(totals, {**device.capacity, **({device.resource: 1} if device.resource else {})})
+    return f.shared(FrozenMap(sorted((totals | allocatable).items())))
+
+
 def _node(m: pb.Node, source: str) -> Node:
+    allocatable = f.resources("allocatable", m.allocatable)
+    if devices := f.each("devices", _device, m.devices, limits.DEVICES):
+        allocatable, devices = _with_devices(allocatable, devices), f.shared(devices, len(devices))
     return Node(
         f.name("name", m.name),
         f.labels("labels", m.labels),
-        f.resources("allocatable", m.allocatable),
+        allocatable,
         f.shared(f.each("taints", taint, m.taints), len(m.taints)),
         not m.not_ready,
         m.cordoned,
+        devices,
         **_identity(m, source),
     )
 

@@ -9,6 +9,7 @@ from rackwise.v1 import objects_pb2 as pb
 
 from ..model.objects import (
     MAIN,
+    DeviceRequest,
     DisruptionBudget,
     Filters,
     Level,
@@ -21,8 +22,10 @@ from ..model.objects import (
     Strategy,
     SubGroupPolicy,
     TopologyRequest,
+    Volume,
     Workload,
 )
+from ..model.pod_rules import PodRule, RuleKind
 from ..model.selectors import (
     EFFECTS,
     OPERATORS,
@@ -33,7 +36,7 @@ from ..model.selectors import (
     Taint,
     Toleration,
 )
-from ..model.values import EMPTY, INT64_MAX, FlavorResource, FrozenMap, add_into
+from ..model.values import EMPTY, INT64_MAX, FlavorResource, FrozenMap, Resources, add_into
 from . import fields as f
 from . import limits
 from .sharing import intern
@@ -102,6 +105,51 @@ def _pod_count(field: str, count: int) -> int:
     return f.not_negative(field, count)
 
 
+def _volume(m: pb.Volume) -> Volume:
+    return Volume(f.name("name", m.name), f.each("node_affinity", _term, m.node_affinity))
+
+
+def _pod_rule(m: pb.PodRule) -> PodRule:
+    if (kind := f.member("kind", m.kind, RuleKind)) is RuleKind.SPREAD:
+        f.between("max_skew", m.max_skew, 1, limits.PODS_IN_A_GANG)
+    return PodRule(
+        kind,
+        f.name("topology_key", m.topology_key),
+        f.within("selector", selector, m.selector),
+        f.names("namespaces", m.namespaces),
+        m.all_namespaces,
+        m.max_skew,
+        f.not_negative("min_domains", m.min_domains),
+        m.ignores_node_affinity,
+        m.honors_taints,
+        _pod_count("size", m.size),
+    )
+
+
+def _host_port(text: str) -> str:
+    """As "TCP/80", however it is written, since ports are told apart by their text."""
+    protocol, _, number = f.name("", text).upper().rpartition("/")
+    if not (number.isascii() and number.isdigit() and 0 < int(number) < 2**16):
+        raise f.invalid("", f"{text[:60]!r} is no port; write it like TCP/29500")
+    return f"{f.one_of('', protocol or 'TCP', ('TCP', 'UDP', 'SCTP'))}/{int(number)}"
+
+
+def _device_request(m: pb.DeviceRequest) -> DeviceRequest:
+    if not any(amounts := f.resources("amounts", m.amounts)) or not all(amounts.values()):
+        raise f.invalid("amounts", "give what it takes of each device, and leave out any 0")
+    for resource, amount in amounts.items():
+        f.between(f"amounts[{resource}]", amount, 1, limits.DEVICE_AMOUNT)
+    return DeviceRequest(amounts, f.between("count", m.count, 0, limits.DEVICES) or 1)
+
+
+def _with_parts(requests: Resources, devices: DeviceRequest | None) -> Resources:
+    """The requests, with at least what the parts of devices come to."""
+    if devices is None:
+        return requests
+    parts = {r: max(requests.get(r, 0), n * devices.count) for r, n in devices.amounts.items()}
+    return f.shared(FrozenMap(sorted((requests | parts).items())))
+
+
 def _read_pod_set(m: pb.PodSet) -> PodSet:
     count = _pod_count("count", m.count)
     slices = f.each("slices", _slice, m.slices, limits.SLICE_LAYERS)
@@ -110,10 +158,12 @@ def _read_pod_set(m: pb.PodSet) -> PodSet:
             message = f"{inner.size} does not divide the size before it, {outer.size}; change one"
             raise f.invalid(f"slices[{index}].size", message)
     grouped = m.HasField("group")
+    devices = f.within("devices", _device_request, m.devices) if m.HasField("devices") else None
+    rules = f.each("pod_rules", _pod_rule, m.pod_rules, limits.POD_RULES)
     return PodSet(
         name=f.reference("name", m.name) or MAIN,
         count=count,
-        requests=f.resources("requests", m.requests),
+        requests=_with_parts(f.resources("requests", m.requests), devices),
         min_count=f.between("min_count", m.min_count, 0, count)
         if m.HasField("min_count")
         else None,
@@ -123,6 +173,7 @@ def _read_pod_set(m: pb.PodSet) -> PodSet:
                 f.each("node_affinity", _term, m.node_affinity),
                 f.each("tolerations", toleration, m.tolerations),
                 m.node_affinity_note[: limits.MESSAGE_LENGTH],
+                f.each("volumes", _volume, m.volumes),
             ),
             m.ByteSize() >> 10,
         ),
@@ -131,6 +182,10 @@ def _read_pod_set(m: pb.PodSet) -> PodSet:
         group=f.name("group.name", m.group.name) if grouped else "",
         group_topology=f.within("group.topology", _topology, m.group.topology),
         unsupported=f.names("unsupported", m.unsupported),
+        labels=f.labels("labels", m.labels),
+        rules=rules,
+        host_ports=tuple(dict.fromkeys(f.each("host_ports", _host_port, m.host_ports))),
+        devices=devices,
     )
 
 
@@ -293,9 +348,12 @@ def pod(m: pb.Pod, source: str) -> Pod:
     texts = f"{names}{node}{pod_set}{uid}"
     if not name or "/" in names or len(texts) > limits.TEXT_LENGTH or not texts.isprintable():
         _check_pod_texts(m)
+    requests, template, devices = f.resources("requests", m.requests), None, tuple[str, ...]()
+    if m.HasField("template") and (template := f.within("template", _pod_set, m.template)).devices:
+        requests, devices = _with_parts(requests, template.devices), f.names("devices", m.devices)
     return Pod(
         intern(f"{namespace}/{name}"),
-        f.resources("requests", m.requests),
+        requests,
         intern(node),
         owner and intern(f"{namespace}/{owner}"),
         intern(pod_set),
@@ -304,10 +362,11 @@ def pod(m: pb.Pod, source: str) -> Pod:
         f.moment("start_time", m.start_time) if m.HasField("start_time") else 0.0,
         f.not_negative("rank", m.rank) if m.HasField("rank") else None,
         f.labels("labels", labels) if labels else EMPTY,
-        f.within("template", _pod_set, m.template) if m.HasField("template") else None,
+        template,
         m.protected,
         m.never_preempts,
         m.evicts_whole,
+        devices,
         uid=uid,
         generation=m.generation,
         source=source,

@@ -9,7 +9,7 @@ from rackwise.v1 import objects_pb2 as pb
 
 from ..model import objects as model
 from ..model.objects import ANYWHERE, Kind
-from ..model.selectors import Selector
+from ..model.selectors import NodeTerm, Selector
 from .fields import duration, timestamp
 from .read_objects import NAMESPACED
 
@@ -31,7 +31,9 @@ def _selector(selector: Selector) -> _Fields:
 def _level(level: model.Level | None) -> _Fields | None:
     if level is None:
         return None
-    return {name: v for name, v in asdict(level).items() if v not in ("", None)}
+    return {
+        name: v for name, v in _same(level, "label tier tier_name").items() if v not in ("", None)
+    }
 
 
 def _topology(request: model.TopologyRequest) -> _Fields | None:
@@ -41,6 +43,13 @@ def _topology(request: model.TopologyRequest) -> _Fields | None:
     return {**levels, "unconstrained": request.unconstrained}
 
 
+def _terms(terms: tuple[NodeTerm, ...]) -> list[_Fields]:
+    return [
+        {"match_expressions": _requirements(t.labels), "match_fields": _requirements(t.names)}
+        for t in terms
+    ]
+
+
 def _pod_set(s: model.PodSet) -> _Fields:
     return {
         "name": s.name,
@@ -48,10 +57,7 @@ def _pod_set(s: model.PodSet) -> _Fields:
         "min_count": s.min_count,
         "requests": s.requests,
         "node_selector": s.filters.node_selector,
-        "node_affinity": [
-            {"match_expressions": _requirements(t.labels), "match_fields": _requirements(t.names)}
-            for t in s.filters.affinity
-        ],
+        "node_affinity": _terms(s.filters.affinity),
         "node_affinity_note": s.filters.affinity_note,
         "tolerations": [asdict(toleration) for toleration in s.filters.tolerations],
         "topology": _topology(s.topology),
@@ -59,7 +65,13 @@ def _pod_set(s: model.PodSet) -> _Fields:
             {"size": layer.size, "topology": _topology(layer.topology)} for layer in s.slices
         ],
         "group": {"name": s.group, "topology": _topology(s.group_topology)} if s.group else None,
-        "unsupported": s.unsupported,
+        **_same(s, "unsupported labels host_ports"),
+        "pod_rules": [asdict(rule) | {"selector": _selector(rule.selector)} for rule in s.rules],
+        "volumes": [
+            {"name": volume.name, "node_affinity": _terms(volume.affinity)}
+            for volume in s.filters.volumes
+        ],
+        "devices": s.devices and asdict(s.devices),
     }
 
 
@@ -114,7 +126,7 @@ def _workload(w: model.Workload) -> _Fields:
 def _pod(p: model.Pod) -> _Fields:
     return {
         **_same(p, "requests node terminating priority pod_set rank labels"),
-        **_same(p, "protected never_preempts evicts_whole"),
+        **_same(p, "protected never_preempts evicts_whole devices"),
         "workload": _own_name(p.workload),
         "start_time": timestamp(p.started) if p.started else None,
         "template": p.template and _pod_set(p.template),
@@ -123,7 +135,8 @@ def _pod(p: model.Pod) -> _Fields:
 
 def _node(n: model.Node) -> _Fields:
     taints = [asdict(taint) for taint in n.taints]
-    return {**_same(n, "labels allocatable cordoned"), "taints": taints, "not_ready": not n.ready}
+    lists = {"taints": taints, "devices": [asdict(device) for device in n.devices]}
+    return {**_same(n, "labels allocatable cordoned"), **lists, "not_ready": not n.ready}
 
 
 def _hyper_node(h: model.HyperNode) -> _Fields:
