@@ -5,6 +5,7 @@ import json
 import pytest
 
 from rackwise import manifests
+from rackwise_server.cli._cluster import FileCluster
 from rackwise_server.cli._plans import plan_json
 from rackwise_server.service.offline import Offline
 from tests.manifests.support import manifest, pod
@@ -112,3 +113,8 @@ def test_answers(made, outcome, pods):
     (plan,) = map(plan_json, Offline(found.objects).plan_waiting(0).plans)
     placed = sum(sum(each["nodes"].values()) for each in plan.get("podSets", ()))
     assert (plan["outcome"], placed) == (outcome, pods), plan["reason"]
+
+
+def test_unlimited_quotas_are_no_problem():
+    found = manifests.parse(json.dumps([*NODES, queue(), queue("other")]))
+    assert list(FileCluster(Offline(found.objects)).problems()) == []
