@@ -53,7 +53,7 @@ def snapshot_change(flavors: int) -> float:
     return mean_ms(lambda number: versions[number % 2], change, check, 20_000)
 
 
-def _plans(
+def timed_plans(
     snapshot: Snapshot,
     spec: Workload,
     check: Callable[[Snapshot, Plan], None],
@@ -106,7 +106,7 @@ def place(nodes: int) -> float:
         check_in_one_rack(plan.assignments[0].nodes, plan.assignments[0].counts)
 
     gang = model_of(shapes.rack_gang())
-    return _plans(snapshot_of(shapes.cluster(nodes)), gang, check, 5000, _resized)
+    return timed_plans(snapshot_of(shapes.cluster(nodes)), gang, check, 5000, _resized)
 
 
 def place_busy() -> float:
@@ -139,7 +139,7 @@ def place_busy() -> float:
         )
     gang = shapes.rack_gang()
     gang.queue, gang.pod_sets[0].node_selector["pool"] = "main", "a"
-    return _plans(snapshot_of(objects), model_of(gang), check, 300, added)
+    return timed_plans(snapshot_of(objects), model_of(gang), check, 300, added)
 
 
 def balanced(*, leader: bool) -> float:
@@ -151,7 +151,7 @@ def balanced(*, leader: bool) -> float:
         expect(plan.span and len(plan.span.path) == 1, "the gang is not in one block")
 
     gang = model_of(shapes.balanced_gang(leader=leader))
-    return _plans(snapshot_of(shapes.cluster(2500)), gang, check, 1500, _resized)
+    return timed_plans(snapshot_of(shapes.cluster(2500)), gang, check, 1500, _resized)
 
 
 def preempt(peer_victims: Sequence[str], *, commits: bool = False) -> float:
@@ -180,4 +180,4 @@ def preempt(peer_victims: Sequence[str], *, commits: bool = False) -> float:
         spec = fresh.objects[Kind.WORKLOAD][f"default/wl-{number % 50 + 1}"]
         return replace(spec, running=replace(spec.running, started=number + 1.0))  # type: ignore[no-any-return]
 
-    return _plans(snapshot, gang, check, 300, restarted, victims=True, commits=commits)
+    return timed_plans(snapshot, gang, check, 300, restarted, victims=True, commits=commits)

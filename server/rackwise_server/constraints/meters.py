@@ -89,17 +89,26 @@ class PodMeter(Struct, frozen=True):
             for state in self.counts if term.found else ():
                 if (row := self.closed_by(term, state)) is not None:
                     taken[state] = taken[state] + row if state in taken else row
-        yield Reading(self.name, np.full(len(self.snapshot.fleet.nodes), self.full), taken)
+        fleet = self.snapshot.fleet
+        full = fleet.derived(("full", self.full), lambda: np.full(len(fleet.nodes), self.full))
+        yield Reading(self.name, full, taken)
 
     def closed_by(self, term: Term, state: int) -> Ints | None:
         """By node id, what the term's pods in this state take; None if there are none."""
-        if not (term.found and (counts := term.found.counts[state]).any()):
+        if not (found := term.found):
             return None
         domains = self.snapshot.fleet.domains(term.key)
-        by_domain = np.zeros(int(domains.max()) + 1, np.int64)
-        np.add.at(by_domain, domains[term.found.nodes], counts * self.each)
-        by_domain[0] = 0
-        return by_domain[1:] if term.key == HOSTNAME else by_domain[domains]
+        known = found.rows.get(key := (term.key, state, self.each))
+        if known is None or known[0] is not domains:
+            row = None
+            if (counts := found.counts[state]).any():
+                by_domain = np.zeros(int(domains.max()) + 1, np.int64)
+                np.add.at(by_domain, domains[found.nodes], counts * self.each)
+                by_domain[0] = 0
+                row = by_domain[domains]
+            known = found.rows[key] = domains, row
+        closed: Ints | None = known[1]
+        return closed
 
     def taken_by(self, allocation: Allocation) -> Taken:
         traits, state = allocation.presence()[0], HELD if allocation.held else STAYING

@@ -109,6 +109,7 @@ class GangRules:
                 alike[key] = PodKind(pods, traits, rules_of(pods, gang.name))
         self.of_batch = [alike[_identity(pods)] for pods in pod_sets]
         self.kinds = list(alike.values())
+        self._attracted: dict[PodKind, tuple[Ints, Mask | None]] = {}
         self.meters: list[Meter] = []
         self.clashes: list[Clash] = []
         self.spreads: list[Spread] = []
@@ -204,7 +205,7 @@ class GangRules:
         for rule in rules:
             counted = fleet.present()
             for other in rules:
-                counted = counted & (fleet.domains(other.topology_key) > 0)
+                counted = counted & fleet.has_label(other.topology_key)
             for test in _spread_filters(self.snapshot, rule, kind.pod_set.filters):
                 counted = counted & test.passing
             for spread in self.spreads:
@@ -231,12 +232,20 @@ class GangRules:
         """A node needs the label of every rule but an anti-affinity."""
         for rule in kind.rules:
             if rule.kind is not RuleKind.ANTI_AFFINITY and rule.topology_key != HOSTNAME:
-                passing = self.snapshot.fleet.domains(rule.topology_key) > 0
+                passing = self.snapshot.fleet.has_label(rule.topology_key)
                 yield NodeFilter(f"without the label of its {describe(rule)}", passing)
 
     def attracted(self, kind: PodKind, capacity: Capacity) -> Mask | None:
         """The nodes where pods that stay meet its affinity; None if there is no such pod at all."""
-        there, fleet = capacity.row(kind.attracting) < _ANY_NUMBER, self.snapshot.fleet
+        row = capacity.row(kind.attracting)
+        if not (known := self._attracted.get(kind)) or known[0] is not row:
+            known = self._attracted[kind] = row, self._near(kind, row < _ANY_NUMBER)
+        return known[1]
+
+    def _near(self, kind: PodKind, there: Mask) -> Mask | None:
+        if not there.any():
+            return None
+        fleet = self.snapshot.fleet
         mask, exist = fleet.present(), False
         for rule in kind.affinity:
             domains = fleet.domains(rule.topology_key)
@@ -285,7 +294,9 @@ class GangRules:
 
         def is_beside(kind: PodKind, nodes: Ints) -> bool:
             columns = (fleet.domains(rule.topology_key) for rule in kind.affinity)
-            return all(np.isin(column[placed[kind]], column[nodes]).all() for column in columns)
+            return all(
+                {*each[placed[kind]].tolist()} <= {*each[nodes].tolist()} for each in columns
+            )
 
         def is_met(kind: PodKind) -> bool:
             mates = self._matched(*kind.affinity).intersection(placed).difference(waiting)

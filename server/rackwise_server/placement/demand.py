@@ -396,4 +396,5 @@ def _note_levels(demand: Demand, group: TopologyGroup, above: tuple[Level, ...])
 
 
 def _levels(topology: TopologyRequest) -> tuple[Level, ...]:
-    return tuple(v for v in (topology.required, topology.preferred) if v and not v.implied)
+    required = () if not (level := topology.required) or level.implied else (level,)
+    return (*required, topology.preferred) if topology.preferred else required

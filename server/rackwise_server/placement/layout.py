@@ -11,6 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..constraints.node_filters import eligible
 from ..constraints.pod_rules import PodKind
@@ -257,6 +258,11 @@ class _Resolver(Struct):
             if required is None and preferred is None:
                 only.anchors = only.anchors or (anchors if only.required is None else ())
                 return only
+            if self.demand.rules and only.required is not None and required is not None:
+                # Pods in one domain of the finer level are in one of the coarser.
+                finer = min(required, only.required)
+                if preferred is None and not (anchors or only.anchors):
+                    return replace(only, required=finer)
             if only.required is None and only.preferred is None:
                 return Group(only.shapes, only.members, required, preferred, anchors, self.options)
         shapes = [shape for member in members for shape in member.shapes]

@@ -126,8 +126,11 @@ class _Skew:
         # A domain is held against the emptiest of the others, whatever becomes of its own pods.
         fewest = np.zeros(len(self.most), np.int64)
         if not self._too_few:
-            first, second = np.argpartition(self._least, 1)[:2]
-            fewest[:], fewest[first] = self._least[first], self._least[second]
+            least, first = self._least, int(self._least.argmin())
+            fewest[:] = least[first]
+            fewest[first] = min(
+                part.min(initial=_NO_LIMIT) for part in (least[:first], least[first + 1 :])
+            )
         skew = self.most + (kind in self.spread.matched) - np.minimum(fewest, self.most)
         passing: Mask = (skew <= self.rule.max_skew)[self.domains]
         return passing

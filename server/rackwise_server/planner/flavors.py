@@ -1,6 +1,6 @@
 """The ways to charge a gang to its queue: a flavor for each of its pod sets' resource groups."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -136,22 +136,35 @@ class FlavorAssigner:
         allows: Callable[[Charges], bool] = lambda charges: True,
         least_borrowing: bool = False,
     ) -> Iterator[Request | Reason]:
-        """For each choice in the queue's order, its requests, or why it has no tree.
-
-        It goes depth first, and prunes by `allows`: what that refuses, it would with more added.
-        """
+        """For each allowed choice in the queue's order, its requests, or why it has no tree."""
         if self._refusals and self.refusal(counts):
             return
         groups = [group for group in self.groups if any(counts[index] for index in group.batches)]
-        no_choice = all(len(group.flavors) == 1 for group in groups)
-        stack: list[tuple[list[str], Charges]]
-        stack = [([group.flavors[0] for group in groups] if no_choice else [], EMPTY)]
+        sole = [group.flavors[0] for group in groups if len(group.flavors) == 1]
+        choices: Iterable[list[str]] = [sole]
+        if len(sole) < len(groups):
+            choices = self._choices(groups, counts, budget, allows, least_borrowing)
+        for picked in choices:
+            if (made := self._made.get(key := (*counts, *picked))) is None:
+                made = self._made[key] = self.requests_in(counts, list(zip(groups, picked)))
+            for request in made:
+                if isinstance(request, Reason) or allows(request.charges):
+                    yield request
+
+    def _choices(
+        self,
+        groups: list[FlavorGroup],
+        counts: Counts,
+        budget: Budget,
+        allows: Callable[[Charges], bool],
+        least_borrowing: bool,
+    ) -> Iterator[list[str]]:
+        """A flavor for each group, depth first. What `allows` refuses, it would with more added."""
+        stack: list[tuple[list[str], Charges]] = [([], EMPTY)]
         for _ in budget.capped(iter(stack.__len__, 0), budget.FLAVOR_BRANCHES):
             picked, charges = stack.pop()
             if len(picked) == len(groups):
-                if (made := self._made.get(key := (*counts, *picked))) is None:
-                    made = self._made[key] = self.requests_in(counts, list(zip(groups, picked)))
-                yield from (r for r in made if isinstance(r, Reason) or allows(r.charges))
+                yield picked
                 continue
             group, options = groups[len(picked)], list[tuple[int, int, list[str], Charges]]()
             for flavor in group.flavors:

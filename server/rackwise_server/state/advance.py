@@ -29,6 +29,8 @@ from .waiting import lines_for, with_changes
 _PODS_FOR_A_PATCH = 4
 """With fewer pods than this for each event, it is quicker to make the gang anew."""
 
+_NOT_CONFIG = frozenset((Kind.NODE, Kind.WORKLOAD, Kind.POD))
+
 _Edits = dict[Any, tuple[Any, Any]]
 """Name to the object before and after; None where there is none."""
 
@@ -154,7 +156,8 @@ class _Builder:
             self._pods(edits[Kind.POD], occupancy)
         if Kind.QUEUE in edits:
             new.queues = build_queue_tree(new.objects[Kind.QUEUE])
-        self._references()
+        if config := not edits.keys() <= _NOT_CONFIG:
+            self._references()
         touched = self._gangs(occupancy) if self.dirty or self.pod_events else {}
         freed, charged = self._charges(touched) if touched or Kind.QUEUE in edits else (0, 0)
         freed |= occupancy.finish()
@@ -169,7 +172,6 @@ class _Builder:
             new.forest = old.forest.updated(
                 topologies, hypernodes, new.fleet, new.node_ids, occupancy.moves
             )
-        config = any(kind not in (Kind.NODE, Kind.WORKLOAD, Kind.POD) for kind in edits)
         was = old.epochs
         new.epochs = Epochs(
             was.config_changed + config, was.capacity_freed + freed, was.usage_grew + charged

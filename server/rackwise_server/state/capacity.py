@@ -111,10 +111,12 @@ def pods_that_fit(free: Iterable[Ints], needs: Iterable[int], mask: Mask | None 
     """For each node, how many pods fit. `free` has a row for each of a pod's `needs`."""
     fit, scratch = None, None
     for row, amount in zip(free, needs):
-        if amount > 1:  # Exact division: multiplying by a reciprocal miscounts.
-            row = scratch = np.floor_divide(row, amount, scratch)
-        if amount:
-            fit = row.copy() if fit is None else np.minimum(fit, row, out=fit)
+        if amount and fit is None:  # Exact division: multiplying by a reciprocal miscounts.
+            fit = row // amount if amount > 1 else row.copy()
+        elif amount and fit is not None:
+            if amount > 1:
+                row = scratch = np.floor_divide(row, amount, scratch)
+            np.minimum(fit, row, out=fit)
     assert fit is not None
     # Closed and overfull nodes are rare, and looking for one is quicker than mending none.
     if mask is not None and len(mask) and not mask[mask.argmin()]:

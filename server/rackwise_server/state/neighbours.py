@@ -1,7 +1,8 @@
 """Where the pods are that pod rules can see, and those that share devices.
 
 Reservations and holds count as pods. The entries are in shards, and each shard remembers what it
-has answered, so after a change a question costs only the shards that changed.
+has answered, so after a change a question costs only the shards that changed, and next to nothing
+if it is not about the pods that did.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from .traits import DeviceShare, Traits, is_port
 STAYING, LEAVING, HELD = range(3)
 _SHARDS = 64
 _MOST_REMEMBERED = 256
+_MOST_RECHECKED = 64
 
 Entry = tuple[Traits | DeviceShare, int]
 """Something of a pod, and the id of its node."""
@@ -41,6 +43,8 @@ class Found(Struct, frozen=True):
     nodes: Ints
     counts: Ints
     """With a row each for those that are staying, leaving and held."""
+    rows: dict[Any, Any] = {}
+    """What has been worked out from it."""
 
 
 class Own(Struct, frozen=True):
@@ -74,6 +78,9 @@ class Neighbours(Struct, frozen=True, eq=False):
     repelling: Map[str, Map[PodRule, int]] = Map()
     """The rules by which pods repel others, under each namespace that they name; "" is all."""
     answers: dict[Any, Any] = {}
+    earlier: Mapping[Any, Any] = {}
+    since: tuple[Traits, ...] = ()
+    """The answers of an earlier index, and the pods that have come or gone since."""
 
     def updated(self, changes: Mapping[Entry, list[int]]) -> Neighbours:
         shares, repelling = self.shares, self.repelling
@@ -94,7 +101,13 @@ class Neighbours(Struct, frozen=True, eq=False):
                 rules = _or_gone(rules, rule, rules.get(rule, 0) + more_pods)
                 repelling = _or_gone(repelling, scope, rules)
         shards = {**self.shards, **{at: _Shard(entries) for at, entries in edited.items()}}
-        return Neighbours({at: s for at, s in shards.items() if s.entries}, shares, repelling)
+        earlier, since = (self.answers, ()) if self.answers else (self.earlier, self.since)
+        if len(since) + len(changes) > _MOST_RECHECKED:
+            earlier, since = {}, ()
+        elif earlier:
+            since += tuple(what for what, _ in changes if isinstance(what, Traits))
+        shards = {at: shard for at, shard in shards.items() if shard.entries}
+        return Neighbours(shards, shares, repelling, {}, earlier, since)
 
     def rules_against(self, namespace: str) -> list[PodRule]:
         """The rules of other pods that might repel a pod of this namespace."""
@@ -104,9 +117,11 @@ class Neighbours(Struct, frozen=True, eq=False):
         if own:
             return self._gather(test, own)
         found: Found | None = self.answers.get(test, _UNKNOWN)
-        if found is _UNKNOWN:
-            return _remember(self.answers, test, self._gather(test, None))
-        return found
+        if found is not _UNKNOWN:
+            return found
+        found = self.earlier.get(test, _UNKNOWN)
+        is_outdated = found is _UNKNOWN or any(map(test, self.since))
+        return _remember(self.answers, test, self._gather(test, None) if is_outdated else found)
 
     def _gather(self, test: PodTest, own: Own | None) -> Found | None:
         theirs, parts = set(map(_shard_of, own.owners)) if own else (), []

@@ -91,11 +91,8 @@ class Occupancy:
                 if fewer := [node for node, count in by_node.items() if count < 0]:
                     emptier.update(fewer)
                     freed = True
-        if moved := {
-            (what, self._node_id(n)): c for (what, n), c in self._present.items() if any(c)
-        }:
-            new.neighbours = new.neighbours.updated(moved)
-            freed |= any(min(counts) < 0 for counts in moved.values())
+        if self._present:
+            freed |= self._move_neighbours()
         size = self._size
         if changed or size != new.unallocated.size:
             new.fleet = new.fleet.updated(changed, size)
@@ -105,8 +102,16 @@ class Occupancy:
         new.held = new.held.updated(held, size)
         if self._fresh:
             new.node_ids = new.node_ids.update(self._fresh)
-        self._release_ids(emptier)
+        if emptier or self._unused is not None:
+            self._release_ids(emptier)
         return freed
+
+    def _move_neighbours(self) -> bool:
+        """Writes the index of neighbours. Returns whether any is less in the way than it was."""
+        moved = {(what, self._node_id(n)): c for (what, n), c in self._present.items() if any(c)}
+        if moved:
+            self._new.neighbours = self._new.neighbours.updated(moved)
+        return any(min(counts) < 0 for counts in moved.values())
 
     def _apply_nodes(self, allocatable: Deltas, unallocated: Deltas) -> dict[int, Node | None]:
         hardware = dict(self._new.hardware)

@@ -48,22 +48,29 @@ class Table(Struct, frozen=True):
             rows = dict(self.rows)
         else:
             rows = {resource: _sealed(resized(row, size)) for resource, row in self.rows.items()}
-        kinds = [({**of, PODS: 1} if pods else of, nodes) for (of, pods), nodes in deltas.items()]
-        touched = {resource: None for amounts, _ in kinds for resource in amounts}
-        fresh = {r: rows[r].copy() if r in rows else np.zeros(size, np.int64) for r in touched}
+        kinds: list[_Kind]
+        fresh: dict[str, Ints]
+        kinds, fresh, cells = [], {}, 0
+        for (amounts, pods), nodes in deltas.items():
+            kinds.append((each := {**amounts, PODS: 1} if pods else amounts, nodes))
+            cells += len(each) * len(nodes)
+            for resource in each:
+                if resource not in fresh:
+                    row = rows.get(resource)
+                    fresh[resource] = np.zeros(size, np.int64) if row is None else row.copy()
         saturated = dict(self.saturated)
-        many = sum(len(amounts) * len(nodes) for amounts, nodes in kinds) > _FEW_CELLS
-        if saturated or not (many and _add_in_bulk(fresh, kinds)):
+        if saturated or cells <= _FEW_CELLS or not _add_in_bulk(fresh, kinds):
             _add_exactly(fresh, kinds, saturated)
         for resource, row in fresh.items():
-            if row[next(iter(kinds[0][1]))] or np.count_nonzero(row):
+            if row.item(next(iter(kinds[0][1]))) or np.count_nonzero(row):
                 rows[resource] = _sealed(row)
             else:
                 rows.pop(resource, None)
         return Table(rows, size, saturated)
 
 
-_Kinds = Sequence[tuple[Mapping[str, int], dict[int, int]]]
+_Kind = tuple[Mapping[str, int], dict[int, int]]
+_Kinds = Sequence[_Kind]
 
 
 def _add_exactly(rows: Rows, kinds: _Kinds, saturated: dict[tuple[str, int], int]) -> None:

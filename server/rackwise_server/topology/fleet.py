@@ -155,6 +155,9 @@ class Fleet:
             return self.derived("hosts", lambda: np.arange(1, len(self.nodes) + 1))
         return self.label(key).codes
 
+    def has_label(self, key: str) -> Mask:
+        return self.derived(("has", key), lambda: self.domains(key) > 0)
+
     def taints(self) -> Column:
         return self.column("taints", lambda node: node.taints)
 
