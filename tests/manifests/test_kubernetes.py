@@ -52,17 +52,17 @@ def test_node_readiness(status, ready):
     assert (node.not_ready, node.generation) == (not ready, 0)
 
 
+NO_KEY = "a pod affinity or anti-affinity with no topologyKey"
+
+
 @pytest.mark.parametrize(
     ("spec", "unsupported"),
     [
-        (f"affinity: {{podAffinity: {{{REQUIRED}: [{{}}]}}}}", ["pod affinity"]),
-        (f"affinity: {{podAntiAffinity: {{{REQUIRED}: [{{}}]}}}}", ["pod anti-affinity"]),
+        (f"affinity: {{podAffinity: {{{REQUIRED}: [{{}}]}}}}", [NO_KEY]),
+        (f"affinity: {{podAntiAffinity: {{{REQUIRED}: [{{}}]}}}}", [NO_KEY]),
         ("affinity: {podAffinity: {preferredDuringSchedulingIgnoredDuringExecution: [{}]}}", []),
-        ("topologySpreadConstraints: [{}]", ["topology spread constraints"]),
+        ("topologySpreadConstraints: [{}]", ["a spread with no topologyKey"]),
         ("topologySpreadConstraints: [{whenUnsatisfiable: ScheduleAnyway}]", []),
-        ("containers: [{ports: [{hostPort: 80}]}]", ["host ports"]),
-        ("{hostNetwork: true, containers: [{ports: [{containerPort: 80}]}]}", ["host ports"]),
-        ("containers: [{ports: [{containerPort: 80}]}]", []),
         ("resourceClaims: [{name: gpu}]", ["resource claims"]),
     ],
 )
@@ -79,7 +79,12 @@ def test_a_bound_pod_in_no_workload_keeps_only_what_counts():
     spec = {"nodeName": "n", "resourceClaims": [{}], "containers": [cpu(1, env=[{"value": "s3"}])]}
     found = converted(pod(spec=spec, labels={"a": "b"}, deletionTimestamp="1970-01-01T00:00:00Z"))
     assert found == api.Pod(
-        name="x", namespace="default", requests={"cpu": 1000}, node="n", terminating=True
+        name="x",
+        namespace="default",
+        requests={"cpu": 1000},
+        node="n",
+        terminating=True,
+        labels={"a": "b"},
     )
 
 

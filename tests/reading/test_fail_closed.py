@@ -29,7 +29,10 @@ from tests.reading.support import (
 )
 
 PREFERS = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}}
-EXCLUSIVE = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+EXCLUSIVE = {
+    "alpha.jobset.sigs.k8s.io/exclusive-topology": "rack",
+    "alpha.jobset.sigs.k8s.io/node-selector": "true",
+}
 
 
 def marked(key, value):

@@ -236,15 +236,6 @@ def test_a_bound_volume_keeps_its_pods_in_its_zone():
     assert "PersistentVolume is not in the files" in read(claim, new).notes[0]
 
 
-def test_a_running_pods_anti_affinity_is_named_to_those_that_it_repels():
-    term = {"labelSelector": {"matchLabels": {"app": "x"}}, "topologyKey": "zone"}
-    rules = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    cluster = [*nodes(2), bound("shy", "n1", 0, spec={"affinity": rules})]
-    repelled = job(pod=template(metadata={"labels": {"app": "x"}}))
-    assert "anti-affinity of the running pod default/shy" in why(*cluster, repelled)
-    assert pods_placed(*cluster, job()) == {"new": 1}
-
-
 def test_each_generate_name_makes_a_workload_beside_any_that_has_the_name():
     unnamed = job(None, generateName="run-", labels=QUEUED)
     found = pods_placed(

@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from rackwise.manifests import _kai, _kubernetes, _kueue, _kueue_workload, _native, _volcano
 from rackwise.manifests._admission import LIMIT_RANGE, RUNTIME_CLASS
 from rackwise.manifests._budgets import BUDGET
+from rackwise.manifests._context import ALONE, Context
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Table
@@ -21,8 +22,8 @@ from rackwise.manifests._kinds._table import KINDS
 from rackwise.manifests._kinds._wrappers import CLUSTER_RUNTIME, RUNTIME
 from rackwise.manifests._kueue_config import CONFIGURATION
 from rackwise.manifests._manifest import KUEUE_WORKLOAD, POD, POD_GROUP, Manifest, Type
-from rackwise.manifests._pod_spec import CLAIM, VOLUME
 from rackwise.manifests._resource_quotas import RESOURCE_QUOTA
+from rackwise.manifests._volumes import CLAIM, STORAGE_CLASS, VOLUME
 from rackwise.v1.objects_pb2 import Kind, Object, ObjectRef, Workload
 
 
@@ -66,7 +67,7 @@ READERS = {
 }
 SETTINGS = {
     *(CLUSTER_RUNTIME, RUNTIME, WORKLOAD_KIND),
-    *(LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS, BUDGET, CLAIM, VOLUME),
+    *(LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS, BUDGET, CLAIM, VOLUME, STORAGE_CLASS),
     *(CONFIGURATION, _kueue.ADMISSION_CHECK),
 }
 """The kinds that become no object, and are read through the context of those that do."""
@@ -84,6 +85,11 @@ def convert(manifest: Mapping[str, Any]) -> Object | None:
 
     It needs `apiVersion` and `kind`, which an API server leaves out of the items of a list.
     """
+    return convert_in(ALONE, manifest)
+
+
+def convert_in(context: Context, manifest: Mapping[str, Any]) -> Object | None:
+    """As `convert`, with other objects to look at: Namespaces, volumes and so on."""
     try:
         fields = Fields(manifest)
         found = type_of(fields)
@@ -91,7 +97,7 @@ def convert(manifest: Mapping[str, Any]) -> Object | None:
             native = _native.read(fields)
             return native if isinstance(native, Object) else None
         reader = READERS.get(found)
-        return reader.convert(Manifest(fields)) if reader else None
+        return reader.convert(Manifest(fields, context)) if reader else None
     except ManifestError as error:
         error.object = title(manifest)
         raise

@@ -4,9 +4,6 @@ A shape lists the fields that are honoured, then those that cannot change an ans
 Pod templates are checked apart, as `POD_TEMPLATE`, so that those of every kind of workload are.
 """
 
-from collections.abc import Mapping
-from typing import Any
-
 from rackwise.manifests._manifest import (
     JOB,
     JOB_SET,
@@ -38,21 +35,10 @@ def _object(spec: Shape | None = None) -> Shape:
     return top | Shape(spec=spec) if spec else top
 
 
-def _has_ports(_: object, spec: Mapping[str, Any]) -> bool:
-    lists = (spec.get(key) for key in ("containers", "initContainers"))
-    containers = (each for some in lists if isinstance(some, list) for each in some)
-    return any(isinstance(each, dict) and each.get("ports") for each in containers)
-
-
-def _has_hard_spread(rules: object, _: object) -> bool:
-    return not isinstance(rules, list) or not all(
-        isinstance(rule, dict) and rule.get("whenUnsatisfiable") == "ScheduleAnyway"
-        for rule in rules
+def _rules(required: Shape, preferred: str) -> Shape:
+    return Shape("", "", **{_REQUIRED: required}) | Shape(
+        "", "", **{_PREFERRED: Ignored(preferred)}
     )
-
-
-def _rules(required: Refused | Shape, preferred: str) -> Shape:
-    return Shape("", "", **{_REQUIRED: required, _PREFERRED: Ignored(preferred)})
 
 
 _REQUIREMENT = Shape("key operator values")
@@ -68,12 +54,17 @@ _CONTAINER = Shape(
     "volumeMounts volumeDevices livenessProbe readinessProbe startupProbe lifecycle stdin "
     "stdinOnce tty terminationMessagePath terminationMessagePolicy imagePullPolicy securityContext",
     resources=_RESOURCES,
-    ports=Shape(harmless="name containerPort protocol hostIP", hostPort=Refused("host ports")),
+    ports=Shape("hostPort containerPort protocol", harmless="name hostIP"),
 )
 _TERM = Shape(matchExpressions=_REQUIREMENT, matchFields=_REQUIREMENT)
+_POD_TERM = Shape(
+    "topologyKey namespaces matchLabelKeys mismatchLabelKeys",
+    labelSelector=_SELECTOR,
+    namespaceSelector=_SELECTOR,
+)
 _POD_SPEC = Shape(
     "nodeName nodeSelector priority priorityClassName preemptionPolicy overhead runtimeClassName "
-    "schedulerName schedulingGates schedulingGroup volumes",
+    "schedulerName schedulingGates schedulingGroup volumes hostNetwork",
     harmless="ephemeralContainers restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig "
     "activeDeadlineSeconds serviceAccountName serviceAccount automountServiceAccountToken hostPID "
     "hostIPC hostUsers shareProcessNamespace securityContext imagePullSecrets hostname subdomain "
@@ -81,15 +72,16 @@ _POD_SPEC = Shape(
     "evictionResponders",
     affinity=Shape(
         nodeAffinity=_rules(Shape(nodeSelectorTerms=_TERM), "preferred node affinity"),
-        podAffinity=_rules(Refused("pod affinity"), "preferred pod affinity"),
-        podAntiAffinity=_rules(Refused("pod anti-affinity"), "preferred pod anti-affinity"),
+        podAffinity=_rules(_POD_TERM, "preferred pod affinity"),
+        podAntiAffinity=_rules(_POD_TERM, "preferred pod anti-affinity"),
     ),
-    topologySpreadConstraints=Refused(
-        "topology spread constraints", _has_hard_spread, Ignored("a preferred spread")
+    topologySpreadConstraints=Shape(
+        "topologyKey maxSkew minDomains matchLabelKeys nodeAffinityPolicy nodeTaintsPolicy",
+        labelSelector=_SELECTOR,
+        whenUnsatisfiable=Ignored("a preferred spread", lambda then, _: then == "ScheduleAnyway"),
     ),
     containers=_CONTAINER,
     initContainers=_CONTAINER,
-    hostNetwork=Refused("host ports", _has_ports),
     resourceClaims=Refused("resource claims"),
     workloadRef=Refused("a workloadRef"),
     resources=_RESOURCES,

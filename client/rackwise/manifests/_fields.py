@@ -124,7 +124,12 @@ class Fields:
         return "" if value is None else self._apply(as_label, value, key)
 
     def labels(self, key: str) -> dict[str, str]:
-        return self.entries(key, as_label) if self.has(key) else {}
+        given = self.raw.get(key)
+        if type(given) is dict and all(
+            type(s) is str and s.isascii() for s in (*given, *given.values())
+        ):
+            return dict(given)
+        return {} if given is None else self.entries(key, as_label)
 
     def amounts(self, key: str) -> dict[str, int]:
         amounts = self.read(key, resources) or {}

@@ -4,20 +4,16 @@ Each cause here lies outside the workload, or passes, so only a reading of whole
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from rackwise.manifests import _admission, _pod_spec, _selectors
+from rackwise.manifests import _admission, _pod_spec, _volumes
 from rackwise.manifests._context import Context, blaming
-from rackwise.manifests._fields import as_text
 from rackwise.manifests._kueue_config import configuration
 from rackwise.manifests._manifest import Manifest
 from rackwise.manifests._refusals import pause, refuse
 from rackwise.manifests._relations import Entry, Gang
 from rackwise.manifests._remarks import Remarks
 from rackwise.manifests._resource_quotas import ResourceQuotas
-from rackwise.v1.objects_pb2 import LabelSelector
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # A scheduler sets these and lifts them itself, when it admits the pod.
 _OWN_GATES = ("kueue.x-k8s.io/", "scheduling.volcano.sh/queue-allocation-gate")
 
@@ -28,11 +24,7 @@ def hold_back(
     """Returns the entries, less each gated Pod whose gang can go on without it."""
     if not (waiting := [gang for gang in gangs if gang.waits()]):
         return entries
-    repellers, quotas, withheld = (
-        _repellers(entries),
-        ResourceQuotas(entries, context),
-        set[Entry](),
-    )
+    quotas, withheld = ResourceQuotas(entries, context), set[Entry]()
     transformed = configuration(context).transformed
     for gang in waiting:
         pods = [each.manifest for each in gang.unbound() if each.manifest]
@@ -40,7 +32,6 @@ def hold_back(
             withheld.update(_gate(gang))
             for pod in pods or gang.entry.templates:
                 pause(gang.workload, next(_out_of_range(pod), ""))
-                refuse(gang.workload, (each.name for each in repellers if each.repels(pod)))
                 for doubt in _doubts(pod):
                     remarks.doubt(doubt, gang.entry.origin)
         if transformed and gang.workload.local_queue:
@@ -96,44 +87,5 @@ def _doubts(pod: Manifest) -> Iterator[str]:
     name = "" if pod.is_stored or pod.spec.has("overhead") else pod.spec.text("runtimeClassName")
     if name and not _admission.runtime_of(pod):
         yield f"RuntimeClass {name} is not in the files, so no overhead or node selector is added"
-    claims = [claim for _, claim in _pod_spec.claims_of(pod)]
-    volumes = (c and pod.context.find(_pod_spec.VOLUME, c.spec.text("volumeName")) for c in claims)
-    if not all(volumes) or any(each.has("ephemeral") for each in pod.spec.children("volumes")):
+    if _volumes.has_unknown_volume(pod):
         yield "its PersistentVolume is not in the files, so every node is taken to reach it"
-
-
-class _Repeller(NamedTuple):
-    """A bound pod's required anti-affinity, which binds every pod that comes after it."""
-
-    name: str
-    selector: LabelSelector
-    namespaces: list[str]
-    namespace_selector: LabelSelector | None
-
-    def repels(self, pod: Manifest) -> bool:
-        is_near = pod.namespace in self.namespaces or (
-            self.namespace_selector is not None
-            and _selectors.selects(
-                self.namespace_selector, _selectors.namespace_labels(pod.context, pod.namespace)
-            )
-        )
-        return is_near and _selectors.selects(self.selector, pod.metadata.labels("labels"))
-
-
-def _repellers(entries: list[Entry]) -> list[_Repeller]:
-    found: dict[str, _Repeller] = {}
-    for entry in entries:
-        if not (entry.converted.pod.node and (pod := entry.manifest) and pod.spec.has("affinity")):
-            continue
-        with blaming(entry.origin):
-            for term in pod.spec.child("affinity").child("podAntiAffinity").children(_REQUIRED):
-                if (key := f"{pod.namespace} {term.raw}") in found or not term.has("labelSelector"):
-                    continue
-                others = term.child("namespaceSelector") if term.has("namespaceSelector") else None
-                found[key] = _Repeller(
-                    f"the anti-affinity of the running pod {pod.namespace}/{pod.name}"[:250],
-                    _selectors.label_selector(term.child("labelSelector")),
-                    term.each("namespaces", as_text) or ([] if others else [pod.namespace]),
-                    _selectors.label_selector(others) if others else None,
-                )
-    return list(found.values())

@@ -2,18 +2,25 @@
 
 import re
 from collections.abc import Hashable, Iterator
+from hashlib import sha1
 
+from rackwise.manifests import _exclusive
+from rackwise.manifests._controller_labels import JOB_KEY, added_by
 from rackwise.manifests._errors import ManifestError, show
 from rackwise.manifests._fields import Fields, as_label
 from rackwise.manifests._kinds._kind import Part, multiplied
-from rackwise.manifests._manifest import JOB, Manifest
+from rackwise.manifests._manifest import JOB, Manifest, Owner
 
+_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 _ENDING = {"SuccessCriteriaMet", "FailureTarget", "Complete", "Failed"}
 _INDEXES = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
 def job_parts(manifest: Manifest) -> Iterator[Part]:
-    yield Part("main", _pods_left(manifest), Manifest(manifest.spec.child("template")))
+    template, size = Manifest(manifest.spec.child("template")), _pods_left(manifest)
+    # A JobSet hands its annotation down, and its webhook minds no other Job's pods.
+    rules = _exclusive.of_job(size, template) if template.labels.has(JOB_KEY) else None
+    yield Part("main", size, template, None, rules)
 
 
 def job_set_parts(manifest: Manifest) -> Iterator[Part]:
@@ -32,7 +39,15 @@ def job_set_parts(manifest: Manifest) -> Iterator[Part]:
             jobs = manifest.context.grouped(JOB, _place, (manifest.namespace, manifest.name, name))
             done = sum(size - min(size, left) for left in jobs)
             count = max(0, count - max(done, size * status.count("succeeded", 0)))
-        yield Part(name, 0 if is_over else count, Manifest(job_spec.child("template")))
+        template = Manifest(job_spec.child("template"))
+        implied = _exclusive.of_job(
+            size, Manifest(replicated.child("template")), manifest, template
+        )
+        if replicas == 1:
+            job = Owner(JOB, f"{manifest.name}-{name}-0", "")
+            key = sha1(f"{manifest.namespace}/{job.name}".encode(), usedforsecurity=False)
+            implied.labels.update(added_by(job, name) | {JOB_KEY: key.hexdigest(), _JOB_INDEX: "0"})
+        yield Part(name, 0 if is_over else count, template, None, implied)
 
 
 def job_sizes(job_set: Manifest) -> dict[str, int]:

@@ -1,11 +1,11 @@
 """Nodes, Namespaces, PriorityClasses and Pods."""
 
-from rackwise.manifests import _kai, _kueue_topology, _pod_spec, _selectors
+from rackwise.manifests import _kai, _kueue_topology, _pod_rules, _pod_spec, _selectors
 from rackwise.manifests._fields import as_time
 from rackwise.manifests._kinds._pod_groups import group_of
 from rackwise.manifests._limits import INT32
 from rackwise.manifests._manifest import JOB, Manifest, Type
-from rackwise.v1.objects_pb2 import Namespace, Node, Pod, PriorityClass
+from rackwise.v1.objects_pb2 import Namespace, Node, Pod, PodSet, PriorityClass
 
 PRIORITY_CLASS = Type("scheduling.k8s.io", "PriorityClass")
 POD_GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
@@ -68,7 +68,7 @@ def pod(manifest: Manifest) -> Pod | None:
         or pod_group
         or _first(manifest, (POD_GROUP_NAME, _JOB_SET_NAME))
         or _owning_job(manifest),
-        labels=manifest.metadata.labels("labels") if pod_group else None,
+        labels=manifest.metadata.labels("labels"),
         protected=_pod_spec.is_protected(manifest),
         never_preempts=_pod_spec.never_preempts(spec),
         evicts_whole=_pod_spec.evicts_whole(manifest),
@@ -79,6 +79,10 @@ def pod(manifest: Manifest) -> Pod | None:
             converted.rank = rank
     if converted.workload or not converted.node:
         add_template(converted, manifest)
+    else:
+        _pod_rules.add_repelling_rules(rules := PodSet(), manifest)
+        if rules.pod_rules or rules.host_ports:
+            converted.template.CopyFrom(rules)
     return converted
 
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 
 from rackwise.manifests import _kueue, _kueue_topology, _pod_spec
+from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._fields import Fields, as_short_text, as_time
 from rackwise.manifests._kueue_config import configuration
 from rackwise.manifests._limits import INT64
@@ -99,7 +100,9 @@ def _class_name(spec: Fields) -> str:
 
 def _pod_set(manifest: Manifest, entry: Fields) -> api.PodSet:
     template = manifest.template(entry.child("template"))
-    pods = _pod_spec.pod_set(entry.text("name") or "main", entry.count("count", 1), template)
+    name, owner = entry.text("name") or "main", manifest.controller()
+    labels = added_by(owner, name) if owner else {}
+    pods = _pod_spec.pod_set(name, entry.count("count", 1), template, labels)
     if entry.has("minCount"):
         pods.min_count = entry.count("minCount", 0)
     if entry.has("topologyRequest"):

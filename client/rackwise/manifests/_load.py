@@ -302,6 +302,7 @@ class _Reading:
         entries += _kueue_relations.configured_policy(entries, context)
         # 3. Who may be evicted, and who may start.
         gangs = _relations.gangs_of(entries)
+        _relations.share_exclusive_rules(gangs)
         _victims.add_cooldowns(gangs)
         _budgets.add_budgets(entries, gangs, context)
         entries = hold_back(entries, gangs, context, self._remarks)

@@ -110,6 +110,10 @@ class Manifest:
         """An annotation, else the label of that name: controllers have used both."""
         return self.annotations.label(key) or self.labels.label(key)
 
+    def as_owner(self) -> Owner:
+        """As the objects that it makes would name it."""
+        return Owner(Type.of(self.fields), self.name, self.uid)
+
     def controller(self) -> Owner | None:
         if self._controllers is None:
             self._controllers = [

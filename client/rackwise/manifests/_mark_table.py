@@ -84,11 +84,11 @@ _JOB_SET = _group(
     "jobset-name replicatedjob-name replicatedjob-replicas job-index",
     harmless="jobset-uid global-replicas job-global-index job-key coordinator group-name "
     "group-replicas job-group-index restart-attempt job-restart-attempt in-place-restart-attempt "
-    "disable-in-place-restart",
+    "disable-in-place-restart priority",
 ) | _group(
     "alpha.jobset.sigs.k8s.io",
-    harmless="node-selector namespaced-job no-schedule",
-    exclusive_topology=Refused("a JobSet's exclusive-topology"),
+    "exclusive-topology node-selector",
+    harmless="namespaced-job no-schedule",
 )
 _KAI = _group(
     "kai.scheduler",

@@ -1,18 +1,15 @@
 """What a pod asks for, and which nodes it may use."""
 
-from collections.abc import Callable, Iterator
-from itertools import product
+from collections.abc import Callable, Mapping
 
-from rackwise.manifests import _admission, _selectors
+from rackwise.manifests import _admission, _pod_rules, _selectors, _volumes
 from rackwise.manifests._admission import Amounts
 from rackwise.manifests._field_table import POD_TEMPLATE
 from rackwise.manifests._fields import Fields, as_short_text
-from rackwise.manifests._limits import AFFINITY_TERMS, INT64
-from rackwise.manifests._manifest import Manifest, Type
-from rackwise.v1.objects_pb2 import NodeSelectorTerm, PodSet
+from rackwise.manifests._limits import INT64
+from rackwise.manifests._manifest import Manifest
+from rackwise.v1.objects_pb2 import PodSet
 
-CLAIM = Type("", "PersistentVolumeClaim")
-VOLUME = Type("", "PersistentVolume")
 BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -95,75 +92,31 @@ def _raise_to(most: Amounts, amounts: Amounts) -> Amounts:
     return most
 
 
-def constraints(pod: Manifest) -> PodSet:
-    """A pod set that has only the pod's rules on which nodes it may use."""
-    spec = pod.spec
-    affinity = spec.child("affinity").child("nodeAffinity")
-    pods = PodSet(
-        node_selector=spec.labels("nodeSelector"),
-        node_affinity=_selectors.node_terms(affinity.child(_REQUIRED))
-        if affinity.has(_REQUIRED)
-        else None,
-        tolerations=_selectors.tolerations(spec),
-        unsupported=POD_TEMPLATE.refusals(pod.fields.raw),
-    )
+def constraints(pod: Manifest, pods: PodSet | None = None) -> PodSet:
+    """The pod's rules on which nodes it may use, added to `pods` or else to an empty pod set."""
+    spec, pods = pod.spec, PodSet() if pods is None else pods
+    pods.node_selector.update(spec.labels("nodeSelector"))
+    if (affinity := spec.child("affinity").child("nodeAffinity")).has(_REQUIRED):
+        pods.node_affinity.extend(_selectors.node_terms(affinity.child(_REQUIRED)))
+    pods.tolerations.extend(_selectors.tolerations(spec))
+    pods.unsupported.extend(POD_TEMPLATE.refusals(pod.fields.raw))
     if runtime := _admission.runtime_of(pod):
         pods.tolerations.extend(runtime.tolerations)
         for key, value in runtime.node_selector.items():
             if pods.node_selector.setdefault(key, value) != value:
                 pods.unsupported.append(f"a node selector on {key} that its RuntimeClass overrules")
-    if volumes := pod.context.read(VOLUME, _volume_terms):
-        for name, claim in claims_of(pod):
-            if claim and (terms := volumes.get(("default", claim.spec.text("volumeName")))):
-                _narrow(pods, terms, f"the volume of the claim {name}")
+    _pod_rules.add_rules(pods, pod)
+    _volumes.add_volumes(pods, pod)
     return pods
 
 
-def claims_of(pod: Manifest) -> Iterator[tuple[str, Manifest | None]]:
-    """Each PersistentVolumeClaim that it names, and its manifest if that is in the files."""
-    for volume in pod.spec.children("volumes"):
-        if name := volume.child("persistentVolumeClaim").text("claimName"):
-            yield name, pod.context.find(CLAIM, name, pod.namespace)
-
-
-def _volume_terms(volume: Manifest) -> list[NodeSelectorTerm]:
-    affinity = volume.spec.child("nodeAffinity")
-    return _selectors.node_terms(affinity.child("required")) if affinity.has("required") else []
-
-
-def _narrow(pods: PodSet, terms: list[NodeSelectorTerm], title: str) -> None:
-    """Makes a node match one of these terms as well as one of its own."""
-    if len(pods.node_affinity) * len(terms) > AFFINITY_TERMS:
-        pods.unsupported.append(f"{title}, with so many terms of affinity")
-        return
-    if pods.node_affinity:
-        title = f"{pods.node_affinity_note or 'the node affinity'} or {title}"
-        # An empty term matches no node, and so must not give way to the other.
-        pairs = (pair for pair in product(pods.node_affinity, terms) if all(map(_asks, pair)))
-        terms = [
-            NodeSelectorTerm(
-                match_expressions=[*own.match_expressions, *other.match_expressions],
-                match_fields=[*own.match_fields, *other.match_fields],
-            )
-            for own, other in pairs
-        ]
-    pods.ClearField("node_affinity")
-    pods.node_affinity.extend(terms or [NodeSelectorTerm()])
-    pods.node_affinity_note = title
-
-
-def _asks(term: NodeSelectorTerm) -> bool:
-    return bool(term.match_expressions or term.match_fields)
-
-
-def pod_set(name: str, count: int, template: Manifest) -> PodSet:
-    """`count` pods made from a template."""
+def pod_set(name: str, count: int, template: Manifest, added_labels: Mapping[str, str]) -> PodSet:
+    """`count` pods made from a template, to whose labels their controller adds some."""
     spec = template.spec
     if not spec.sequence("containers"):
         raise spec.error("containers", "is missing; add it, or check the indentation above it")
-    pods = constraints(template)
-    pods.name = name
-    pods.count = count
+    labels = {**added_labels, **template.metadata.labels("labels")}
+    pods = constraints(template, PodSet(name=name, count=count, labels=labels))
     pods.requests.update(requests(template))
     if node := spec.read("nodeName", as_short_text):
         for term in pods.node_affinity or [pods.node_affinity.add()]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackwise.manifests import _jobs, _kai, _kueue, _volcano
+from rackwise.manifests import _exclusive, _jobs, _kai, _kueue, _volcano
 from rackwise.manifests._context import Context, Origin
 from rackwise.manifests._kinds._claims import Claim
 from rackwise.manifests._kinds._describe import Description
@@ -283,6 +283,16 @@ def rank_job_set_pods(entries: list[Entry], context: Context) -> None:
             pod.rank = job * size + own
 
 
+def share_exclusive_rules(gangs: list[Gang]) -> None:
+    """Gives each Pod the exclusive rules of its pod set."""
+    for gang in gangs:
+        pod_sets = gang.workload.pod_sets
+        if ruled := {pods.name: pods for pods in pod_sets if pods.pod_rules}:
+            for pod in (each.converted.pod for each in gang.pods):
+                if own := ruled.get(pod.pod_set if pod_sets[1:] else pod_sets[0].name):
+                    _exclusive.restate(pod.template, own)
+
+
 def inherit(winner: Workload, loser: Workload) -> None:
     """Keeps what only the dropped object may say."""
     winner.aliases.extend(alias for alias in loser.aliases if alias not in winner.aliases)
@@ -291,6 +301,12 @@ def inherit(winner: Workload, loser: Workload) -> None:
         # A rule of the object itself is in all its pod sets. A template's come with its copy.
         first, *others = (pods.unsupported for pods in loser.pod_sets)
         refuse(winner, [rule for rule in first if all(rule in other for other in others)])
+    # Only the job knows its exclusive topology, and all that its controller adds to labels.
+    made = {pods.name: pods for pods in loser.pod_sets}
+    for pods in winner.pod_sets:
+        if own := made.get(pods.name):
+            pods.labels.update({**own.labels, **pods.labels})
+            _exclusive.restate(pods, own)
     winner.strategy = winner.strategy or loser.strategy
     if loser.HasField("eviction_cost") and not winner.HasField("eviction_cost"):
         winner.eviction_cost = loser.eviction_cost

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 from rackwise.manifests._context import Context
 from rackwise.manifests._fields import Fields, as_label
-from rackwise.manifests._manifest import Type
+from rackwise.manifests._manifest import Manifest, Type
 from rackwise.v1.objects_pb2 import LabelSelector, NodeSelectorTerm, Requirement, Taint, Toleration
 
-_NAMESPACE = Type("", "Namespace")
+NAMESPACE = Type("", "Namespace")
+_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 def label_selector(selector: Fields) -> LabelSelector:
@@ -53,10 +54,24 @@ def _accepts(rule: Requirement, value: str | None) -> bool:
 
 
 def namespace_labels(context: Context, name: str) -> dict[str, str]:
-    found = context.find(_NAMESPACE, name)
-    return (found.metadata.labels("labels") if found else {}) | {
-        "kubernetes.io/metadata.name": name
-    }
+    return context.get(NAMESPACE, name, _labels_of) or {_NAME_LABEL: name}
+
+
+def selected_namespaces(context: Context, selector: LabelSelector) -> list[str] | None:
+    """None if it selects all, or if there is no telling since no Namespace is known."""
+    listed = [r for r in selector.match_expressions if (r.key, r.operator) == (_NAME_LABEL, "In")]
+    names = {name for requirement in listed for name in requirement.values}
+    names.update(value for key, value in selector.match_labels.items() if key == _NAME_LABEL)
+    keys = {*selector.match_labels, *(each.key for each in selector.match_expressions)}
+    known = context.read(NAMESPACE, _labels_of)
+    if not keys or not (known or (names and keys == {_NAME_LABEL})):
+        return None
+    names.update(name for _, name in known)
+    return sorted(name for name in names if selects(selector, namespace_labels(context, name)))
+
+
+def _labels_of(namespace: Manifest) -> dict[str, str]:
+    return namespace.metadata.labels("labels") | {_NAME_LABEL: namespace.name}
 
 
 def taints(holder: Fields, key: str) -> list[Taint]:

@@ -33,11 +33,6 @@ class Unhonoured:
 
     name: str
     when: Callable[[Any, Mapping[str, Any]], object] = _always
-    otherwise: Unhonoured | None = None
-    """Its treatment where `when` does not hold."""
-
-    def met(self, value: Any, holder: Mapping[str, Any]) -> Unhonoured | None:
-        return self if self.when(value, holder) else self.otherwise
 
 
 class Ignored(Unhonoured):
@@ -89,8 +84,8 @@ class Shape:
             if isinstance(treatment, Shape):
                 yield from treatment.findings(inner, f"{path}.{key}" if path else key)
             elif isinstance(treatment, Unhonoured):
-                if inner not in _UNSET and (met := treatment.met(inner, value)):
-                    yield Finding(path, key, met)
+                if inner not in _UNSET and treatment.when(inner, value):
+                    yield Finding(path, key, treatment)
             elif isinstance(treatment, Misplaced):
                 yield Finding(path, key, mend=f"move it to {treatment.home}")
             elif treatment is None and ((mend := self._mend(str(key))) or self.owns(str(key))):

@@ -5,6 +5,7 @@ from typing import Any
 
 from rackwise.manifests import _pod_spec, _selectors
 from rackwise.manifests._context import Context
+from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import Fields, as_duration, as_integer, as_label, as_text
 from rackwise.manifests._limits import INT32
@@ -210,7 +211,7 @@ def job(manifest: Manifest) -> api.Workload | None:
     if not tasks:
         raise spec.error("tasks", "is missing; add it")
     templates = [manifest.template(task.child("template")) for task in tasks]
-    pod_sets = [_task(index, *pair) for index, pair in enumerate(zip(tasks, templates))]
+    pod_sets = [_task(manifest, index, *pair) for index, pair in enumerate(zip(tasks, templates))]
     total = sum(pods.count for pods in pod_sets)
     if total > INT32:
         raise spec.error("tasks", f"make {total:,} pods; ask for {INT32:,} at most")
@@ -255,9 +256,9 @@ def _gang(manifest: Manifest, minimum: int, templates: list[Manifest]) -> api.Wo
     )
 
 
-def _task(index: int, task: Fields, template: Manifest) -> api.PodSet:
-    count = task.count("replicas", 0)
-    pods = _pod_spec.pod_set(task.text("name") or f"default{index}", count, template)
+def _task(job: Manifest, index: int, task: Fields, template: Manifest) -> api.PodSet:
+    name, count = task.text("name") or f"default{index}", task.count("replicas", 0)
+    pods = _pod_spec.pod_set(name, count, template, added_by(job.as_owner(), name))
     minimum = count
     if task.has("partitionPolicy"):
         policy = task.child("partitionPolicy")

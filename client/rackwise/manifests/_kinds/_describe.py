@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from rackwise.manifests import _kai, _kueue, _kueue_topology, _pod_spec, _volcano
+from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Claim, Table
 from rackwise.manifests._kinds._kind import Part, WorkloadKind, follow, text_at
@@ -123,7 +124,7 @@ def _with_rules(workload: Workload, manifest: Manifest) -> Workload:
 
 
 def _workload(kind: WorkloadKind, manifest: Manifest, parts: list[Part]) -> Workload:
-    pod_sets = list(map(_pod_set, parts))
+    pod_sets = [_pod_set(kind, manifest, part) for part in parts]
     if kind.type == JOB and (minimum := manifest.annotations.integer(_MIN_PARALLELISM, 1)):
         pod_sets[0].min_count = min(minimum, pod_sets[0].count)
     templates = [part.template for part in parts]
@@ -165,10 +166,13 @@ def _lower_minimum(
                 pods.min_count = min(part.minimum, part.size)
 
 
-def _pod_set(part: Part) -> PodSet:
-    pods = _pod_spec.pod_set(part.name, part.size, part.template)
+def _pod_set(kind: WorkloadKind, manifest: Manifest, part: Part) -> PodSet:
+    implied, labels = part.implied or PodSet(), added_by(manifest.as_owner(), part.name)
+    labels |= kind.pods.values(manifest.name, part.name) if kind.pods else {}
+    pods = _pod_spec.pod_set(part.name, part.size, part.template, {**labels, **implied.labels})
     _kueue_topology.add_annotated_request(pods, part.template.annotations)
-    pods.unsupported.extend(part.unsupported)
+    pods.pod_rules.extend(implied.pod_rules)
+    pods.unsupported.extend(implied.unsupported)
     return pods
 
 

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rackwise.manifests._controller_labels import VARIES
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._limits import INT32
 from rackwise.manifests._manifest import Manifest, Type
-from rackwise.v1.objects_pb2 import Workload
+from rackwise.v1.objects_pb2 import PodSet, Workload
 
 
 def follow(fields: Fields, path: str) -> tuple[Fields, str]:
@@ -33,7 +34,8 @@ class Part(NamedTuple):
     template: Manifest
     minimum: int | None = None
     """How few will do, under a scheduler that starts less than a whole job."""
-    unsupported: tuple[str, ...] = ()
+    implied: PodSet | None = None
+    """What the object asks of these pods beyond their template: rules, labels and refusals."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +110,12 @@ class PodLabels:
     renamed: Mapping[str, str] = field(default_factory=dict)
     """Values of that label that are not the pod set's name."""
     rank: str = ""
+
+    def values(self, name: str, part: str) -> dict[str, str]:
+        """Those labels, on the pods of one part of the object of this name."""
+        part = next((value for value, meant in self.renamed.items() if meant == part), part)
+        known = {self.name: name, self.rank: VARIES, **dict.fromkeys(self.pod_set[:1], part)}
+        return {key: value for key, value in known.items() if key}
 
 
 def _never(_: Manifest) -> bool:

@@ -1,6 +1,7 @@
 """The kinds of workload that Rackwise knows: one entry each."""
 
 from rackwise.manifests import _jobs, _volcano
+from rackwise.manifests._controller_labels import LWS
 from rackwise.manifests._kinds import _ray, _serving, _spark, _wrappers
 from rackwise.manifests._kinds._kind import (
     Finished,
@@ -10,14 +11,12 @@ from rackwise.manifests._kinds._kind import (
     WorkloadKind,
     always,
 )
-from rackwise.manifests._kinds._serving import LWS
 from rackwise.manifests._manifest import JOB, JOB_SET, VOLCANO_JOB, Type
 
 DEPLOYMENT = Type("apps", "Deployment")
-REPLICA_SET = Type("apps", "ReplicaSet")
+REPLICA_SET = _serving.REPLICA_SET
 
 _TRAINING = "training.kubeflow.org/"
-_REPLICAS = PodSets(template="spec.template", count="spec.replicas")
 
 
 def _kubeflow(kind: str, field: str, *, is_mpi: bool = False) -> WorkloadKind:
@@ -65,7 +64,7 @@ KINDS = {
         WorkloadKind(
             type=DEPLOYMENT,
             plural="deployments",
-            parts=_REPLICAS,
+            parts=_serving.deployment_parts,
             independent=True,
             pods=PodLabels(group="pod-template-hash"),
             by_revision=_serving.surges_first,
@@ -75,7 +74,7 @@ KINDS = {
         WorkloadKind(
             type=REPLICA_SET,
             plural="replicasets",
-            parts=_REPLICAS,
+            parts=_serving.REPLICAS,
             independent=True,
             pods=PodLabels(),
             replaces_pods=True,
@@ -83,7 +82,7 @@ KINDS = {
         WorkloadKind(
             type=Type("apps", "StatefulSet"),
             plural="statefulsets",
-            parts=_REPLICAS,
+            parts=_serving.stateful_set_parts,
             independent=True,
             pods=PodLabels(rank="apps.kubernetes.io/pod-index"),
             staged=_serving.starts_in_order,

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from rackwise.manifests import _jobs
+from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._errors import show
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._kind import Kinds, Part, follow, multiplied
 from rackwise.manifests._kinds._templates import merged, template_of
 from rackwise.manifests._manifest import POD, Manifest, Type
+from rackwise.v1.objects_pb2 import PodSet
 
 TRAINER = "trainer.kubeflow.org"
 CLUSTER_RUNTIME = Type(TRAINER, "ClusterTrainingRuntime")
@@ -36,6 +38,9 @@ def train_job_parts(manifest: Manifest, _: Kinds) -> Iterator[Part]:
     job_set = runtime.spec.child("template").raw
     for patch in spec.children("runtimePatches"):
         job_set = merged(job_set, patch.child("trainingRuntimeSpec").child("template").raw)
+    job_set = merged(
+        job_set, {"metadata": {"name": manifest.name, "annotations": spec.child("annotations").raw}}
+    )
     made = Manifest(Fields(job_set, None, f"{found.kind} {name}: spec.template"))
     trainer, policy = spec.child("trainer"), runtime.spec.child("mlPolicy")
     nodes = trainer.count("numNodes", policy.count("numNodes", 1))
@@ -48,7 +53,9 @@ def train_job_parts(manifest: Manifest, _: Kinds) -> Iterator[Part]:
             size = multiplied(trainer, "numNodes", count, job.count("replicas", 1))
         if trains or (part.name == _NODE and policy.has("mpi")):
             template = _with_resources(template, trainer)
-        yield Part(part.name, size, _overridden(template, part.name, spec))
+        for rule in part.implied.pod_rules if part.implied and size else ():
+            rule.size = size // job.count("replicas", 1)
+        yield part._replace(size=size, template=_overridden(template, part.name, spec))
 
 
 def _with_resources(template: Manifest, trainer: Fields) -> Manifest:
@@ -91,7 +98,12 @@ def _component(component: Fields, kinds: Kinds) -> Iterator[Part]:
     elif kind and kind.parts:
         groups = Fields.count(*follow(wrapped.fields, kind.groups), 1) if kind.groups else 1
         for part in kind.parts(wrapped):
-            yield part._replace(size=multiplied(component, "template", part.size, groups))
+            implied = PodSet(labels=added_by(wrapped.as_owner(), part.name))
+            implied.MergeFrom(part.implied or PodSet())
+            if groups > 1 and implied.pod_rules:
+                implied.unsupported.append("the exclusive topology of several wrapped groups")
+            size = multiplied(component, "template", part.size, groups)
+            yield part._replace(size=size, implied=implied)
     elif kind:
         yield _unknown(component, f"a wrapped {found.kind} with no podSets")
 
@@ -112,4 +124,10 @@ def _at_path(component: Fields, stated: Fields) -> Fields:
 
 def _unknown(holder: Fields, what: str) -> Part:
     """Stands for pods whose template cannot be seen, and keeps the workload pending."""
-    return Part("main", 1, template_of({}, {"containers": [{}]}, holder, ""), None, (what,))
+    return Part(
+        "main",
+        1,
+        template_of({}, {"containers": [{}]}, holder, ""),
+        None,
+        PodSet(unsupported=[what]),
+    )
