@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 QUICK := simulation placement constraints scheduling forest preemption manifests reading
 
-.PHONY: demo run test quick lint conformance bench loadtest proto tools constraints clean
+.PHONY: demo run test quick lint conformance optimum bench loadtest proto tools constraints clean
 
 demo: .venv/installed ## Show a placement, a preemption and a "does not fit"
 	@$(BIN)/rackwise demo
@@ -26,6 +26,10 @@ lint: .venv/installed-dev ## Check style, types and layers
 
 conformance: .venv/installed ## Compare with Kueue's answers and the proven optimum
 	$(BIN)/python tests/conformance/judge/run.py --command "$(BIN)/rackwise plan --batch -" $(ARGS)
+
+optimum: .venv/installed ## Measure the harm against the proven optimum on the hard cases
+	cd tests/conformance/judge && export PATH="$(CURDIR)/$(BIN):$$PATH" && \
+		python score.py --verbose hard/* && python run.py hard/queues.jsonl.gz
 
 bench: .venv/installed ## Time the planner and the service
 	$(BIN)/python loadtest/bench.py $(ARGS)

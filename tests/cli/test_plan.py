@@ -66,6 +66,8 @@ def test_an_example_preempts(plan):
     victims = {victim["workload"]: victim for victim in decision["victims"]}
     assert set(victims) == {"research/ablation", "research/sweep-lr"}
     assert not any("pods" in victim for victim in victims.values())
+    assert decision["harm"] == decision["harmLowerBound"]
+    assert decision["harm"]["size"] > 0 and not decision["incomplete"]
 
 
 def test_workloads_go_by_priority_then_age(plan, tmp_path):

@@ -13,12 +13,7 @@ from tests.servers import RACKWISE
 JUDGE = Path(__file__).parent / "judge"
 
 
-@pytest.mark.parametrize(
-    ("kind", "at_optimum"), [("placement", 1.0), ("preemption", 1.0), ("reclaim", 0.98)]
-)
-def test_legal_no_worse_than_the_peer_and_as_near_the_optimum_as_published(kind, at_optimum):
-    """The figures are those of docs/preemption.md."""
-    cases = JUDGE / "cases" / f"generated-{kind}.jsonl.gz"
+def judged(cases):
     command = f"{shlex.quote(RACKWISE)} plan --batch -"
     done = subprocess.run(
         [sys.executable, JUDGE / "run.py", cases, "--json", "--command", command],
@@ -27,6 +22,20 @@ def test_legal_no_worse_than_the_peer_and_as_near_the_optimum_as_published(kind,
     )
     report = json.loads(done.stdout)
     assert report["failures"] == []
-    assert report["overall"]["total"] == 100
-    assert report["overall"]["atOptimumShare"] >= at_optimum
-    assert kind == "placement" or report["overall"]["gpusVsOptimum"] < 1.0005
+    return report["overall"]
+
+
+@pytest.mark.parametrize("kind", ["placement", "preemption", "reclaim"])
+def test_legal_no_worse_than_the_peer_and_at_the_optimum(kind):
+    overall = judged(JUDGE / "cases" / f"generated-{kind}.jsonl.gz")
+    assert (overall["total"], overall["atOptimumShare"]) == (100, 1.0)
+
+
+def test_several_shapes_in_deep_cohorts_are_at_the_optimum():
+    """`make optimum` runs the other hard families."""
+    overall = judged(JUDGE / "hard" / "combined.jsonl.gz")
+    assert (overall["total"], overall["atOptimumShare"]) == (30, 1.0)
+
+
+def test_flavors_and_fair_sharing_victims_are_the_peers():
+    assert judged(JUDGE / "hard" / "queues.jsonl.gz")["total"] == 600

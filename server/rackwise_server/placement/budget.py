@@ -41,17 +41,17 @@ class Budget:
     FREE_FLAVOR_PLACEMENTS = 64
     FREE_FLAVOR_SEARCHES = 16
     FREE_CELLS = 4  # For several shapes, in each layer.
+    FREE_MINIMUMS = 4  # To evict for.
     FREE_VICTIM_CELLS = 2
     FREE_MODE_VICTIMS = 64  # To rank a flavor.
 
     # Flavors and partial admission.
     FLAVOR_BRANCHES = 2000
-    MINIMUMS_FOR_PREEMPTION = 4
     MINIMUMS = 48  # Ways to meet a gang's minimums exactly.
     MINIMUMS_GROWN = 6
     COUNT_AXES = 32
-    COUNT_BRANCHES = 2000
-    COUNT_ATTEMPTS = 48
+    COUNT_BRANCHES = 10_000
+    COUNT_ATTEMPTS = 400
 
     # Placing several shapes.
     ORDERS = 6

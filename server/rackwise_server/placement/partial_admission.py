@@ -3,16 +3,16 @@
 A choice has one step along each of the demand's count ranges. Whatever fits still fits with a pod
 fewer, so each range can be searched by halving. With one range that is exact. With several, each
 choice that just meets the minimums is grown one range at a time, and a bounded branching search
-then looks for counts that beat the best.
+then looks for counts that beat the best. It skips those that ask for more than there is in all.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import ge
 from typing import Generic, TypeVar
 
-from ..model.values import device_count
+from ..model.values import EMPTY, device_count
 from .budget import Budget
 from .demand import Counts, Demand
 
@@ -78,6 +78,39 @@ def minimums(demand: Demand, tops: Steps | None = None) -> Iterator[list[int]]:
             yield steps
 
 
+def every_minimum(demand: Demand, budget: Budget) -> Iterator[Steps]:
+    """The ways to meet the minimums, the likeliest first. It marks the budget if it omits any."""
+    tops, likely = _tops(demand), list(islice(minimums(demand), budget.FREE_MINIMUMS))
+    yield from likely
+    if not likely or len(tops) == 1 == len(_axes(demand)):
+        return
+    if len(tops) > budget.COUNT_AXES:
+        budget.incomplete = True
+        return
+    budget.incomplete |= len(_axes(demand)) > len(tops)
+
+    def least(steps: Steps, index: int) -> int:
+        options = range(steps[index])
+        return bisect_left(
+            options, True, key=lambda n: _enough(demand, _with_step(steps, index, n))
+        )
+
+    lows = [least(tops, index) for index in range(len(tops))]
+
+    def extended(steps: list[int], index: int) -> Iterator[Steps]:
+        """Lowers the ranges from `index` on, which are at their tops."""
+        if index == len(tops):
+            yield steps
+            return
+        for step in range(least(steps, index), tops[index] + 1):
+            yield from extended(_with_step(steps, index, step), index + 1)
+            if _enough(demand, [*steps[:index], step, *lows[index + 1 :]]):
+                return
+
+    others = (steps for steps in extended(tops, 0) if steps not in likely)
+    yield from budget.ration(budget.capped(others, budget.MINIMUMS), 0, 200)
+
+
 def grown(
     demand: Demand, start: Steps, found: T, attempt: Callable[[Counts], T | None], budget: Budget
 ) -> tuple[int, T]:
@@ -107,9 +140,14 @@ def grown(
     return sum(counts_at(demand, steps)), found
 
 
-def most_pods(demand: Demand, attempt: Callable[[Counts], T | None], budget: Budget) -> T | None:
-    """The result for the most pods at which `attempt` gives one."""
-    return _Search(demand, attempt, budget).run()
+def most_pods(
+    demand: Demand,
+    attempt: Callable[[Counts], T | None],
+    budget: Budget,
+    supply: Mapping[str, int] = EMPTY,
+) -> T | None:
+    """The result for the most pods at which `attempt` gives one, which is never above `supply`."""
+    return _Search(demand, attempt, budget, supply).run()
 
 
 def fewest_pods(demand: Demand, works: Callable[[Counts], bool], budget: Budget) -> Counts:
@@ -130,11 +168,25 @@ def fewest_pods(demand: Demand, works: Callable[[Counts], bool], budget: Budget)
 class _Search(Generic[T]):
     """Grows the minimums greedily, and then branches over the counts that could do better."""
 
-    def __init__(self, demand: Demand, attempt: Callable[[Counts], T | None], budget: Budget):
+    def __init__(
+        self,
+        demand: Demand,
+        attempt: Callable[[Counts], T | None],
+        budget: Budget,
+        supply: Mapping[str, int],
+    ) -> None:
         self._demand, self._attempt, self._budget = demand, attempt, budget
         self._failed: list[Counts] = []
         self._best: tuple[int, T | None] = 0, None
         self._branches, self._attempts = budget.COUNT_BRANCHES, budget.COUNT_ATTEMPTS
+        self._supply = [
+            (
+                total,
+                sorted((b.pod_set.requests.get(name, 0), i) for i, b in enumerate(demand.batches)),
+            )
+            for name, total in supply.items()
+        ]
+        """For each resource, its total, and what a pod of each batch takes, the least first."""
 
     def run(self) -> T | None:
         self._grow()
@@ -143,7 +195,11 @@ class _Search(Generic[T]):
         if len(axes) > Budget.COUNT_AXES:
             self._budget.incomplete |= self._best[0] < sum(full)
         elif len(axes) > 1:
-            self._branch([0] * len(full), full, axes)
+            low = [0] * len(full)
+            for batches, totals in axes:
+                enough = (n for n in totals if not self._lacks(full, batches, n))
+                _share_out(self._demand, low, batches, next(enough, 0))
+            self._branch(low, full, axes)
         return self._best[1]
 
     def _tried(self, counts: Counts) -> T | None:
@@ -173,27 +229,48 @@ class _Search(Generic[T]):
             if len(tops) > _FEW_RANGES and not self._budget.spend(0):
                 break
 
-    def _is_better(self, counts: Counts) -> bool:
-        return sum(counts) > self._best[0] and self._demand.lacks(counts) is None
+    def _lacks(self, counts: Counts, batches: Sequence[int], total: int) -> bool:
+        return self._demand.lacks(_with_total(self._demand, counts, batches, total)) is not None
+
+    def _most_between(self, low: Counts, high: Counts) -> int:
+        """A bound on the pods between these counts, from each resource alone."""
+        most = sum(high)
+        for total, sizes in self._supply:
+            left, pods = total - sum(size * low[index] for size, index in sizes), sum(low)
+            if left < 0:
+                return 0
+            for size, index in sizes:
+                more = high[index] - low[index]
+                more = min(more, left // size) if size else more
+                left, pods = left - more * size, pods + more
+            most = min(most, pods)
+        return most
 
     def _branch(self, low: Counts, high: Counts, axes: Sequence[_Axis]) -> None:
-        """Tries each total on the first axis. On these axes `low` has no pod, and `high` all."""
+        """Tries each total on the first axis. On these axes `low` has its least, and `high` all."""
         demand, (batches, totals) = self._demand, axes[0]
-        first = bisect_left(
-            totals, True, key=lambda n: self._is_better(_with_total(demand, high, batches, n))
-        )
-        for total in totals[first:]:
-            counts = _with_total(demand, low, batches, total)
-            if any(all(map(ge, counts, failed)) for failed in self._failed):
-                return
+        others = sum(high) - sum(high[index] for index in batches)
+
+        def is_better(total: int) -> bool:
+            return others + total > self._best[0] and not self._lacks(high, batches, total)
+
+        for total in totals[bisect_left(totals, True, key=is_better) :]:
+            counts, upper = (_with_total(demand, n, batches, total) for n in (low, high))
             self._branches -= 1
-            if self._branches < 0 or not self._attempts or not self._budget.spend(0):
+            if self._branches < 0 or not self._attempts or not self._budget.spend(5):
                 self._budget.incomplete = True
                 return
+            if not self._most_between(counts, counts) and any(counts):
+                return
+            if self._most_between(counts, upper) <= self._best[0]:
+                continue
+            if any(all(map(ge, counts, failed)) for failed in self._failed):
+                return
             if axes[1:]:
-                self._branch(counts, _with_total(demand, high, batches, total), axes[1:])
+                self._branch(counts, upper, axes[1:])
             elif _is_valid(demand, counts):
                 self._attempts -= 1
+                self._budget.spend(50)
                 if (found := self._tried(counts)) is not None:
                     self._best = sum(counts), found
 

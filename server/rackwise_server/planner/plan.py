@@ -4,7 +4,7 @@ In order of preference: all the pods with no eviction; as many as fit with no ev
 Only a queue's flavor search, or the workload's `preempts_above_minimum`, puts an eviction first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,16 +15,24 @@ from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..placement.budget import Budget, CallBudget
 from ..placement.demand import Counts, Demand
-from ..placement.partial_admission import Steps, counts_at, grown, is_rigid, minimums, most_pods
+from ..placement.partial_admission import (
+    Steps,
+    counts_at,
+    every_minimum,
+    grown,
+    is_rigid,
+    most_pods,
+)
 from ..placement.place import Request, place, placement_options
 from ..placement.with_rules import demand_in
 from ..preemption.budgets import exceeded
 from ..preemption.candidates import Candidate
+from ..preemption.cost import lowest
 from ..preemption.policy import Preemptor
 from ..preemption.preempt import Preemption, VictimOptions, preempt
 from ..preemption.quota_mode import QuotaMode, quota_mode
 from ..quota.tree import QueueNode
-from ..state.capacity import with_footprints
+from ..state.capacity import Capacity, with_footprints
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .admission import admission_blocker
@@ -132,6 +140,23 @@ def plan_of(found: Preemption, budget: Budget) -> Plan:
     )
 
 
+def _least_harmful(ways: list[tuple[Steps, Preemption]]) -> tuple[Steps, Preemption]:
+    """The mildest of the ways to meet a gang's minimum, with a bound that holds for them all."""
+    (steps, best), *others = sorted(ways, key=lambda way: (way[1].harm is not None, way[1].harm))
+    best = best.least_harmful()
+    bounds = [best.bound]
+    for other_steps, other in others:
+        if best.harm and other.bound and other.bound < best.harm:
+            other = other.least_harmful()
+        if best.harm and other.harm and other.harm < best.harm:
+            steps, best = other_steps, other
+        bounds.append(other.bound)
+    if not best.harm:
+        return steps, best
+    rivals = [bound for bound in bounds if bound and bound < best.harm]
+    return steps, replace(best, bound=lowest([best.harm, *rivals]))
+
+
 def _preference(queue: QueueNode, rank: _Rank) -> tuple[int, ...]:
     """Sorts a queue's flavors, the preferred first."""
     mode, level = rank
@@ -163,8 +188,8 @@ class Planner:
         if starting and rigid:
             return self._fit_or_evict(demand.full())
         if starting and demand.gang.spec.preempts_above_minimum:
-            return most_pods(demand, self._fit_or_evict, self.budget)
-        if (eager or not rigid) and (found := most_pods(demand, self.fit, self.budget)):
+            return self._most_pods(self._fit_or_evict, self._snapshot.idle)
+        if (eager or not rigid) and (found := self._most_pods(self.fit, self._snapshot.available)):
             return found
         if not victims:
             return None
@@ -234,28 +259,38 @@ class Planner:
             ranks.append((QuotaMode.of(found.evicted, queue.name), level))
         return max(ranks, key=partial(_preference, queue))
 
+    def _most_pods(
+        self, attempt: Callable[[Counts], Preemption | None], capacity: Capacity
+    ) -> Preemption | None:
+        """`capacity` has all the room that any attempt could find."""
+        names = sorted({name for batch in self._demand.batches for name in batch.pod_set.requests})
+        several = len(self._demand.batches) > 1
+        supply = {name: sum(capacity.row(name).clip(0).tolist()) for name in names if several}
+        return most_pods(self._demand, attempt, self.budget, supply)
+
     def _evict_for_minimum(self) -> Preemption | None:
         """Evicts for its minimum, and then takes as many pods as those victims make room for."""
-        demand, budget, ways = self._demand, self.budget, []
-        for steps in budget.capped(minimums(demand), budget.MINIMUMS_FOR_PREEMPTION):
+        demand, budget = self._demand, self.budget
+        minimums, cut_short = budget.apart(lambda: list(every_minimum(demand, budget)))
+        ways: list[tuple[Steps, Preemption]] = []
+        for steps in budget.ration(minimums, budget.FREE_MINIMUMS, 0):
             if found := self._fit_or_evict(counts_at(demand, steps)):
+                ways.append((steps, found))
                 if not found.evicted:
-                    return self._grown(steps, found)
-                ways.append((steps, found.least_harmful()))
+                    break
+        budget.incomplete |= cut_short
         if not ways:
             return None
-        found = self._grown(*min(ways, key=lambda way: way[1].harm or ()))
-        if not found.harm:
+        steps, least = _least_harmful(ways)
+        with_those = partial(self._fit_or_evict, among=least.evicted)
+        if budget.incomplete:  # Its bound then holds only for counts that include this minimum.
+            found = grown(demand, steps, least, with_those, budget)[1]
+        else:
+            found = self._most_pods(with_those, self._snapshot.idle) or least
+        if not found.harm or not least.bound:
             return found
-        # A bound among the chosen victims says nothing of others, but the minimums' bounds do.
-        bounds = [found.harm, *(way.bound for _, way in ways if way.bound)]
-        size = min(bound.size for bound in bounds)
-        return replace(found, bound=replace(min(bounds), size=size), improve=None)
-
-    def _grown(self, steps: Steps, found: Preemption) -> Preemption:
-        """As many more pods as the same victims make room for."""
-        with_those = partial(self._fit_or_evict, among=found.evicted)
-        return grown(self._demand, steps, found, with_those, self.budget)[1]
+        # A bound among the chosen victims says nothing of others.
+        return replace(found, bound=lowest([least.bound, found.harm]), improve=None)
 
     def _evict_own_pod(self) -> Preemption | None:
         """Places its highest-priority waiting pod, in place of a lower one of its own."""

@@ -6,6 +6,7 @@ from operator import mul
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..model import decisions
 from ..model.values import PODS, Floats, Ints, Mask, add_into
@@ -120,6 +121,11 @@ def reported(band: int, size: float) -> decisions.Harm:
     """A band, and a size over `VictimCost.unit`, as a plan states them."""
     own = band > _OWN_QUEUE // 2
     return decisions.Harm(own, band - own * _OWN_QUEUE, size)
+
+
+def lowest(harms: Sequence[decisions.Harm]) -> decisions.Harm:
+    """A bound on them all: the lowest band of any, with the least size of any."""
+    return replace(min(harms), size=min(harm.size for harm in harms))
 
 
 def _queue_order(preemptor: Preemptor, table: CandidateTable) -> tuple[Ints, Ints]:

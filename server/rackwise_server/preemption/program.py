@@ -1,8 +1,8 @@
 """A mixed-integer program, and its solution by HiGHS within a budget of steps.
 
-HiGHS runs on one thread with no time limit, so equal programs give equal answers. It reports its
-work as it goes, which is charged to the budget, and it is stopped when the steps run out. It
-computes in floating point: a caller must check an answer exactly before it relies on it.
+HiGHS runs on one thread with no time limit, so equal programs give equal answers. It calls back at
+fixed points of its work. Each call is charged to the budget, and it is stopped when the steps run
+out. It computes in floating point, so a caller must check an answer exactly before relying on it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -142,7 +142,8 @@ def _run(highs: highspy.Highs, size: int, budget: Budget) -> None:
     """Runs the solver until it ends, the steps do, or the caller has gone."""
 
     def report(event: Any) -> None:
-        steps = 20 + size // 20
+        # It reports after each round of cuts at the root, and then a few times for each branch.
+        steps = 10 + size // (16 if event.data_out.mip_node_count else 3)
         # An exception must not unwind through the solver, so `spend` raises it afterwards.
         if (budget.call and budget.call.abandoned) or not budget.spend(steps):
             event.interrupt()
