@@ -13,7 +13,6 @@ nodes are left even so, it takes the cheapest, and the bounds of the others' dom
 
 from bisect import bisect_left
 from collections import defaultdict
-from functools import partial
 from math import inf
 
 import numpy as np
@@ -83,19 +82,14 @@ class ExactSearch:
             if (values := solution.values) is None:
                 return
             chosen = [n for variable, alike in kinds.items() for n in alike[: values[variable]]]
-            kept, cut_short = budget.apart(partial(self._offer, chosen))
-            if kept:
-                return
-            if cut_short:  # It may be lawful after all, so no later bound may pass it.
+            if self._context.allows(chosen) and self._context.frees_quota(chosen):
+                before = incumbent.best
+                incumbent.keep(sorted(chosen, key=lambda n: -cost.ties[n]), minimal=False)
+                if incumbent.best is not before:
+                    return
+                # With a victim that has no variable it may yet do, so no later bound may pass it.
                 left_out = min(left_out, solution.bound / cost.unit)
             program.exclude(list(kinds), values)
-
-    def _offer(self, chosen: list[int]) -> bool:
-        """Whether the incumbent takes these victims, or some of them."""
-        incumbent, before = self._incumbent, self._incumbent.best
-        if self._context.allows(chosen) and self._context.frees_quota(chosen):
-            incumbent.keep(sorted(chosen, key=lambda n: -self._cost.ties[n]), minimal=False)
-        return incumbent.best is not before
 
     def _least_for_quota(self, eligible: Mask) -> float:
         """A bound from the quota alone: each shortage at the best price that any candidate has."""

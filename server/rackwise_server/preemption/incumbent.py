@@ -55,6 +55,14 @@ class Incumbent:
         """The bands that have not been shown to be too low, ascending."""
         self._least_sizes: dict[int, float] = {}
 
+    def loosen(self, bands: list[int]) -> None:
+        """Drops the optional groups. They guide the quick search, but would falsify a bound."""
+        rules = self._request.demand.rules
+        if rules and any(tie.optional for tie in rules.ties):
+            self.layout = self._request.layout(loose=True)
+            self.targets = targets_of(self.layout, self.cost.asked)
+            self.open_bands, self._least_sizes = bands, {}
+
     def raise_bound(self, band: int, size: float) -> None:
         """Notes that no lawful set up to the band is smaller. In units of `VictimCost.unit`."""
         self._least_sizes[band] = max(size, self._least_sizes.get(band, 0.0))

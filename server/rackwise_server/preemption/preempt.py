@@ -115,6 +115,8 @@ def preempt(
         if not (best := search.best()):
             return None
         found = _with_waits(preemptor, best.placement, best.victims, (*_victims(best),), ignored)
+        if not best.victims:
+            return found
         harm, bound = search.harm_and_bound()
         improve = None if exactly or harm == bound else partial(answer, exactly=True)
         found = replace(found, lacked_room=placement is None)

@@ -42,6 +42,8 @@ class VictimSearch:
         if isinstance(context.policy, FairShare):
             eligible = self._fair_queues(incumbent, context.policy, eligible)
         self._budget.apart(partial(QuickSearch(incumbent).run, eligible))
+        if self._request.demand.rules:
+            incumbent.loosen(np.unique(cost.bands[eligible]).tolist())
         self._searches.append((incumbent, eligible))
 
     def _fair_queues(self, incumbent: Incumbent, policy: FairShare, eligible: Mask) -> Mask:
