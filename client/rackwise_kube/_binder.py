@@ -1,8 +1,8 @@
-"""Binds pods to the nodes that they were admitted to.
+"""Binds or steers pods to the nodes that they were admitted to.
 
 The API server checks nothing on a bind, a bind cannot be undone, and other schedulers know
 nothing of Rackwise's reservations. So every node is checked before the first bind of a gang, and
-each again before its own.
+each again before its own. Steering cannot be undone either, and differs only in the last call.
 """
 
 import asyncio
@@ -12,14 +12,16 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 
 from rackwise import Admission, Assignment, Kind, Toleration
-from rackwise_kube._api import STRATEGIC_PATCH, Api, ApiError, in_parallel, pod_path
+from rackwise_kube._api import STRATEGIC_PATCH, Api, ApiError, Json, in_parallel, pod_path
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._gangs import Gang
 from rackwise_kube._members import Member
 from rackwise_kube._selectors import mismatch, untolerated
+from rackwise_kube._steering import HOSTNAME, Steering, steering_patch
 
 _AT_ONCE = 16
+_PATCH_TRIES = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,9 @@ class Binder:
                         outcome.spoiled[member.name] = fault
                         return
                     try:
-                        await self._bind(member, placement.node, record)
+                        commit = self._steer if member.steered else self._bind
+                        node = await commit(placement, member, record)
+                        self._cluster.assume_bound(member, node, record)
                         outcome.bound += 1
                     except ApiError as error:
                         outcome.failure = error
@@ -91,7 +95,9 @@ class Binder:
                     del self._claims[placement.node][member.name]
             if not outcome.spoiled:
                 await in_parallel(
-                    self._add_tolerations(placement, member) for placement, member in work
+                    self._add_tolerations(placement, member)
+                    for placement, member in work
+                    if not member.steered
                 )
             await asyncio.gather(*(take_turns() for _ in range(min(_AT_ONCE, len(work)))))
         except ApiError as error:
@@ -113,13 +119,8 @@ class Binder:
 
     async def _add_tolerations(self, placement: Placement, member: Member) -> None:
         """Gives the pod its flavors' tolerations. Without them a NoExecute taint would kill it."""
-        own = member.pod.template.tolerations
-        if not (
-            missing := [each for each in self._flavor_tolerations(placement) if each not in own]
-        ):
+        if not (added := self._missing_tolerations(placement, member)):
             return
-        keys = ("key", "operator", "value", "effect")
-        added = [{key: getattr(each, key) for key in keys} for each in missing]
         try:
             pod = await self._api.get(pod_path(member.name))
             spec = {"tolerations": [*pod["spec"].get("tolerations", ()), *added]}
@@ -133,7 +134,7 @@ class Binder:
             if not error.forbidden:
                 raise
             node = self._cluster.node(placement.node)
-            for taint in untolerated(node.taints if node else (), own):
+            for taint in untolerated(node.taints if node else (), member.pod.template.tolerations):
                 if taint.effect == "NoExecute":
                     message = (
                         f"the taint {taint.key} needs its flavor's toleration, and the bridge "
@@ -141,8 +142,40 @@ class Binder:
                     )
                     raise ApiError(403, message) from None
 
-    async def _bind(self, member: Member, node: str, record: BindRecord) -> None:
-        pod = member.pod
+    def _missing_tolerations(self, placement: Placement, member: Member) -> list[Json]:
+        return [
+            {key: getattr(each, key) for key in ("key", "operator", "value", "effect")}
+            for each in self._flavor_tolerations(placement)
+            if each not in member.pod.template.tolerations
+        ]
+
+    async def _steer(self, placement: Placement, member: Member, record: BindRecord) -> str:
+        """Returns the node that the pod is now steered to."""
+        node, path = self._cluster.node(placement.node), pod_path(member.name)
+        if not (hostname := node.labels.get(HOSTNAME) if node else ""):
+            raise ApiError(
+                422, f"node {placement.node} has no label {HOSTNAME} to steer by; add it"
+            )
+        added = self._missing_tolerations(placement, member)
+        for _ in range(_PATCH_TRIES):
+            pod = await self._api.get(path)
+            if pod["metadata"]["uid"] != member.pod.uid or not (steering := Steering.of(pod)):
+                break
+            if steering.node:
+                # By an earlier patch whose answer was lost.
+                return steering.node
+            patch = steering_patch(pod, placement.node, hostname, added, record.annotations())
+            try:
+                await self._api.patch(path, patch, STRATEGIC_PATCH)
+                return placement.node
+            except ApiError as error:
+                if not error.outdated:
+                    raise
+        raise ApiError(409, f"pod {member.name} has changed")
+
+    async def _bind(self, placement: Placement, member: Member, record: BindRecord) -> str:
+        """Returns the node that the pod is now bound to."""
+        pod, node = member.pod, placement.node
         identity = {"name": pod.name, "namespace": pod.namespace, "uid": pod.uid}
         binding = {
             "apiVersion": "v1",
@@ -160,7 +193,7 @@ class Binder:
             node = found["spec"].get("nodeName")
             if not node or found["metadata"]["uid"] != pod.uid:
                 raise
-        self._cluster.assume_bound(member, node, record)
+        return node
 
     def _fault(self, placement: Placement, member: Member) -> str:
         cluster = self._cluster

@@ -14,6 +14,7 @@ from rackwise_kube._enforcer import Enforcer
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reflector import Reflector
 from rackwise_kube._resources import BUDGETS, CLAIMS, MIRRORED, VOLUMES
+from rackwise_kube._rights import Rights
 from rackwise_kube._settings import Settings
 
 log = structlog.get_logger()
@@ -28,13 +29,13 @@ _NOT_MIRRORED = (
 class _Upstream:
     """The API server, as the reflectors and a probe find it."""
 
-    def __init__(self, api: Api, reflectors: list[Reflector]) -> None:
-        self.reflectors = reflectors
+    def __init__(self, api: Api, readers: list[Reflector | Rights]) -> None:
+        self.readers = readers
         self._api = api
         self._answers = True
 
     def is_current(self) -> bool:
-        return self._answers and all(reflector.current for reflector in self.reflectors)
+        return self._answers and all(reader.current for reader in self.readers)
 
     async def probe(self) -> None:
         """A server that hangs, or has lost its etcd, leaves watches open and quiet."""
@@ -57,15 +58,16 @@ async def run(client: AsyncClient, settings: Settings) -> None:
     resources = dict.fromkeys((*MIRRORED, *kinds.described, *kinds.suspendable, *of_the_mode))
     async with Api(settings) as api:
         reflectors = [Reflector(api, kind, cluster.take, cluster.set_access) for kind in resources]
-        upstream = _Upstream(api, reflectors)
+        rights = [Rights(api, cluster.set_may_steer)] if settings.enforce else []
+        upstream = _Upstream(api, [*reflectors, *rights])
         mirror = Mirror(client, cluster, settings, upstream.is_current)
         async with _serving_health(settings.health, lambda: mirror.ready):
             log.info("started", mode="enforce" if settings.enforce else "shadow")
             log.info("only `plan -f` on a saved cluster applies these", rules=_NOT_MIRRORED)
             try:
                 async with asyncio.TaskGroup() as tasks:
-                    for reflector in upstream.reflectors:
-                        tasks.create_task(reflector.run())
+                    for reader in upstream.readers:
+                        tasks.create_task(reader.run())
                     tasks.create_task(upstream.probe())
                     tasks.create_task(mirror.run())
                     if settings.enforce:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import structlog
 
-from rackwise import Event, Kind, Node, Object, PodSet, Workload
+from rackwise import Event, Kind, Node, NodeSelectorTerm, Object, PodSet, Requirement, Workload
 from rackwise_kube._anti_affinity import AntiAffinity
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
@@ -35,6 +35,7 @@ from rackwise_kube._resources import (
 )
 from rackwise_kube._selectors import both
 from rackwise_kube._settings import Settings
+from rackwise_kube._steering import ShunnedNodes
 from rackwise_kube._volumes import Volumes
 
 log = structlog.get_logger()
@@ -64,6 +65,8 @@ class Cluster:
         self._namesakes: dict[tuple[str, str], dict[GangKey, Gang]] = {}
         """All the gangs, by namespace and plain name."""
         self._gang_of_owner: dict[str, GangKey] = {}
+        self._shunned = ShunnedNodes()
+        self._may_steer = True
         self._volumes_changed = False
         self._changed_namespaces: set[str] = set()
         self._changed_pods: set[str] = set()
@@ -95,6 +98,8 @@ class Cluster:
 
     def obstacle(self, member: Member) -> str:
         """What keeps a pod from every node; empty if nothing does."""
+        if member.steered and not self._may_steer:
+            return "the bridge lacks the right to patch pods, and so cannot lift its gate"
         if member.claims and (unread := self.forbidden & {CLAIMS, VOLUMES}):
             kinds = " and ".join(sorted(map(str, unread)))
             return f"it has a volume, and the bridge lacks the right to list and watch {kinds}"
@@ -104,6 +109,17 @@ class Cluster:
         """Its own, with its volumes and other pods' anti-affinity added as node affinity."""
         template = member.pod.template
         rules = [*self._volumes.affinities(member), *self._anti_affinity.affinities(member)]
+        if nodes := self._shunned.of(member.lineage):
+            rule = Requirement(key="metadata.name", operator="NotIn", values=nodes)
+            rules.append(("its scheduler's refusal", [NodeSelectorTerm(match_fields=[rule])]))
+        if (gang := self.gang_of(member)) and gang.shape.admission:
+            for name in sorted(gang.shape.admission.flavors_of(member)):
+                found = self.get(Kind.KIND_FLAVOR, name)
+                if labels := sorted(found.flavor.node_labels.items()) if found else None:
+                    wanted = [Requirement(key=k, operator="In", values=[v]) for k, v in labels]
+                    rules.append(
+                        (f"Kueue's flavor {name}", [NodeSelectorTerm(match_expressions=wanted)])
+                    )
         if not (member.ours and rules):
             return template
         terms = list(template.node_affinity)
@@ -147,6 +163,16 @@ class Cluster:
             self._volumes_changed = True
             self._join_again(self._described.claimants_of(resource))
 
+    def set_may_steer(self, allowed: bool) -> None:
+        if allowed != self._may_steer:
+            self._may_steer = allowed
+            self._mark(member for member in self.pods.unbound.values() if member.steered)
+
+    def shun(self, refused: Iterable[Member]) -> None:
+        """Keeps the successors of these pods off their nodes for a while."""
+        for member in refused:
+            self._shunned.add(member.lineage, member.pod.node)
+
     def assume_bound(self, member: Member, node: str, record: BindRecord) -> None:
         """Counts a bind at once. Until the watch shows it, the room would look free."""
         old = self.pods.get(member.name)
@@ -167,6 +193,8 @@ class Cluster:
     def changes(self) -> list[Event]:
         """What differs since this or `everything` was last called."""
         self._mark_constrained()
+        if pardoned := self._shunned.expire():
+            self._mark(m for m in self.pods.unbound.values() if m.lineage in pardoned)
         changed = [gang for key in self._changed_gangs if (gang := self._find(key))]
         self._changed_gangs.clear()
         placeholders = [name for gang in changed for name in gang.shape.placeholders]
@@ -189,7 +217,10 @@ class Cluster:
         old = gang.shape
         gang.reshape(self.obstacle, self.is_stranded, self.is_lost)
         self._changed_pods |= old.withheld.keys() ^ gang.shape.withheld.keys()
-        if old.replicated_jobs != gang.shape.replicated_jobs:
+        if (old.replicated_jobs, old.admission) != (
+            gang.shape.replicated_jobs,
+            gang.shape.admission,
+        ):
             self._changed_pods |= gang.members.keys()
 
     def _rename(self, plain_name: tuple[str, ...]) -> set[str]:
@@ -291,6 +322,9 @@ class Cluster:
         owner = read_owner(resource, manifest, self._kinds) if manifest else None
         if owner and owner.cause is None and is_over:
             owner = None
+        # Kueue makes a Workload for a pod on its own too.
+        if owner and owner.parent.kind == "Pod":
+            self._mark(filter(None, [self.pods.get(f"{owner.namespace}/{owner.parent.name}")]))
         for uid in self.owners.put(resource, name, owner):
             made = list(self.pods.made_by(uid))
             for key in filter(None, {*(m.gang for m in made), self._gang_of_owner.get(uid)}):

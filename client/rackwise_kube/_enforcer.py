@@ -34,7 +34,6 @@ from rackwise_kube._jobs import is_placeholder
 from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reporter import Reporter
-from rackwise_kube._rights import report_missing_rights
 from rackwise_kube._rivals import rivals, shares_devices
 from rackwise_kube._settings import Settings
 from rackwise_kube._stopper import Stopper
@@ -48,7 +47,10 @@ _TAINT_SECONDS = 0.1
 _RETRY_SECONDS = 1.0
 _SLOW_RETRY_SECONDS = 5.0
 _READS_AT_ONCE = 8
+# A scheduler may refuse a steered pod until the others that it depends on are bound.
+_REFUSAL_SECONDS = 30.0
 _SHORT = "short of its minimum"
+_REFUSED = "refused by its scheduler"
 
 
 @dataclass
@@ -59,14 +61,13 @@ class _Watch:
     outdated: bool = False
     """A decision has come since its standing was read."""
     since: dict[Hashable, float] = field(default_factory=dict)
-    """When each vacant placement, or the gang's being short, was first seen."""
+    """When each vacant placement, or the gang's being short or refused, was first seen."""
 
 
 class Enforcer:
     def __init__(
         self, api: Api, client: AsyncClient, cluster: Cluster, mirror: Mirror, settings: Settings
     ) -> None:
-        self._api = api
         self._client = client
         self._cluster = cluster
         self._mirror = mirror
@@ -86,7 +87,6 @@ class Enforcer:
     async def run(self) -> None:
         await self._adopt_taints()
         async with self._tasks:
-            self._tasks.create_task(report_missing_rights(self._api))
             for part in (self._taints, self._suspender, self._evictor, self._reporter):
                 self._tasks.create_task(part.run())
             self._cluster.on_gang_change = self._stir
@@ -238,7 +238,11 @@ class Enforcer:
                 member is None and runs and shape.expects_pods
             ):
                 kept.add(placement.node)
-            elif member and (member.waits or (member.pod.terminating and shape.expects_pods)):
+            elif member and (
+                member.waits
+                or member.awaits_bind
+                or (member.pod.terminating and shape.expects_pods)
+            ):
                 open_nodes.add(placement.node)
             elif member is None and self._taints.is_tainted(placement.node):
                 kept.add(placement.node)
@@ -318,17 +322,24 @@ class Enforcer:
             for placement in placements
             if placement.pod not in gang.members and placement.pod not in shape.placeholders
         ]
-        staying, minimum = len(gang.staying), shape.whole_at
+        steered = [member for member in gang.staying if member.awaits_bind]
+        bound, minimum = len(gang.staying) - len(steered), shape.whole_at
         waiting = sum(member.name not in shape.withheld for member in gang.waiting)
         # With too few pods it would be no better off elsewhere, so its bound pods are left alone.
-        is_short = staying < minimum <= staying + waiting if staying else waiting and placements
+        could_be_whole = minimum <= bound + len(steered) + waiting
+        is_short = bound < minimum and could_be_whole if bound else waiting and placements
         if is_short and not (standing.hold.id and not standing.hold.gathering):
             troubles.append(_SHORT)
+        # Nothing would replace a pod that has no controller.
+        if refused := [member for member in steered if member.refusal and member.controller.uid]:
+            troubles.append(_REFUSED)
         now = time.monotonic()
         watch.since = {trouble: watch.since.get(trouble, now) for trouble in troubles}
-        overdue = [t for t, since in watch.since.items() if now - since >= self._timeout]
-        if _SHORT in overdue:
-            why = f"only {staying} of {minimum} pods could be bound in {self._timeout:g} s"
+        overdue = [t for t, since in watch.since.items() if now - since >= self._patience(t)]
+        if _REFUSED in overdue:
+            self._replace(gang, refused)
+        elif _SHORT in overdue:
+            why = f"only {bound} of {minimum} pods could be bound in {self._timeout:g} s"
             log.warning("rolling back", gang=gang.name, cause=why)
             self._evictor.roll_back(gang.name, why)
         elif overdue:
@@ -336,7 +347,20 @@ class Enforcer:
             await self._give_back(standing, ranks=ranks)
         for trouble in overdue:
             watch.since[trouble] = now
-        return min(watch.since.values(), default=math.inf) + self._timeout - now
+        due = (since + self._patience(trouble) for trouble, since in watch.since.items())
+        return min(due, default=math.inf) - now
+
+    def _patience(self, trouble: Hashable) -> float:
+        return min(self._timeout, _REFUSAL_SECONDS) if trouble == _REFUSED else self._timeout
+
+    def _replace(self, gang: Gang, refused: list[Member]) -> None:
+        """Stops steered pods that cannot be bound, and their gang too if it needs them."""
+        first = min(refused, key=lambda member: member.name)
+        why = f"its scheduler refused pod {first.name} on node {first.pod.node}: {first.refusal}"
+        log.warning("rolling back", gang=gang.name, cause=why)
+        self._cluster.shun(refused)
+        can_spare_them = len(gang.staying) - len(refused) >= gang.shape.whole_at
+        self._evictor.roll_back(gang.name, why, only=refused if can_spare_them else ())
 
     async def _give_back(
         self, standing: Standing, pods: list[str] | None = None, ranks: list[Ranks] | None = None

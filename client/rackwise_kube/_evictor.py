@@ -11,6 +11,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 import structlog
 
@@ -18,6 +19,7 @@ from rackwise import AsyncClient, Hold, NotFound, RackwiseError, Standing
 from rackwise_kube import _notices
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster
+from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._refusal import SHORTEST_RETRY_SECONDS, RefusedError, UnsettledError
 from rackwise_kube._rivals import rivals
@@ -35,6 +37,12 @@ _FRESH_SECONDS = 2.0
 _REPLAN_SECONDS = 5.0
 
 
+class Rollback(NamedTuple):
+    why: str
+    only: frozenset[str]
+    """The uids of the pods to stop. Empty: the whole gang."""
+
+
 class Evictor:
     def __init__(
         self,
@@ -46,8 +54,8 @@ class Evictor:
         taints: Taints,
         settings: Settings,
     ) -> None:
-        self.rolling_back: dict[str, str] = {}
-        """Gangs that must not be bound further, and why."""
+        self.rolling_back: dict[str, Rollback] = {}
+        """Gangs that must not be bound further."""
         self._api = api
         self._client = client
         self._cluster = cluster
@@ -66,8 +74,8 @@ class Evictor:
     def wake(self) -> None:
         self._wanted.set()
 
-    def roll_back(self, gang: str, why: str) -> None:
-        self.rolling_back[gang] = why
+    def roll_back(self, gang: str, why: str, only: Iterable[Member] = ()) -> None:
+        self.rolling_back[gang] = Rollback(why, frozenset(member.pod.uid for member in only))
         self.wake()
 
     async def run(self) -> None:
@@ -99,8 +107,8 @@ class Evictor:
         if self._is_first_pass:
             self._adopt(evicting.values())
         finished = True
-        for name, why in list(self.rolling_back.items()):
-            finished &= await self._roll_back(name, why, standings.get(name, Standing()))
+        for name, rollback in list(self.rolling_back.items()):
+            finished &= await self._roll_back(name, rollback, standings.get(name, Standing()))
         # Those that were put off go last, so that a slow webhook cannot use up every pass.
         for standing in sorted(evicting.values(), key=lambda s: self._attempt(s).not_before):
             finished &= await self._see_to(standing, holds, evicting)
@@ -202,19 +210,21 @@ class Evictor:
                 return False
         return True
 
-    async def _roll_back(self, name: str, why: str, standing: Standing) -> bool:
+    async def _roll_back(self, name: str, rollback: Rollback, standing: Standing) -> bool:
         gang = self._cluster.gangs.get(name)
         ours = [member for member in gang.members.values() if member.ours] if gang else []
+        if rollback.only:
+            ours = [m for m in ours if m.pod.uid in rollback.only and m.awaits_bind]
         attempt = self._attempts.setdefault((name, ""), Attempt())
         pods = list(filter(self._stopper.is_untold, ours))
         if pods:
-            order = Order(name, "", pods, "RolledBack", why, attempt)
+            order = Order(name, "", pods, "RolledBack", rollback.why, attempt, bool(rollback.only))
             await self._try(order, partial(self._stop, order))
             return False
         # Until they are seen to go, its other pods would be placed beside them again.
         if any(member.stays for member in ours):
             return False
-        if standing.admission.id:
+        if standing.admission.id and not rollback.only:
             await self._mirror.settled()
             await self._client.release(name, standing.admission.id, requeue=True)
         del self.rolling_back[name]

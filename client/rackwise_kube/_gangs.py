@@ -9,6 +9,7 @@ from rackwise import Mode, Reason, Workload
 from rackwise_kube._definitions import Definition, ReplicatedJob
 from rackwise_kube._described import Described
 from rackwise_kube._jobs import Job
+from rackwise_kube._kueue_admission import KueueAdmission, held_by_kueue, leave_to_kueue
 from rackwise_kube._members import GangKey, Member, seconds
 from rackwise_kube._owners import Owner, Owners
 from rackwise_kube._placeholders import Placeholders
@@ -43,6 +44,8 @@ class Shape:
     """Whether any more pods may come, to take the places of those that have gone."""
     is_empty: bool = False
     """Whether it has neither pods nor placeholders."""
+    admission: KueueAdmission | None = None
+    """Only under `--admission kueue`."""
 
 
 class Gang:
@@ -117,6 +120,10 @@ class Gang:
         for member in live:
             if not member.pod.node and (reason := self._hindrance(member, definition, obstacle)):
                 shape.withheld[member.name] = reason
+        if ours and self._settings.kueue_admits:
+            queued = self._kueue_workload(min(ours, key=_age))
+            shape.admission = queued.admission if queued else None
+            shape.withheld = held_by_kueue(queued, live) | shape.withheld
         if definition.workload is None:
             self._stop_waiting()
             shape.workload = self._explain_only(live) if ours else None
@@ -145,7 +152,17 @@ class Gang:
         self._set_minimum(workload, members, progress)
         if described:
             self._follow(workload, described, members, is_lost)
+        if self._settings.kueue_admits:
+            leave_to_kueue(workload)
         self._pause_if_held_back(workload, live, ours)
+
+    def _kueue_workload(self, member: Member) -> Owner | None:
+        """Kueue makes one for a job, for a pod group, or for a pod on its own."""
+        defined = [each.uid for key, each in self.definitions.items() if key[0] == KUEUE_WORKLOADS]
+        owners = filter(
+            None, map(self._owners.top, (member.pod.uid, member.controller.uid, *defined))
+        )
+        return next((owner for owner in owners if owner.kind.resource == KUEUE_WORKLOADS), None)
 
     def _templates(self) -> list[Member]:
         """Of the objects that are going to make pods for this bridge to bind."""

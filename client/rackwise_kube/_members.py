@@ -21,10 +21,12 @@ from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._kinds import Controller
 from rackwise_kube._resources import GROUPS, JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
+from rackwise_kube._steering import GATE, Steering
 
 if TYPE_CHECKING:
     from rackwise_kube._described import Described
 
+USE_THE_GATE = f"remove its schedulerName, and give it the scheduling gate {GATE}"
 _KUEUE_WORKLOAD = "kueue.x-k8s.io/workload"
 _GROUP_NAME = "kueue.x-k8s.io/pod-group-name"
 _GROUP_COUNT = "kueue.x-k8s.io/pod-group-total-count"
@@ -57,9 +59,10 @@ class Member:
     """As "namespace/name", like every name here."""
     pod: Pod
     ours: bool
-    """This bridge binds it, and may evict it."""
+    """This bridge binds or steers it, and may evict it."""
     succeeded: bool
     gates: tuple[str, ...]
+    """Other than the one that this bridge lifts."""
     controller: Controller
     priority_class: str
     created: float
@@ -73,6 +76,12 @@ class Member:
     index_failures: int
     """How often its index has failed before, under a `backoffLimitPerIndex`."""
     bound_as: BindRecord | None
+    steered: bool = False
+    """It is ours through the gate, and its own scheduler binds it."""
+    awaits_bind: bool = False
+    """It has been steered to `pod.node`, where that scheduler has yet to bind it."""
+    refusal: str = ""
+    """Why that scheduler says it cannot."""
     gang: GangKey | None = None
     definer: Resource | None = None
     """The kind of object that defines its gang. None: the pods do, through `implied`."""
@@ -98,13 +107,18 @@ class Member:
     scheduled: Json = field(default_factory=dict, compare=False)
     """Its PodScheduled condition."""
     assumed: bool = field(default=False, compare=False)
-    """The bridge has bound it, and the watch has yet to say so."""
+    """The bridge has bound or steered it, and the watch has yet to say so."""
     as_read: Member | None = field(default=None, compare=False)
     """What it was before its `memberships` were looked up, if they changed it."""
 
     @property
     def is_lone(self) -> bool:
         return self.gang is None or self.gang.name.startswith(_LONE_PREFIX)
+
+    @property
+    def lineage(self) -> GangKey | str | None:
+        """What it has in common with the pods that will replace it."""
+        return (self.is_lone and self.controller.uid) or self.gang
 
     @property
     def is_expendable(self) -> bool:
@@ -125,19 +139,24 @@ class Member:
         pod = Pod()
         pod.CopyFrom(self.pod)
         pod.node = node
-        return replace(self, pod=pod, bound_as=record, assumed=True)
+        return replace(self, pod=pod, bound_as=record, assumed=True, awaits_bind=self.steered)
 
 
 def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     """None for a pod that holds no room, wants none, and counts toward no gang of ours."""
     metadata, spec, status = manifest["metadata"], manifest["spec"], manifest.get("status") or {}
-    ours = settings.enforce and spec.get("schedulerName") == settings.scheduler_name
+    is_named = settings.enforce and spec.get("schedulerName") == settings.scheduler_name
+    steering = Steering.of(manifest) if settings.enforce else None
+    ours = is_named or steering is not None
     phase, deleted = status.get("phase"), metadata.get("deletionTimestamp")
     # A pod that exits with 0 when it is stopped has not done its work.
     if phase == "Failed" or (phase == "Succeeded" and (deleted or not ours)):
         return None
     if deleted and not spec.get("nodeName"):
         return None
+    awaits_bind = bool(steering and steering.node and not spec.get("nodeName"))
+    if steering:
+        spec = steering.spec | ({"nodeName": steering.node} if awaits_bind else {})
 
     # Kueue's Workload has a generated name. A gang goes by its Job's or group's where it has one.
     annotations = dict(metadata.get("annotations") or {})
@@ -149,6 +168,9 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     pod.node = spec.get("nodeName", "")
     pod.protected |= settings.enforce and not ours
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
+    scheduled = conditions.get("PodScheduled", {}) if ours else {}
+    if is_named and not pod.node:
+        problem = _needs_another_scheduler(name, spec, steering) or problem
     may_be_victim = not settings.enforce and (pod.workload or kueue_workload or memberships)
     member = Member(
         name,
@@ -165,13 +187,16 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
         toleration_seconds=_toleration_seconds(spec) if ours else 0,
         index_failures=whole_number(annotations.get(_INDEX_FAILURES)) or 0,
         bound_as=BindRecord.read(annotations),
+        steered=steering is not None,
+        awaits_bind=awaits_bind,
+        refusal=_refusal(scheduled) if awaits_bind else "",
         problem=problem,
         unreadable=problem,
         memberships=memberships,
         version=metadata.get("resourceVersion", ""),
         running=phase not in (None, "Pending"),
         ready=conditions.get("Ready", {}).get("status") == "True",
-        scheduled=conditions.get("PodScheduled", {}) if ours else {},
+        scheduled=scheduled,
     )
     try:
         _join_gang(member, metadata, spec, kueue_workload)
@@ -199,6 +224,26 @@ def seconds(timestamp: str | None) -> float:
 
 def whole_number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def _needs_another_scheduler(name: str, spec: Json, steering: Steering | None) -> str:
+    """Why a pod that names this bridge as its scheduler cannot be bound by it, if it cannot."""
+    if steering:
+        return (
+            f"pod {name} has the scheduling gate {GATE}, which leaves the bind to kube-scheduler; "
+            "remove its schedulerName"
+        )
+    if spec.get("resourceClaims"):
+        return (
+            f"pod {name} has a resource claim, which only kube-scheduler allocates; {USE_THE_GATE}"
+        )
+    return ""
+
+
+def _refusal(scheduled: Json) -> str:
+    # Until its scheduler has tried it, the reason is still SchedulingGated.
+    is_refused = scheduled.get("reason") in ("Unschedulable", "SchedulerError")
+    return str(scheduled.get("message") or scheduled["reason"]) if is_refused else ""
 
 
 def _claims(metadata: Json, spec: Json) -> tuple[str, ...]:

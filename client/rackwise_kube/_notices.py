@@ -49,10 +49,12 @@ async def _record(api: Api, subject: Json, reason: str, message: str) -> None:
 
 
 async def mark_waiting(api: Api, member: Member, code: str, message: str) -> None:
+    reason = "Unschedulable" if code in _SHORT_OF_NODES else "Waiting"
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        "reason": "Unschedulable" if code in _SHORT_OF_NODES else "Waiting",
+        # Once a steered pod is Unschedulable, that is its own scheduler's word.
+        "reason": "SchedulingGated" if member.steered else reason,
         "message": message,
         "lastTransitionTime": member.scheduled.get("lastTransitionTime") or _now(),
     }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rackwise_kube._api import FIELD_MANAGER, Json
 from rackwise_kube._kinds import Controller, Kinds, Suspendable, lookup
+from rackwise_kube._kueue_admission import KueueAdmission
 from rackwise_kube._resources import KUEUE_WORKLOADS, Resource
 
 SUSPENDED = "rackwise/suspended"
@@ -27,7 +28,9 @@ class Owner:
     """The annotation, which may be left from an earlier suspension."""
     pod_shapes: str
     admitted: bool
-    """Whether it is a Workload that Kueue has admitted."""
+    """Whether it is a Workload for which Kueue has reserved quota."""
+    admission: KueueAdmission | None
+    """Set once its pods may start too."""
     obstacle: str
     """Why it must not be suspended, if it must not."""
     has_deadline: bool
@@ -74,6 +77,7 @@ def read_owner(resource: Resource, manifest: Json, kinds: Kinds) -> Owner:
         cause=annotations.get(SUSPENDED),
         pod_shapes=annotations.get(SUSPENDED_PODS, ""),
         admitted=lookup(manifest, ("status", "admission")) is not None,
+        admission=KueueAdmission.of(manifest) if resource == KUEUE_WORKLOADS else None,
         obstacle=kind.obstacle(manifest),
         has_deadline=kind.has_deadline(manifest),
         created=metadata["creationTimestamp"],

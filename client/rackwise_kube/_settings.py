@@ -37,6 +37,8 @@ class Settings(Access):
     gang_timeout: float
     repair_after: float | None = None
     """A cap on how long pods tolerate a node that is not ready."""
+    kueue_admits: bool = False
+    """Kueue keeps quota and picks the victims, and Rackwise only places what it has admitted."""
     workload_kinds: Sequence[WorkloadKind] = ()
     """From files: kinds of the user's own."""
 

@@ -42,6 +42,8 @@ class Order:
     reason: str
     message: str
     attempt: Attempt
+    spares_the_rest: bool = False
+    """Whether the gang's other pods must run on, even if these then cannot be stopped."""
 
     @property
     def is_preemption(self) -> bool:
@@ -93,7 +95,8 @@ class Stopper:
         if others := [member.name for member in order.pods if not member.ours]:
             raise RefusedError(f"pod {others[0]} belongs to another scheduler")
         planner = StopPlanner(self._api, self._cluster, self._suspender)
-        plan = await planner.plan(order.pods, may_widen=not order.is_preemption)
+        may_widen = not (order.is_preemption or order.spares_the_rest)
+        plan = await planner.plan(order.pods, may_widen=may_widen)
         for member in plan.pods:
             if obstacle := self._cluster.obstacle(member):
                 raise RefusedError(f"pod {member.name} could not be started again: {obstacle}")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rackwise import NodeSelectorTerm, Requirement
 from rackwise_kube._api import Json
-from rackwise_kube._members import Member
+from rackwise_kube._members import USE_THE_GATE, Member
 from rackwise_kube._resources import CLAIMS, Resource
 from rackwise_kube._selectors import both, read_requirements
 
@@ -64,8 +64,8 @@ class Volumes:
                 return f"{title} is being deleted"
             if not claim.volume:
                 return (
-                    f"{title} is not bound to a volume. Rackwise does not provision "
-                    "WaitForFirstConsumer claims; bind it first, or use an Immediate StorageClass"
+                    f"{title} is not bound to a volume. If it waits for its first consumer, "
+                    f"{USE_THE_GATE}"
                 )
             if claim.volume not in self._affinities:
                 return f"the volume {claim.volume} of {title} does not exist"

@@ -1,5 +1,5 @@
-# The bridge as the scheduler of pods that say `schedulerName: rackwise`. Needs rackwise.yaml.
-# It takes the place of shadow.yaml's Deployment.
+# The bridge as the scheduler of pods that say `schedulerName: rackwise`, or that have the scheduling
+# gate rackwise/placement. Needs rackwise.yaml. It takes the place of shadow.yaml's Deployment.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -32,7 +32,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
-  # To add a flavor's tolerations.
+  # To steer a pod that has the gate rackwise/placement, and to add a flavor's tolerations.
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

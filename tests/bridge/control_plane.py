@@ -20,9 +20,12 @@ from tests.servers import eventually
 
 MANIFESTS = Path(__file__).resolve().parents[2] / "docker" / "kubernetes"
 MODES = ("shadow", "enforce")
+SCHEDULER = "kube-scheduler"
 _PLURALS = {
     "Topology": "topologies",
     "PriorityClass": "priorityclasses",
+    "DeviceClass": "deviceclasses",
+    "StorageClass": "storageclasses",
     "RuntimeClass": "runtimeclasses",
     "WorkloadPriorityClass": "workloadpriorityclasses",
 }
@@ -58,6 +61,7 @@ class ControlPlane:
         self.url = f"https://127.0.0.1:{self._port}"
         self.ca = folder / "certs" / "apiserver.crt"
         self.admin_token = secrets.token_hex(16)
+        self._scheduler_token = secrets.token_hex(16)
         self._process = self.http = None
 
     def __enter__(self):
@@ -66,6 +70,8 @@ class ControlPlane:
             self._write_settings()
             self.start()
             self.kubeconfig = {"admin": self.write_kubeconfig("admin", {"token": self.admin_token})}
+            scheduler = {"token": self._scheduler_token}
+            self.kubeconfig[SCHEDULER] = self.write_kubeconfig(SCHEDULER, scheduler)
             self.tokens = {}
             self.kubectl("apply", "-f", MANIFESTS / "rackwise.yaml")
             for mode in MODES:
@@ -88,7 +94,10 @@ class ControlPlane:
     def _write_settings(self):
         key = ["ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", "sa.key"]
         subprocess.run([self._openssl, *key], cwd=self.folder, check=True)
-        (self.folder / "tokens.csv").write_text(f"{self.admin_token},admin,1,system:masters\n")
+        (self.folder / "tokens.csv").write_text(
+            f"{self.admin_token},admin,1,system:masters\n"
+            f"{self._scheduler_token},{SCHEDULER},2,system:masters\n"
+        )
         rule = {"level": "Metadata", "userGroups": ["system:serviceaccounts:rackwise"]}
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": [rule]}
         (self.folder / "audit.json").write_text(json.dumps(policy))

@@ -2,18 +2,24 @@
 
 import subprocess
 
-from tests.bridge.control_plane import sealed_environment
+from tests.bridge.control_plane import SCHEDULER, sealed_environment
 from tests.programs import require
 
-CONTROLLERS = "job,deployment,replicaset,statefulset,garbagecollector,disruption"
+CONTROLLERS = (
+    "job,deployment,replicaset,statefulset,garbagecollector,disruption,resource-claim-controller"
+)
 
 
 class Controllers:
     def __init__(self, kube):
         self._kube = kube
         self._commands = [
-            [require("kube-controller-manager"), f"--controllers={CONTROLLERS}"],
-            [require("kube-scheduler")],
+            [
+                require("kube-controller-manager"),
+                f"--kubeconfig={kube.kubeconfig['admin']}",
+                f"--controllers={CONTROLLERS}",
+            ],
+            [require("kube-scheduler"), f"--kubeconfig={kube.kubeconfig[SCHEDULER]}"],
         ]
         self._processes = []
 
@@ -21,7 +27,6 @@ class Controllers:
         # The shipped manifests' own pods would be in every test's way.
         self._kube.kubectl("-n", "rackwise", "scale", "deploy,sts", "--all", "--replicas=0")
         shared = [
-            f"--kubeconfig={self._kube.kubeconfig['admin']}",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=200",

@@ -1,4 +1,4 @@
-"""An admission webhook that stops a gang's binds part of the way, or guards pods from eviction."""
+"""An admission webhook that stops a gang's binds or steering part of the way, or guards pods."""
 
 import base64
 import json
@@ -7,8 +7,13 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.bridge.control_plane import SCHEDULER
 from tests.bridge.objects import manifest
 from tests.etcd_cluster import make_certificates
+
+
+def _gates(pod):
+    return pod["spec"].get("schedulingGates")
 
 
 class Turnstile:
@@ -64,7 +69,10 @@ class Turnstile:
             "sideEffects": "None",
             "timeoutSeconds": 30,
             "namespaceSelector": {"matchExpressions": [{"key": "turnstile", "operator": "Exists"}]},
-            "rules": [rule | {"resources": ["pods/binding", "pods/eviction"]}],
+            "rules": [
+                rule | {"resources": ["pods/binding", "pods/eviction"]},
+                rule | {"resources": ["pods"], "operations": ["UPDATE"]},
+            ],
             "clientConfig": {
                 "url": f"https://127.0.0.1:{self._server.server_port}/",
                 "caBundle": base64.b64encode(self._files["ca"].read_bytes()).decode(),
@@ -74,7 +82,7 @@ class Turnstile:
         return manifest("admissionregistration.k8s.io/v1", kind, "turnstile", webhooks=[webhook])
 
     def shut_after(self, passes, *, refusing=False):
-        """Later binds hang, or with `refusing` fail at once."""
+        """Later binds and lifts of a gate hang, or with `refusing` fail at once."""
         with self._changed:
             self._passes, self._refusing, self.held = passes, refusing, 0
 
@@ -85,8 +93,14 @@ class Turnstile:
             self._changed.notify_all()
 
     def _verdict(self, request):
-        if request["subResource"] == "binding":
+        lifts_a_gate = request["operation"] == "UPDATE" and (
+            _gates(request["object"]) != _gates(request["oldObject"])
+        )
+        is_scheduler = request["userInfo"]["username"] == SCHEDULER
+        if lifts_a_gate or (request.get("subResource") == "binding" and not is_scheduler):
             return {"allowed": self._admits(), "status": {"message": "the turnstile is shut"}}
+        if request.get("subResource") != "eviction":
+            return {"allowed": True}
         if not request["dryRun"]:
             self.before_eviction()
         for prefix, status in list(self.guarded.items()):

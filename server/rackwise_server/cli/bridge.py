@@ -44,6 +44,13 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     "--scheduler-name", default="rackwise", show_default=True, help="The pods to schedule."
 )
 @click.option(
+    "--admission",
+    type=click.Choice(["rackwise", "kueue"]),
+    default="rackwise",
+    show_default=True,
+    help="Who keeps quota and picks victims. With kueue, only what it admits is placed.",
+)
+@click.option(
     "--evictions/--no-evictions",
     default=True,
     envvar="RACKWISE_EVICTIONS",
@@ -87,6 +94,11 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     is_flag=True,
     help="Remove a stopped bridge's taints, resume what it suspended, and exit.",
 )
+@click.option(
+    "--lift-gates",
+    is_flag=True,
+    help="As --clean-up, and also lift the gate rackwise/placement from every pod.",
+)
 @output_option
 @server_options()
 def command(
@@ -95,6 +107,8 @@ def command(
     files: Sequence[str],
     report: bool,
     clean_up: bool,
+    lift_gates: bool,
+    admission: str,
     as_json: bool,
     server: Server,
     **flags: Any,
@@ -104,24 +118,29 @@ def command(
     \b
       rackwise bridge -f topology.yaml
       rackwise bridge --kubeconfig ~/.kube/config --enforce
+      rackwise bridge --kubeconfig ~/.kube/config --enforce --admission kueue
       rackwise bridge --report
     """
     need_kube_extra("the bridge")
     from rackwise_kube import CleanUpError, Settings, SettingsError
 
-    if report and clean_up:
-        raise BadInputError("give either --report or --clean-up")
+    undoer = "--lift-gates" if lift_gates else "--clean-up" if clean_up else ""
+    if report and undoer:
+        raise BadInputError(f"give either --report or {undoer}")
     if report:
         _show(asyncio.run(_compare(server)), as_json)
         return
-    writer = "--clean-up" if clean_up else "--enforce" if flags["enforce"] else ""
+    writer = undoer or ("--enforce" if flags["enforce"] else "")
+    flags["kueue_admits"] = admission == "kueue"
+    if flags["kueue_admits"] and not writer:
+        raise BadInputError("--admission kueue has no effect in shadow mode; add --enforce")
     flags["kubeconfigs"] = kubeconfigs(kubeconfig, in_cluster, flags["context"], writer)
     flags["enforce"] = bool(writer)
     files = [path for path in files if not _is_empty_folder(Path(path))]
     found = _files.read(files)
     settings = Settings(objects=found.objects, workload_kinds=found.workload_kinds, **flags)
     try:
-        asyncio.run(_clean_up(settings) if clean_up else _run(server, settings))
+        asyncio.run(_clean_up(settings, lift_gates) if undoer else _run(server, settings))
     except CleanUpError as error:
         raise FailedError(str(error)) from None
     except SettingsError as error:
@@ -147,17 +166,18 @@ async def _run(server: Server, settings: "Settings") -> None:
             await bridge
 
 
-async def _clean_up(settings: "Settings") -> None:
+async def _clean_up(settings: "Settings", lift_gates: bool) -> None:
     from rackwise_kube import clean_up
     from rackwise_server.cli._logs import configure_logs
 
     configure_logs()
     done = 0
-    async for line in clean_up(settings):
+    async for line in clean_up(settings, lift_gates=lift_gates):
         click.echo(line)
         done += 1
     if not done:
-        note("Rackwise has left no taint or suspension in the cluster.")
+        left = "taint, suspension or gate" if lift_gates else "taint or suspension"
+        note(f"Rackwise has left no {left} in the cluster.")
 
 
 async def _compare(server: Server) -> "list[Comparison]":
