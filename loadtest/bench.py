@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from benchmarks import backlog, baseline, in_process, pod_rules, running, served, watchers
+from benchmarks import backlog, baseline, in_process, packing, pod_rules, running, served, watchers
 from benchmarks.measure import Pair, Row, WrongAnswerError
 
 _SNAPSHOT = (
@@ -43,6 +43,7 @@ PAIRS: dict[str, Callable[[], list[Pair]]] = {
     "baseline": partial(baseline.baseline, paced=False),
     "baseline-paced": partial(baseline.baseline, paced=True),
     "pod-rules": pod_rules.rule_costs,
+    "headroom": packing.headroom_cost,
     "growth": served.growth,
 }
 

@@ -137,6 +137,8 @@ class _StrategyEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Strategy.Val
     """The emptiest nodes first, taking zones in turn."""
     STRATEGY_BALANCED: _Strategy.ValueType  # 4
     """Equal shares one level below the preferred level."""
+    STRATEGY_HEADROOM: _Strategy.ValueType  # 5
+    """As best fit, but on the nodes whose use costs the other pods that ask for devices least."""
 
 class Strategy(_Strategy, metaclass=_StrategyEnumTypeWrapper): ...
 
@@ -150,6 +152,8 @@ STRATEGY_SPREAD: Strategy.ValueType  # 3
 """The emptiest nodes first, taking zones in turn."""
 STRATEGY_BALANCED: Strategy.ValueType  # 4
 """Equal shares one level below the preferred level."""
+STRATEGY_HEADROOM: Strategy.ValueType  # 5
+"""As best fit, but on the nodes whose use costs the other pods that ask for devices least."""
 Global___Strategy: _TypeAlias = Strategy  # noqa: Y015
 
 class _Mode:

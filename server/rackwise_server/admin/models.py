@@ -15,7 +15,7 @@ Amounts = Annotated[
 ]
 Name = Annotated[str, Field(max_length=2 * limits.TEXT_LENGTH + 1)]
 State = Literal["pending", "holding", "running", "evicting", "finished"]
-Strategy = Literal["best_fit", "least_free", "spread", "balanced"]
+Strategy = Literal["best_fit", "least_free", "spread", "balanced", "headroom"]
 DecisionKind = Literal[
     "admitted", "released", "held", "hold_ended", "evicting", "evicted", "eviction_refused"
 ]

@@ -20,6 +20,7 @@ from rackwise_server.replay import page, tables
 from rackwise_server.replay.cells import UNITS, Spelling
 from rackwise_server.replay.cluster import Cluster, Rules, grid
 from rackwise_server.replay.engine import replay
+from rackwise_server.replay.fill import fill
 from rackwise_server.replay.measures import Result, measure
 from rackwise_server.replay.trace import ROLES, Dialect, Trace, read_trace
 from rackwise_server.wire import limits
@@ -83,6 +84,7 @@ def _column_options(callback: Callback) -> Callback:
 @click.option("--nodes-per-rack", type=_COUNT, metavar="N", default=4, help="With --nodes.")
 @click.option("--racks-per-block", type=_COUNT, metavar="N", default=4, help="With --nodes.")
 @click.option("--gpu-resource", default=_RULES.gpu_resource, help="What the nodes call a GPU.")
+@click.option("--model-label", default=_RULES.model_label, help="Says a node's GPU model.")
 @click.option("--level", default="", help="The level that is a rack.  [default: the lowest]")
 @click.option(
     "--locality",
@@ -121,6 +123,18 @@ def _column_options(callback: Callback) -> Callback:
     multiple=True,
     help="Replay again with this Policy, or other objects, laid over the cluster; may be repeated.",
 )
+@click.option(
+    "--fill",
+    "percents",
+    type=click.IntRange(1, 1000),
+    metavar="PERCENT",
+    multiple=True,
+    help="Measure packing, not time: offer jobs that never end, in random order, until they ask "
+    "for this share of the GPUs; may be repeated.",
+)
+@click.option(
+    "--seeds", type=click.IntRange(1), metavar="N", default=1, help="With --fill: so many orders."
+)
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write charts here.")
 @output_option
 def command(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
@@ -131,6 +145,9 @@ def command(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
     _check_flags(path, html, given)
     trace = _read_trace(path, given)
     clusters = dict(_clusters(trace, given))
+    if given["percents"]:
+        _fill(trace, clusters, sorted(set(given["percents"])), given["seeds"], as_json)
+        return
     results = []
     with _progress(len(trace.jobs)) as begin:
         for name, cluster in clusters.items():
@@ -143,6 +160,26 @@ def command(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
             note(f"Wrote {html}.")
 
 
+def _fill(
+    trace: Trace, clusters: dict[str, Cluster], percents: list[int], seeds: int, as_json: bool
+) -> None:
+    if not any(job.gpus for job in trace.jobs):
+        raise BadInputError("those jobs ask for no GPU, so they fill nothing; raise --first")
+    with _progress(None) as begin:
+        results = [
+            fill(name, cluster, trace.jobs, percents, seeds, begin(name))
+            for name, cluster in clusters.items()
+        ]
+    if as_json:
+        show_json({"jobs": len(trace.jobs), "results": [asdict(result) for result in results]})
+        return
+    rows = [
+        [f"{points[0].asked}%", *(f"{point.mean:.2f}%" for point in points)]
+        for points in zip(*(result.allocated for result in results))
+    ]
+    show_table(["GPUs allocated, with this asked for", *clusters], rows)
+
+
 def _check_flags(path: str, html: Path | None, given: dict[str, Any]) -> None:
     """Before a long replay, not after it."""
     inputs = [path, *given["files"], *given["policies"]]
@@ -152,6 +189,10 @@ def _check_flags(path: str, html: Path | None, given: dict[str, Any]) -> None:
         raise BadInputError(
             f"--{typed.replace('_', '-')} shapes the nodes of --nodes; give that too"
         )
+    if was_typed("seeds") and not given["percents"]:
+        raise BadInputError("--seeds repeats the experiment of --fill; give that too")
+    if html and given["percents"]:
+        raise BadInputError("--html charts a replay over time, and --fill has none; give one")
     if math.isnan(given["speedup"]):
         raise BadInputError("--speedup must be a number, such as 2")
     if inputs.count("-") > 1:
@@ -168,9 +209,8 @@ def _read_trace(path: str, given: dict[str, Any]) -> Trace:
     except OSError as error:
         raise BadInputError(f"cannot read {path}: {error.strerror}") from None
     titles = {role: title for role in ROLES if (title := given[f"{role}_column"]) is not None}
-    dialect = Dialect(
-        titles, given["priorities"], UNITS.get(given["time_unit"]), given["time_format"]
-    )
+    times = UNITS.get(given["time_unit"]), given["time_format"], not given["percents"]
+    dialect = Dialect(titles, given["priorities"], *times)
     trace = read_trace(data, "standard input" if path == "-" else path, dialect)
     for line in trace.notes:
         note(f"note: {line}")
@@ -213,7 +253,7 @@ def _clusters(trace: Trace, given: dict[str, Any]) -> Iterator[tuple[str, Cluste
 
 
 @contextmanager
-def _progress(jobs: int) -> Iterator[Callable[[str], Callable[[], None]]]:
+def _progress(jobs: int | None) -> Iterator[Callable[[str], Callable[[], None]]]:
     """Gives a function that begins a replay's bar, and returns the function that advances it."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -227,7 +267,7 @@ def _progress(jobs: int) -> Iterator[Callable[[str], Callable[[], None]]]:
 
         def begin(name: str) -> Callable[[], None]:
             if not console.is_terminal:
-                note(f"Replaying {counted(jobs, 'job')}: {name}")
+                note(f"Replaying {counted(jobs, 'job')}: {name}" if jobs else f"Filling: {name}")
             task = bars.add_task(printable(name), total=jobs)
             return lambda: bars.advance(task)
 

@@ -7,7 +7,8 @@ its sharers. A device with a sharer is open, and no longer one of the node's who
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -87,7 +88,13 @@ class Devices:
         }.items():
             full |= {_row(place, resource): row for place, row in enumerate(rows)}
         taken: dict[str, dict[int, Ints]] = defaultdict(dict)
-        for (share, node), counts in self._snapshot.neighbours.shares.items():
+        neighbours = self._snapshot.neighbours
+        changes: Iterable[tuple[Any, Sequence[int]]] = neighbours.shares.items()
+        if (earlier := neighbours.earlier.get("devices")) and earlier[0] is self._all:
+            changes = (each for each in neighbours.since if isinstance(each[0][0], DeviceShare))
+            for reading in earlier[1]:
+                taken[reading.name] = {state: row.copy() for state, row in reading.taken.items()}
+        for (share, node), counts in changes:
             for name, amount in self._amounts(share, node).items():
                 for state, count in enumerate(counts):
                     if count:
@@ -155,6 +162,18 @@ class Devices:
         left = np.sort(self._parts(capacity, asked, slice(None))[0], axis=0).cumsum(axis=0)
         fit: Ints = np.min([left[-1 - j] // (asked.count - j) for j in range(asked.count)], axis=0)
         return fit
+
+    def is_in(self, capacity: Capacity) -> bool:
+        """Whether the capacity has this meter's rows."""
+        return _UNKNOWN in capacity.free
+
+    def room(self, capacity: Capacity, resource: str) -> Ints:
+        """What parts could take of each device, with a row for each place."""
+        return self._parts(capacity, DeviceRequest(FrozenMap({resource: 1})), slice(None))[0]
+
+    def largest(self, resource: str) -> int:
+        """The most that any one device has."""
+        return int(self._all.capacity[resource].max()) if resource in self._all.capacity else 0
 
     def less_shared(self, capacity: Capacity) -> Capacity:
         """The capacity without the whole units that are shared."""

@@ -36,6 +36,7 @@ class Strategy(IntEnum):
     LEAST_FREE = 2
     SPREAD = 3
     BALANCED = 4
+    HEADROOM = 5
 
 
 class Mode(IntEnum):

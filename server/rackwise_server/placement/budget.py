@@ -64,6 +64,10 @@ class Budget:
     GREEDY_ROUNDS = 24
     TREE_RETRIES = 64
 
+    # The headroom strategy. These only blur its prices.
+    HEADROOM_SHAPES = 1024
+    HEADROOM_PARTS = 64
+
     # Choosing victims.
     KNAPSACK_NODES = 192
     BEAM = 48

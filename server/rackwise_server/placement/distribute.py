@@ -13,7 +13,7 @@ from .tree_view import TreeView
 Shares = list[tuple[int, int]]
 """Cells, ascending, each with its number of pods."""
 
-PACKING = (Strategy.BEST_FIT, Strategy.BALANCED)
+PACKING = (Strategy.BEST_FIT, Strategy.BALANCED, Strategy.HEADROOM)
 
 
 def distribute(

@@ -22,6 +22,7 @@ from ..state.capacity import needs_of
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
 from .demand import Counts, Demand, PodBatch, TopologyGroup
+from .headroom import Headroom
 from .implied_levels import with_implied_levels
 
 Slicing = tuple[tuple[int, int], ...]
@@ -45,6 +46,7 @@ class PlacementOptions(Struct, frozen=True, eq=False):
     strategy: Strategy = Strategy.BEST_FIT
     turns: Ints | None = None
     """For `spread`: by node id, how soon each node's turn comes."""
+    headroom: Headroom | None = None
 
 
 BEST_FIT = PlacementOptions()

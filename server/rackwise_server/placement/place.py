@@ -19,6 +19,7 @@ from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
 from .budget import Budget
 from .demand import Counts, Demand
+from .headroom import Headroom
 from .layout import BEST_FIT, FlavorAssignment, Layout, PlacementOptions, Shape, lay_out
 from .multi_tree import TreePlacements, load_in, place_layout
 from .tree_view import ShapePlacement
@@ -106,6 +107,8 @@ def _by_batch(
 
 
 def placement_options(snapshot: Snapshot, strategy: Strategy) -> PlacementOptions:
+    if strategy is Strategy.HEADROOM:
+        return PlacementOptions(strategy, headroom=Headroom(snapshot))
     if strategy is not Strategy.SPREAD:
         return PlacementOptions(strategy or Strategy.BEST_FIT)
     order, turns = _rotated(snapshot), np.zeros(len(snapshot.fleet.nodes), np.int64)

@@ -13,9 +13,13 @@ from ..model.values import Ints, Mask
 from .balanced import balance, share_layer
 from .budget import Budget
 from .distribute import PACKING, Shares, distribute
-from .layout import Group, Slicing
+from .headroom import Headroom
+from .layout import Group, Shape, Slicing
 from .locality import Locality
 from .tree_view import GroupPlacement, ShapePlacement, TreeView
+
+_ROUNDING = 1e-9
+"""Costs that differ by a smaller part are equal."""
 
 
 def spans(group: Group, view: TreeView) -> range:
@@ -102,7 +106,41 @@ def _fill(
         if layer > preferred + 1 or group.anchors or strategy not in PACKING:
             view = view.only(preferred, region)
             rooms = view.room_by_layer(view.slots(shape), slices, layer)
+    elif headroom := group.options.headroom:
+        cell, slots = _cheapest(headroom, shape, view, rooms, layer, cells)
+        if (cheap := view.room_by_layer(slots, slices, layer))[layer][cell] >= shape.count:
+            rooms = cheap
     return distribute(view, rooms, slices, layer, [(cell, shape.count)], group.options)
+
+
+def _cheapest(
+    headroom: Headroom, shape: Shape, view: TreeView, rooms: Sequence[Ints], layer: int, cells: Ints
+) -> tuple[int, Ints]:
+    """The cell whose cheapest slots cost least, and the nodes' slots without its dearer ones.
+
+    Of equal cells it takes the tightest, so where all nodes are alike it does as best fit does.
+    """
+    sizes = np.diff(view.layers[layer].edges)
+    able = np.zeros(len(sizes), np.bool_)
+    able[cells] = True
+    at = np.flatnonzero(able.repeat(sizes) & (rooms[0] > 0)) if layer else cells
+    pods = np.minimum(rooms[0][at], shape.count)
+    devices = shape.kind.pod_set.devices if shape.kind else None
+    costs = headroom.costs(shape.needs, devices, view.node_ids[at], pods)
+    if not layer:
+        least = cells[costs <= costs.min() * (1 + _ROUNDING)]
+        return least.item(rooms[0][least].argmin()), rooms[0]
+    rates, homes = costs / pods, view.layers[layer].cells_at(at)
+    order = np.lexsort((rates, homes))
+    at, pods, rates, homes = at[order], pods[order], rates[order], homes[order]
+    earlier = pods.cumsum() - pods
+    taken = np.clip(shape.count - (earlier - earlier[homes.searchsorted(homes)]), 0, pods)
+    totals = np.bincount(homes, taken * rates)[cells]
+    least = cells[totals <= totals.min() * (1 + _ROUNDING)]
+    cell = least.item(rooms[layer][least].argmin())
+    slots = rooms[0].copy()
+    slots[at[rates > rates[(homes == cell) & (taken > 0)].max() * (1 + _ROUNDING)]] = 0
+    return cell, slots
 
 
 def balanced_span(group: Group, slices: Slicing, last: int) -> int | None:

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from ..lifecycle.transaction import Transaction
 from ..model.objects import (
     ANYWHERE,
+    Device,
+    DeviceRequest,
     Filters,
     Kind,
     Level,
@@ -24,14 +26,17 @@ from ..model.objects import (
     VictimRule,
     Workload,
 )
-from ..model.selectors import Toleration
+from ..model.selectors import NodeTerm, Requirement, Toleration
 from ..model.values import FrozenMap
 from ..state.snapshot import Snapshot
+from ..wire import limits
 from .sheet import refusal
-from .trace import Job, Trace
+from .trace import WHOLE, Job, Trace
 
 _POOL = "\0pool"
 """The parent of the queues that are made for a trace. No trace can name it."""
+_PARTS = "rackwise/milligpus"
+"""What a job that takes part of a GPU asks of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +44,7 @@ class Rules:
     """What a trace does not say about its jobs."""
 
     gpu_resource: str = "nvidia.com/gpu"
+    model_label: str = "nvidia.com/gpu.product"
     level: str = ""
     """The label or tier name that means a rack. Empty: the level just above the nodes."""
     locality: str = "preferred"
@@ -77,6 +83,9 @@ class Cluster:
             txn.apply([replace(txn.snapshot.policy, strategy=strategy)])
         self._nodes: list[Node] = list(txn.snapshot.objects[Kind.NODE].values())
         sizes = self._usable_sizes()
+        self._check_needs(trace)
+        if any(job.part < WHOLE for job in trace.jobs):
+            txn.apply([_with_devices(node, rules.gpu_resource) for node in self._nodes])
         self.nodes, self.gpus, self._largest = len(sizes), sum(sizes), max(sizes)
         if not txn.snapshot.objects[Kind.QUEUE]:
             txn.apply(self._equal_queues(sorted({job.queue for job in trace.jobs} - {""})))
@@ -96,6 +105,23 @@ class Cluster:
         known = ", ".join(sorted({name for node in usable for name in node.allocatable}))
         raise refusal(f"no usable node has {resource}; give --gpu-resource one of: {known}")
 
+    def _check_needs(self, trace: Trace) -> None:
+        """Refuses a column that no node could answer, since none of its jobs would ever run."""
+        resources = {name for node in self._nodes for name in node.allocatable}
+        has_models = any(self.rules.model_label in node.labels for node in self._nodes)
+        for job in trace.jobs:
+            for resource, amount in (("cpu", job.millicpus), ("memory", job.mebibytes)):
+                if amount and resource not in resources:
+                    raise refusal(
+                        f"{trace.name}, line {job.line}: the job asks for {resource}, which no "
+                        "node has; give Nodes that do with -f"
+                    )
+            if job.models and not has_models:
+                raise refusal(
+                    f"{trace.name}, line {job.line}: the job names GPU models, but no node has the "
+                    f"label {self.rules.model_label}; give --model-label the one that they have"
+                )
+
     def _equal_queues(self, names: list[str]) -> Iterator[Queue]:
         for index, name in enumerate(names):
             share = self.gpus // len(names) + (index < self.gpus % len(names))
@@ -103,6 +129,7 @@ class Cluster:
                 name,
                 parent=_POOL,
                 quotas=FrozenMap({("", self.rules.gpu_resource): Quota(share=share)}),
+                unlimited_prefixes=("cpu", "memory", _PARTS),
                 within_queue=VictimRule.LOWER_PRIORITY,
                 reclaim=VictimRule.ANY if self.rules.reclaim else VictimRule.NEVER,
             )
@@ -138,13 +165,15 @@ class Cluster:
         return ANYWHERE
 
     def pods(self, job: Job) -> int:
-        return job.pods or -(-job.gpus // self._largest)
+        return job.pods or -(-job.gpus // self._largest) or 1
 
     def workload(self, name: str, job: Job) -> Workload:
         pods = self.pods(job)
         return Workload(
             name,
-            _pod_sets(self.rules.gpu_resource, job.gpus, pods),
+            _pod_sets(
+                self.rules, pods, job.gpus, job.part, job.millicpus, job.mebibytes, job.models
+            ),
             created=job.submit,
             mode=Mode.QUEUED,
             priority=job.priority,
@@ -154,14 +183,38 @@ class Cluster:
 
 
 @cache
-def _pod_sets(resource: str, gpus: int, pods: int) -> tuple[PodSet, ...]:
-    """The GPUs, divided as evenly as they can be."""
+def _pod_sets(
+    rules: Rules,
+    pods: int,
+    gpus: int,
+    part: int,
+    millicpus: int,
+    mebibytes: int,
+    models: tuple[str, ...],
+) -> tuple[PodSet, ...]:
+    """The GPUs, divided as evenly as they can be. Each pod has an equal part of the rest."""
     each, larger = divmod(gpus, pods)
-    shapes = (("main", pods - larger, each), ("larger", larger, each + 1))
-    # GPU nodes are commonly tainted with the resource's name, which every GPU job tolerates.
-    filters = Filters(tolerations=(Toleration(resource, "Exists"),))
-    return tuple(
-        PodSet(name, n, FrozenMap({resource: size}), filters=filters)
-        for name, n, size in shapes
-        if n
+    others = {"cpu": -(-millicpus // pods), "memory": -(-mebibytes * 2**20 // pods)}
+    filters = Filters(
+        affinity=(NodeTerm((Requirement(rules.model_label, "In", models),)),) if models else (),
+        # GPU nodes are commonly tainted with the resource's name, which every GPU job tolerates.
+        tolerations=(Toleration(rules.gpu_resource, "Exists"),),
     )
+    found = []
+    for name, count, size in (("main", pods - larger, each), ("larger", larger, each + 1)):
+        devices = DeviceRequest(FrozenMap({_PARTS: part}), size) if part < WHOLE else None
+        requests = others | ({_PARTS: part * size} if devices else {rules.gpu_resource: size})
+        asked = FrozenMap({resource: n for resource, n in sorted(requests.items()) if n})
+        found += [PodSet(name, count, asked, filters=filters, devices=devices)] if count else []
+    return tuple(found)
+
+
+def _with_devices(node: Node, resource: str) -> Node:
+    """The node, with each of its GPUs as a device that jobs can share."""
+    count, capacity = (
+        min(node.allocatable.get(resource, 0), limits.DEVICES),
+        FrozenMap({_PARTS: WHOLE}),
+    )
+    devices = tuple(Device(str(index), capacity, resource) for index in range(count))
+    allocatable = FrozenMap({**node.allocatable, _PARTS: count * WHOLE})
+    return replace(node, allocatable=allocatable, devices=devices) if count else node

@@ -9,11 +9,12 @@ import numpy as np
 from ..model.values import Floats
 from .cluster import Cluster
 from .engine import JobResult
+from .trace import WHOLE
 
 _TIMELINE_STEPS = 200
 NO_QUEUE = "(none)"
 
-Span = tuple[float, float, int]
+Span = tuple[float, float, float]
 """From, until, and GPUs."""
 
 
@@ -68,7 +69,7 @@ class Result:
 def measure(name: str, cluster: Cluster, results: Sequence[JobResult]) -> Result:
     done = [result for result in results if result.finished]
     runs = [(run, result.job) for result in results for run in result.runs]
-    busy = [(run.start, run.end, job.gpus) for run, job in runs]
+    busy = [(run.start, run.end, job.milligpus / WHOLE) for run, job in runs]
     end = max((until for _, until, _ in busy), default=0.0)
     # After the last submission the cluster only drains, which says little about a policy.
     window = results[-1].job.submit or end or 1.0
@@ -94,7 +95,9 @@ def measure(name: str, cluster: Cluster, results: Sequence[JobResult]) -> Result
         utilisation=round(float(_mean_gpus(busy, np.array([0, window]))[0]) / cluster.gpus, 4),
         evictions=sum(run.lost is not None for run, _ in runs),
         gpu_hours=round(sum((until - since) * gpus for since, until, gpus in busy) / 3600, 3),
-        gpu_hours_lost=round(sum((run.lost or 0) * job.gpus for run, job in runs) / 3600, 3),
+        gpu_hours_lost=round(
+            sum((run.lost or 0) * job.milligpus for run, job in runs) / WHOLE / 3600, 3
+        ),
         racks_per_gang=round(float(np.mean(list(racks.elements()))), 3) if racks else None,
         gangs_by_racks=dict(sorted(racks.items())),
         wait=_waits([wait for waits in by_size.values() for wait in waits]) if done else None,
@@ -110,7 +113,9 @@ def measure(name: str, cluster: Cluster, results: Sequence[JobResult]) -> Result
 
 def _waiting(result: JobResult) -> list[Span]:
     sinces = [result.job.submit, *(run.end for run in result.runs)]
-    return [(since, run.start, result.job.gpus) for since, run in zip(sinces, result.runs)]
+    return [
+        (since, run.start, result.job.milligpus / WHOLE) for since, run in zip(sinces, result.runs)
+    ]
 
 
 def _size_name(power: int) -> str:

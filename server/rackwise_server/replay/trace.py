@@ -23,9 +23,17 @@ ROLES = {
     "pods": "how many pods share those GPUs",
     "queue": "its queue",
     "priority": "its priority",
+    "millicpus": "its CPU in all, in thousandths of a core",
+    "mebibytes": "its memory in all, in MiB",
+    "milligpus": "the thousandths that it takes of each of its GPUs",
+    "models": "the GPU models that it accepts, as in V100|T4",
 }
 """What a column can hold. Each is also that column's title, unless another is given."""
 
+WHOLE = 1000
+"""The thousandths in a GPU."""
+
+_TIMES = ("submit", "duration", "start", "end")
 _NO_VALUE = {"", "-", "n/a", "na", "nan", "none", "null", "unknown"}
 _MOST_LOOKALIKES = 10
 _INT32 = 2**31 - 1
@@ -44,6 +52,16 @@ class Job:
     """0: as few as the nodes allow."""
     queue: str = ""
     priority: int = 0
+    millicpus: int = 0
+    mebibytes: int = 0
+    part: int = WHOLE
+    """The thousandths that it takes of each GPU."""
+    models: tuple[str, ...] = ()
+    """Empty: any."""
+
+    @property
+    def milligpus(self) -> int:
+        return self.gpus * self.part
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,10 +86,13 @@ class Dialect:
     time_unit: float | None = None
     """The seconds in a bare number. None: one, unless the numbers suggest otherwise."""
     time_format: str = ""
+    timed: bool = True
+    """If not, no times are read, and jobs that take CPU but no GPU are kept."""
 
 
 def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
     titles = {role: title for role in ROLES if (title := dialect.titles.get(role, role))}
+    titles = {role: title for role, title in titles.items() if dialect.timed or role not in _TIMES}
     sheet = read_sheet(data, name, list(titles.values()))
     reader = _JobReader(sheet, _find_columns(sheet, titles, dialect), dialect)
     jobs, skipped = [], defaultdict(list)
@@ -84,7 +105,7 @@ def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
         f"left out {counted(len(lines), 'job')} with {lack}, the first on line {lines[0]}"
         for lack, lines in skipped.items()
     ]
-    if not jobs:
+    if not any(job.gpus for job in jobs):
         raise refusal("; ".join([f"{name} has no job to replay", *notes]))
     notes += _lookalike_queues(jobs)
     jobs.sort(key=lambda job: job.submit)
@@ -95,6 +116,11 @@ def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
             f"spreadsheet's dates; give --time-format {SERIAL} if they are, or else --time-unit s"
         )
     return Trace(name, [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes)
+
+
+def _models(text: str) -> tuple[str, ...]:
+    names = (name.strip() for name in text.split("|"))
+    return tuple(sorted({name for name in names if name.casefold() not in _NO_VALUE}))
 
 
 def _lookalike_queues(jobs: list[Job]) -> list[str]:
@@ -122,6 +148,7 @@ def _find_columns(sheet: Sheet, titles: Mapping[str, str], dialect: Dialect) -> 
     for role in ("duration",) if by_end else ("start", "end"):
         columns.pop(role, None)
     needed = ["submit", "end" if by_end else "duration", "gpus", *named]
+    needed = [role for role in needed if dialect.timed or role not in _TIMES]
     for role in needed + ["priority"] * bool(dialect.priorities):
         if role not in columns:
             line, found = sheet.header
@@ -135,9 +162,9 @@ def _find_columns(sheet: Sheet, titles: Mapping[str, str], dialect: Dialect) -> 
 
 class _JobReader:
     def __init__(self, sheet: Sheet, columns: Mapping[str, int], dialect: Dialect) -> None:
-        self._sheet, self._columns = sheet, columns
+        self._sheet, self._columns, self._timed = sheet, columns, dialect.timed
         self._priorities = {word.casefold(): n for word, n in dialect.priorities.items()}
-        numeric = [index for role, index in columns.items() if role != "queue"]
+        numeric = [index for role, index in columns.items() if role not in ("queue", "models")]
         cells = (cells[i] for _, cells in sheet.rows for i in numeric if i < len(cells))
         mark = decimal_mark(cells, sheet.delimiter)
         self._spelling = Spelling(mark, dialect.time_unit or 1.0, dialect.time_format)
@@ -145,14 +172,17 @@ class _JobReader:
     def job(self, row: Row) -> Job | str:
         """Or what it lacks, if it is to be left out."""
         spelling, columns = self._spelling, self._columns
-        submit = self._read(row, "submit", spelling.moment)
+        submit = self._read(row, "submit", spelling.moment) if self._timed else 0.0
         for role in ("duration", "start", "end"):
             if role in columns and self._read(row, role, str.casefold) in _NO_VALUE:
                 return f"no {role}"
         gpus = self._read(row, "gpus", lambda text: spelling.whole(text, 0, limits.PODS_IN_A_GANG))
-        if not gpus:
+        millicpus = self._read(row, "millicpus", self._amount)
+        if not gpus and (self._timed or not millicpus):
             return "no GPUs"
-        if "duration" in columns:
+        if not self._timed:
+            duration = 0.0
+        elif "duration" in columns:
             duration = self._read(row, "duration", spelling.duration)
         else:
             start = self._read(row, "start", spelling.moment) if "start" in columns else submit
@@ -162,10 +192,20 @@ class _JobReader:
             submit,
             duration,
             gpus,
-            self._read(row, "pods", lambda text: spelling.whole(text, 1, gpus) if text else 0),
+            self._read(row, "pods", lambda text: spelling.whole(text, 1, gpus or 1) if text else 0),
             self._read(row, "queue", lambda text: unicodedata.normalize("NFC", text)),
             self._read(row, "priority", self._priority),
+            millicpus,
+            self._read(row, "mebibytes", self._amount),
+            self._read(row, "milligpus", self._part) if gpus else WHOLE,
+            self._read(row, "models", _models),
         )
+
+    def _amount(self, text: str) -> int:
+        return self._spelling.whole(text, 0, _INT32) if text else 0
+
+    def _part(self, text: str) -> int:
+        return self._spelling.whole(text, 1, WHOLE) if text else WHOLE
 
     def _since(self, start: float, text: str) -> float:
         if (end := self._spelling.moment(text)) < start:

@@ -64,7 +64,7 @@ class PlanCall:
         if self.victims or self.request.supposed or len(self._names) + len(self._inline) > 1:
             return False
         [spec] = self._inline or [gang_named(snapshot, "names[0]", self._names[0]).spec]
-        return is_quick(snapshot, spec)
+        return self.strategy is not Strategy.HEADROOM and is_quick(snapshot, spec)
 
     def specs(self, snapshot: Snapshot, now: float) -> list[Workload]:
         stored = [gang_named(snapshot, f"names[{i}]", n).spec for i, n in enumerate(self._names)]

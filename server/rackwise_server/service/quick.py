@@ -3,7 +3,7 @@
 from math import prod
 
 from ..constraints.pod_rules import has_rules
-from ..model.objects import NO_FILTERS, Filters, Workload, namespace_of
+from ..model.objects import NO_FILTERS, Filters, Strategy, Workload, namespace_of
 from ..state.snapshot import Snapshot
 from ..topology.fleet import Fleet
 
@@ -31,6 +31,7 @@ def is_quick(snapshot: Snapshot, spec: Workload) -> bool:
         and not (searches or spec.sub_groups or spec.aliases or spec.running)
         and not (has_rules(only) or only.filters.volumes or snapshot.neighbours.shares)
         and not snapshot.neighbours.rules_against(namespace_of(spec.name))
+        and (spec.strategy or snapshot.policy.strategy) is not Strategy.HEADROOM
         and only.count <= _PODS
         and len(only.requests) <= _RESOURCES
         and len(snapshot.forest.trees) <= _TREES

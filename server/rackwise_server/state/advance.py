@@ -23,6 +23,7 @@ from ..quota.usage import regrouped, with_charges
 from .gang import Gang
 from .occupancy import Occupancy
 from .pod_events import Moves, with_pod
+from .pod_mix import with_gang
 from .snapshot import SHARDS, Draft, Epochs, Snapshot
 from .waiting import lines_for, with_changes
 
@@ -305,6 +306,7 @@ class _Builder:
 
     def _index(self, name: str, before: Gang | None, after: Gang | None) -> None:
         new = self.new
+        new.pod_mix = with_gang(new.pod_mix, before, after)
         if not (_is_active(before) or _is_active(after)):
             return
         for index, belongs in _INDEXES.items():

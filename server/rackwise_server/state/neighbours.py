@@ -79,8 +79,8 @@ class Neighbours(Struct, frozen=True, eq=False):
     """The rules by which pods repel others, under each namespace that they name; "" is all."""
     answers: dict[Any, Any] = {}
     earlier: Mapping[Any, Any] = {}
-    since: tuple[Traits, ...] = ()
-    """The answers of an earlier index, and the pods that have come or gone since."""
+    since: tuple[tuple[Any, list[int]], ...] = ()
+    """The answers of an earlier index, and the entries that have changed since, by how much."""
 
     def updated(self, changes: Mapping[Entry, list[int]]) -> Neighbours:
         shares, repelling = self.shares, self.repelling
@@ -105,7 +105,7 @@ class Neighbours(Struct, frozen=True, eq=False):
         if len(since) + len(changes) > _MOST_RECHECKED:
             earlier, since = {}, ()
         elif earlier:
-            since += tuple(what for what, _ in changes if isinstance(what, Traits))
+            since += tuple(changes.items())
         shards = {at: shard for at, shard in shards.items() if shard.entries}
         return Neighbours(shards, shares, repelling, {}, earlier, since)
 
@@ -120,7 +120,8 @@ class Neighbours(Struct, frozen=True, eq=False):
         if found is not _UNKNOWN:
             return found
         found = self.earlier.get(test, _UNKNOWN)
-        is_outdated = found is _UNKNOWN or any(map(test, self.since))
+        moved = (what for (what, _), _ in self.since if isinstance(what, Traits))
+        is_outdated = found is _UNKNOWN or any(map(test, moved))
         return _remember(self.answers, test, self._gather(test, None) if is_outdated else found)
 
     def _gather(self, test: PodTest, own: Own | None) -> Found | None:

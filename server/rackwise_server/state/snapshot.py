@@ -38,6 +38,7 @@ from .gang import Gang, make_gang
 from .inferred_placement import Inference, infer_nodes
 from .neighbours import Neighbours
 from .pod_events import pod_order
+from .pod_mix import PodMix
 from .table import Rows, Table, minus
 from .waiting import WaitingLines
 
@@ -98,6 +99,7 @@ class Snapshot:
     """Node to the gangs that run or hold there."""
     running_priorities: Map[int, int] = Map()
     """How many gangs that are charged have each priority."""
+    pod_mix: PodMix = Map()
     awaited_by: Map[str, tuple[str, ...]] = Map()
     """A victim's name to the holders that wait for it."""
     holders: Gangs = Map()
