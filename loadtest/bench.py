@@ -11,7 +11,17 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from benchmarks import backlog, baseline, in_process, packing, pod_rules, running, served, watchers
+from benchmarks import (
+    backlog,
+    baseline,
+    claims,
+    in_process,
+    packing,
+    pod_rules,
+    running,
+    served,
+    watchers,
+)
 from benchmarks.measure import Pair, Row, WrongAnswerError
 
 _SNAPSHOT = (
@@ -44,6 +54,7 @@ PAIRS: dict[str, Callable[[], list[Pair]]] = {
     "baseline-paced": partial(baseline.baseline, paced=True),
     "pod-rules": pod_rules.rule_costs,
     "headroom": packing.headroom_cost,
+    "claims": claims.reading,
     "growth": served.growth,
 }
 

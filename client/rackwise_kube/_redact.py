@@ -8,6 +8,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from rackwise.manifests._gpu_dialects import REGISTERED
+from rackwise.manifests._mark_table import POD_ANNOTATIONS
 from rackwise.manifests._treatments import SCHEDULER_GROUPS
 from rackwise_kube._api import Json
 
@@ -32,7 +34,7 @@ _TEXT = _words(
     "completionMode completedIndexes failedIndexes podReplacementPolicy managedBy terminalState "
     "startupPolicy startupPolicyOrder podManagementPolicy launcherCreationPolicy groupName "
     "submissionMode jobDeploymentStatus path cores coreRequest memory memoryOverhead "
-    "memoryOverheadFactor"
+    "memoryOverheadFactor updateRevision"
 )
 _NEVER = re.compile(
     r"env(From|Vars)?|.*[sS]ecret.*|(binary|string)?[dD]ata|.*Probe|lifecycle|rayStartParams"
@@ -49,12 +51,31 @@ _ANNOTATION_GROUPS = (
     ".leaderworkerset.sigs.k8s.io",
     ".scheduler.alpha.kubernetes.io",
 )
-_ANNOTATIONS = _words("pod-group-name gpu-fraction gpu-memory kubernetes.io/config.mirror")
+_ANNOTATIONS = _words(
+    "pod-group-name gpu-fraction gpu-fraction-num-devices gpu-memory kubernetes.io/config.mirror "
+    "volume.kubernetes.io/selected-node storageclass.kubernetes.io/is-default-class"
+).union(POD_ANNOTATIONS.fields, *((each.register, each.assigned) for each in REGISTERED))
+_DRIVER_SETTINGS = _words("config parameters mountOptions data")
 
 
 def without_clutter(manifest: Json) -> Json:
     """For a kind that holds only a scheduler's settings. An annotation may still hold anything."""
     return manifest | {"metadata": redacted(manifest["metadata"])}
+
+
+def without_driver_settings(value: Any) -> Any:
+    """For the kinds of devices and storage, where a driver's own settings may hold anything."""
+    if isinstance(value, list):
+        return list(map(without_driver_settings, value))
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: inner
+        if key in ("attributes", "capacity", "labels")
+        else without_driver_settings(inner)
+        for key, inner in value.items()
+        if key not in _DRIVER_SETTINGS
+    }
 
 
 def redacted(value: Any, more_text: Collection[str] = ()) -> Any:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rackwise.manifests import _kueue_config
+from rackwise.manifests import _dra, _kueue_config
 from rackwise.manifests._convert import READERS, SETTINGS
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Table
@@ -12,8 +12,9 @@ from rackwise.manifests._kinds._custom import WORKLOAD_KIND
 from rackwise.manifests._kinds._kind import WorkloadKind
 from rackwise.manifests._kinds._wrappers import CLUSTER_RUNTIME, RUNTIME
 from rackwise.manifests._manifest import KUEUE_WORKLOAD, Type
+from rackwise.manifests._volumes import STORAGE_CLASS
 from rackwise_kube._api import Api, ApiError, Json
-from rackwise_kube._redact import redacted, without_clutter
+from rackwise_kube._redact import redacted, without_clutter, without_driver_settings
 from rackwise_kube._reflector import Reflector
 from rackwise_kube._resources import JOBS, NODES, PODS, VOLUMES, Resource
 from rackwise_kube._settings import Access
@@ -72,6 +73,8 @@ async def _save_kind(api: Api, resource: Resource, kind: WorkloadKind | None, sa
         assert manifest is not None
         if kind or found in _HOLD_SECRETS:
             saved.manifests.append(redacted(manifest, kind.text_keys if kind else ()))
+        elif found in (*_dra.KINDS, STORAGE_CLASS):
+            saved.manifests.append(without_driver_settings(without_clutter(manifest)))
         else:
             saved.manifests.append(without_clutter(manifest))
 

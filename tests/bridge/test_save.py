@@ -16,6 +16,8 @@ from tests.bridge.control_plane import sealed_environment
 from tests.bridge.objects import manifest
 from tests.bridge.operators import ray_cluster
 from tests.manifests.test_kinds import CASES
+from tests.reading import devices
+from tests.reading.support import decisions, job, template
 from tests.servers import RACKWISE
 
 SECRET = "hunter2"
@@ -76,6 +78,28 @@ def test_a_saved_cluster_gives_the_answer_that_the_bridge_does(site, tmp_path):
     partial = rackwise("save", "--kubeconfig", site.kube.kubeconfig["first"])
     assert partial.returncode == 0
     assert "may not list rayclusters.ray.io" in partial.stderr
+
+
+def test_a_saved_cluster_has_its_devices_and_not_their_drivers_settings(site, tmp_path):
+    secret = {"opaque": {"driver": devices.DRIVER, "parameters": {"password": SECRET}}}
+    made = devices.gpus("a1", "a", "h")
+    made["spec"]["pool"]["resourceSliceCount"] = 1
+    asked = devices.asking(1, f"device.attributes['{devices.DRIVER}'].model == 'h'")
+    storage = {"provisioner": "example.com/disks", "parameters": {"key": SECRET}}
+    site.kube.create(*objects.racks(a=2))
+    created = site.kube.create(
+        made,
+        devices.device_class(config=[secret]),
+        devices.claim_template("h", asked, namespace=site.namespace),
+        manifest("storage.k8s.io/v1", "StorageClass", "disks", **storage),
+    )
+    saved = rackwise("save", "--kubeconfig", site.kube.kubeconfig["admin"])
+    site.kube.delete(*created)
+    assert SECRET not in saved.stdout
+    assert "1 StorageClass" in saved.stderr
+    pod = template(0, resourceClaims=devices.from_template("h"))
+    found = decisions(*json.loads(saved.stdout)["items"], job(pod=pod, namespace=site.namespace))
+    assert found[f"{site.namespace}/new"]["podSets"][0]["nodes"] == {"a1": 1}
 
 
 def sources():

@@ -1,5 +1,6 @@
 """The generated cases, each with Kueue's answer and a proven optimum, through `rackwise plan`."""
 
+import gzip
 import json
 import shlex
 import subprocess
@@ -13,12 +14,12 @@ from tests.servers import RACKWISE
 JUDGE = Path(__file__).parent / "judge"
 
 
-def judged(cases):
-    command = f"{shlex.quote(RACKWISE)} plan --batch -"
+def judged(cases, command=(RACKWISE, "plan", "--batch", "-")):
     done = subprocess.run(
-        [sys.executable, JUDGE / "run.py", cases, "--json", "--command", command],
+        [sys.executable, JUDGE / "run.py", cases, "--json", "--command", shlex.join(command)],
         capture_output=True,
         check=False,
+        cwd=JUDGE.parents[2],
     )
     report = json.loads(done.stdout)
     assert report["failures"] == []
@@ -39,3 +40,11 @@ def test_several_shapes_in_deep_cohorts_are_at_the_optimum():
 
 def test_flavors_and_fair_sharing_victims_are_the_peers():
     assert judged(JUDGE / "hard" / "queues.jsonl.gz")["total"] == 600
+
+
+def test_gpus_that_are_given_as_claims_are_at_the_optimum_too(tmp_path):
+    """Every tenth case. For all, give run.py the same command."""
+    lines = gzip.decompress((JUDGE / "cases" / "generated-preemption.jsonl.gz").read_bytes())
+    (cases := tmp_path / "cases.jsonl").write_bytes(b"\n".join(lines.splitlines()[::10]))
+    overall = judged(cases, (sys.executable, "-m", "tests.conformance.with_claims"))
+    assert (overall["total"], overall["atOptimumShare"]) == (10, 1.0)

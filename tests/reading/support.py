@@ -132,6 +132,13 @@ def pods_placed(*items):
     }
 
 
+def where(*items):
+    """The node of each pod of the workload called `new` that starts with no eviction."""
+    found = decisions(*items)["new"]
+    pod_sets = found["podSets"] if found["outcome"] == "placed" else ()
+    return sorted(node for s in pod_sets for node, n in s["nodes"].items() for _ in range(n))
+
+
 def victims(*items):
     """Those of the workload called `new`: the pods that go, or a workload that has none."""
     found = decisions(*items)["new"]["victims"]

@@ -51,11 +51,11 @@ def marked(key, value):
             [
                 job(
                     pod=template(
-                        containers=[{"resources": {"limits": {"volcano.sh/vgpu-cores": 5}}}]
+                        containers=[{"resources": {"limits": {"volcano.sh/gpu-memory": 5}}}]
                     )
                 )
             ],
-            "part of a GPU",
+            "gpu-memory",
         ),
         (
             [
@@ -180,7 +180,8 @@ def unhonoured(shape):
 
 
 def test_the_docs_name_every_field_that_is_not_honoured():
-    text = (Path(__file__).parents[2] / "docs" / "files.md").read_text()
+    docs = Path(__file__).parents[2] / "docs"
+    text = (docs / "files.md").read_text() + (docs / "devices.md").read_text()
     named = {
         word for code in re.findall(r"`([^`\n]+)`", text) for word in re.split(r"[./: ]", code)
     }

@@ -1,6 +1,6 @@
 """The labels that controllers add to the pods that they make, which pod rules may select."""
 
-from rackwise.manifests._manifest import JOB, JOB_SET, VOLCANO_JOB, Owner, Type
+from rackwise.manifests._manifest import JOB, JOB_SET, STATEFUL_SET, VOLCANO_JOB, Owner, Type
 
 VARIES = "(varies)"
 """Stands for the value of a label that differs among the pods of one template."""
@@ -34,7 +34,7 @@ _LABELS = {
         "volcano.sh/task-index": VARIES,
     },
     Type("apps", "Deployment"): {"pod-template-hash": "{uid}"},
-    Type("apps", "StatefulSet"): {
+    STATEFUL_SET: {
         "controller-revision-hash": "{uid}",
         "statefulset.kubernetes.io/pod-name": VARIES,
         "apps.kubernetes.io/pod-index": VARIES,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import Message
 
-from rackwise.manifests import _kai, _kubernetes, _kueue, _kueue_workload, _native, _volcano
+from rackwise.manifests import _dra, _kai, _kubernetes, _kueue, _kueue_workload, _native, _volcano
 from rackwise.manifests._admission import LIMIT_RANGE, RUNTIME_CLASS
 from rackwise.manifests._budgets import BUDGET
 from rackwise.manifests._context import ALONE, Context
@@ -68,13 +68,14 @@ READERS = {
 SETTINGS = {
     *(CLUSTER_RUNTIME, RUNTIME, WORKLOAD_KIND),
     *(LIMIT_RANGE, RESOURCE_QUOTA, RUNTIME_CLASS, BUDGET, CLAIM, VOLUME, STORAGE_CLASS),
+    *_dra.KINDS,
     *(CONFIGURATION, _kueue.ADMISSION_CHECK),
 }
 """The kinds that become no object, and are read through the context of those that do."""
 _NAMESPACED_FIELDS = ("local_queue", "workload", "pod")
 _NAMESPACED_KINDS = {
     kind for (_, kind), reader in READERS.items() if reader.field in _NAMESPACED_FIELDS
-} | {found.kind for found in (LIMIT_RANGE, RESOURCE_QUOTA, BUDGET, CLAIM)}
+} | {found.kind for found in (LIMIT_RANGE, RESOURCE_QUOTA, BUDGET, CLAIM, *_dra.NAMESPACED)}
 _KINDS = {
     field.name: Kind.Value(f"KIND_{field.name.upper()}") for field in Object.DESCRIPTOR.fields
 }

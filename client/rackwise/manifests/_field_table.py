@@ -4,6 +4,7 @@ A shape lists the fields that are honoured, then those that cannot change an ans
 Pod templates are checked apart, as `POD_TEMPLATE`, so that those of every kind of workload are.
 """
 
+from rackwise.manifests._gpu_dialects import REGISTERED
 from rackwise.manifests._manifest import (
     JOB,
     JOB_SET,
@@ -16,6 +17,10 @@ from rackwise.manifests._manifest import (
 from rackwise.manifests._mark_table import MARKS, NODE_MARKS, POD_ANNOTATIONS, is_strict_numa
 from rackwise.manifests._treatments import Ignored, Open, Refused, Shape
 
+UNREAD_CLAIMS = "resource claims"
+"""A pod's are refused until `_dra` has counted them, which takes the cluster's devices."""
+UNREAD_PART = "part of a GPU"
+"""Likewise, until `_gpu_parts` has counted it."""
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -45,8 +50,12 @@ _REQUIREMENT = Shape("key operator values")
 _SELECTOR = Shape("matchLabels", matchExpressions=_REQUIREMENT)
 _TAINT = Shape("key value effect", harmless="timeAdded")
 _TOLERATION = Shape("key operator value effect", harmless="tolerationSeconds")
-_PER_CARD = ("vgpu-memory", "vgpu-memory-percentage", "vgpu-cores", "gpu-memory")
-_AMOUNTS = Open("", "", **{f"volcano.sh/{r}": Refused(f"part of a GPU ({r})") for r in _PER_CARD})
+_AMOUNTS = Open(
+    "",
+    "",
+    **{name: Refused(UNREAD_PART) for dialect in REGISTERED for name in sorted(dialect.requested)},
+    **{"volcano.sh/gpu-memory": Refused("Volcano's older gpu-memory")},
+)
 _RESOURCES = Shape("claims", requests=_AMOUNTS, limits=_AMOUNTS)
 _CONTAINER = Shape(
     "name restartPolicy",
@@ -82,7 +91,7 @@ _POD_SPEC = Shape(
     ),
     containers=_CONTAINER,
     initContainers=_CONTAINER,
-    resourceClaims=Refused("resource claims"),
+    resourceClaims=Refused(UNREAD_CLAIMS),
     workloadRef=Refused("a workloadRef"),
     resources=_RESOURCES,
     tolerations=_TOLERATION,
@@ -103,7 +112,7 @@ _JOB_SPEC = Shape(
         schedulingPolicy=Ignored("a Job's schedulingPolicy"),
         disruptionMode=Ignored("a Job's disruptionMode"),
         schedulingConstraints=Refused("a Job's schedulingConstraints"),
-        resourceClaims=Refused("resource claims"),
+        resourceClaims=Refused("resource claims of a whole group"),
     ),
 )
 _JOB_SET_SPEC = Shape(
@@ -172,8 +181,7 @@ KUEUE_CONFIGURATION = Shape(
         ),
     ),
     resources=Shape(
-        "excludeResourcePrefixes quotaCheckStrategy",
-        harmless="deviceClassMappings",
+        "excludeResourcePrefixes quotaCheckStrategy deviceClassMappings",
         transformations=Ignored("resource transformations"),
     ),
     admissionFairSharing=Ignored(_BY_USAGE),
@@ -242,8 +250,22 @@ _UPSTREAM_GROUP = Shape(
             "more than one topology constraint", lambda keys, _: isinstance(keys, list) and keys[1:]
         )
     ),
-    resourceClaims=Refused("resource claims"),
+    resourceClaims=Refused("resource claims of a whole group"),
     parentCompositePodGroupName=Refused("a parent CompositePodGroup"),
+)
+
+_DRA = "resource.k8s.io"
+_SELECTORS = Shape(cel=Shape("expression"))
+_DEVICE_REQUEST = Shape(
+    "deviceClassName allocationMode count adminAccess tolerations capacity", selectors=_SELECTORS
+)
+_DEVICE_CLAIM = Shape(
+    devices=Shape(
+        "constraints",
+        harmless="config",
+        requests=_DEVICE_REQUEST
+        | Shape("firstAvailable", harmless="name", exactly=_DEVICE_REQUEST),
+    )
 )
 
 OTHER_KIND = Open(metadata=_metadata())
@@ -285,6 +307,11 @@ TABLE = {
     Type("policy", "PodDisruptionBudget"): _object(
         Shape("minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR)
     ),
+    Type(_DRA, "DeviceClass"): _object(
+        Shape("extendedResourceName", harmless="config", selectors=_SELECTORS)
+    ),
+    Type(_DRA, "ResourceClaim"): _object(_DEVICE_CLAIM),
+    Type(_DRA, "ResourceClaimTemplate"): _object(_object(_DEVICE_CLAIM)),
     POD: POD_TEMPLATE,
     JOB: _object(_JOB_SPEC),
     JOB_SET: _object(_JOB_SET_SPEC),

@@ -15,7 +15,11 @@ from rackwise.manifests._remarks import Remarks
 from rackwise.manifests._resource_quotas import ResourceQuotas
 
 # A scheduler sets these and lifts them itself, when it admits the pod.
-_OWN_GATES = ("kueue.x-k8s.io/", "scheduling.volcano.sh/queue-allocation-gate")
+_OWN_GATES = (
+    "rackwise/placement",
+    "kueue.x-k8s.io/",
+    "scheduling.volcano.sh/queue-allocation-gate",
+)
 
 
 def hold_back(

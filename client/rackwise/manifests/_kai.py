@@ -6,7 +6,9 @@ from fractions import Fraction
 from math import floor
 
 from rackwise.manifests._context import Context
+from rackwise.manifests._field_table import UNREAD_PART
 from rackwise.manifests._fields import Fields, as_duration
+from rackwise.manifests._gpu_dialects import GPU, KAI, is_kais_part
 from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import JOB, Manifest, Type
 from rackwise.manifests._quantities import exact
@@ -20,9 +22,8 @@ SUB_GROUP = "kai.scheduler/subgroup-name"
 _KAI = "kai.scheduler/"
 _SCHEDULER = "kai-scheduler"
 _DEFAULT_QUEUE = "default-queue"
-_GPU_SHARES = ("gpu-fraction", "gpu-memory")
 # KAI's name for each resource, Kubernetes' name, and the amount that one of KAI's units is.
-_RESOURCES = (("cpu", "cpu", 1), ("gpu", "nvidia.com/gpu", 1), ("memory", "memory", 10**6))
+_RESOURCES = (("cpu", "cpu", 1), ("gpu", GPU, 1), ("memory", "memory", 10**6))
 _CLASSES = {"train": 50, "build-preemptible": 75, "build": 100, "inference": 125}
 """Those that KAI is installed with."""
 _LEAST_PROTECTED_PRIORITY = 100
@@ -33,16 +34,7 @@ _PREEMPTIBLE = {"preemptible": True, "non-preemptible": False}
 
 
 def queue(manifest: Manifest) -> api.Queue:
-    spec, quotas = manifest.spec, []
-    for key, resource, unit in _RESOURCES:
-        limits = spec.child("resources").child(key)
-        share, ceiling = (_amount(limits, field, unit) for field in ("quota", "limit"))
-        # A share that is left out would take no part in reclaiming; an endless one always wins.
-        quotas.append(
-            api.Quota(
-                resource=resource, share=_ENDLESS if share is None else share, ceiling=ceiling
-            )
-        )
+    spec, quotas = manifest.spec, [_quota(manifest, *resource) for resource in _RESOURCES]
     weight = spec.child("resources").child("gpu").read("overQuotaWeight", _as_number)
     return api.Queue(
         **manifest.identity(),
@@ -55,6 +47,22 @@ def queue(manifest: Manifest) -> api.Queue:
         weight=float(weight) if weight and weight > 0 else None,
         priority=100 if (priority := spec.integer("priority")) is None else priority,
     )
+
+
+def _quota(manifest: Manifest, key: str, resource: str, unit: int) -> api.Quota:
+    limits = manifest.spec.child("resources").child(key)
+    share, ceiling = (_amount(limits, field, unit) for field in ("quota", "limit"))
+    # A share that is left out would take no part in reclaiming; an endless one always wins.
+    return api.Quota(resource=resource, share=_ENDLESS if share is None else share, ceiling=ceiling)
+
+
+def quota_in_thousandths(manifest: Manifest) -> api.Quota:
+    """A Queue's quota of GPUs, which need not be a whole number."""
+    return _quota(manifest, "gpu", KAI.thousandths, 1000)
+
+
+def is_unlimited(quota: api.Quota) -> bool:
+    return quota.share >= _ENDLESS and not quota.HasField("ceiling")
 
 
 def _as_number(value: object) -> Fraction:
@@ -217,7 +225,8 @@ def add_pod_marks(pods: api.PodSet, template: Manifest) -> None:
     notes = template.annotations
     if not notes.raw:
         return
-    pods.unsupported.extend(f"part of a GPU ({key})" for key in _GPU_SHARES if notes.label(key))
+    if is_kais_part(template) and UNREAD_PART not in pods.unsupported:
+        pods.unsupported.append(UNREAD_PART)
     levels = (
         notes.label(f"{_KAI}segment-topology-{k}-placement") for k in ("required", "preferred")
     )
@@ -250,7 +259,8 @@ def missing_classes(objects: Sequence[api.Object]) -> Iterator[api.Object]:
 
 def keep_within_quota(objects: Sequence[api.Object], context: Context) -> None:
     """Pauses the work that could not be preempted, and would take its queue above its quota."""
-    queues = {name: found for (_, name), found in context.read(QUEUE, queue).items()}
+    known = context.read(QUEUE, queue)
+    queues = {q.name: q for q in (found.queue for found in objects) if ("default", q.name) in known}
     pods: dict[tuple[str, str], list[api.Pod]] = defaultdict(list)
     for pod in (found.pod for found in objects if found.pod.workload):
         pods[pod.namespace, pod.workload].append(pod)

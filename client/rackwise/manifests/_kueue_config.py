@@ -27,6 +27,8 @@ class Configuration:
     ignores_undeclared: bool = False
     transformed: frozenset[str] = frozenset()
     """The resources that are charged to quota as others."""
+    device_classes: dict[str, str] = field(default_factory=dict)
+    """The resource under which quota counts the devices of each class."""
     fair_sharing: bool = False
     manages_all_jobs: bool = False
     namespaces: LabelSelector = field(default_factory=_usual_namespaces)
@@ -55,6 +57,11 @@ def _read(manifest: Manifest) -> Configuration:
         unlimited_prefixes=tuple(resources.each("excludeResourcePrefixes", as_text)),
         ignores_undeclared=resources.choice("quotaCheckStrategy", strategies, False),
         transformed=frozenset(t.required("input") for t in resources.children("transformations")),
+        device_classes={
+            name: mapping.required("name")
+            for mapping in resources.children("deviceClassMappings")
+            for name in mapping.each("deviceClassNames", as_text)
+        },
         fair_sharing=fair.flag("enable", is_on),
         manages_all_jobs=given.flag("manageJobsWithoutQueueName"),
         namespaces=_selectors.label_selector(given.child("managedJobsNamespaceSelector"))

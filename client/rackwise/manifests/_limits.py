@@ -14,6 +14,11 @@ INCLUDED_FILES = 10_000
 NAME_CHARACTERS = 253
 # The longest label key that Kubernetes allows.
 COPIED_CHARACTERS = 317
+# Each is a resource, of which the service takes 256.
+DEVICE_SELECTORS = 64
+# The GPUs that may be shared on one node.
+DEVICES = 64
+SELECTOR_CHARACTERS = 10 * 1024
 ASSIGNMENT_LEVELS = 16
 QUANTITY_CHARACTERS = 64
 QUANTITY_EXPONENT = 100

@@ -21,10 +21,12 @@ from rackwise.manifests import (
     _slurm,
     _victims,
 )
+from rackwise.manifests._claimed_devices import count_claims
 from rackwise.manifests._context import Context, Origin, blaming
 from rackwise.manifests._convert import READERS, SETTINGS, ref_of, title, type_of
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import Fields
+from rackwise.manifests._gpu_parts import count_parts
 from rackwise.manifests._held_back import hold_back
 from rackwise.manifests._kinds import _custom
 from rackwise.manifests._kinds._claims import Table
@@ -303,9 +305,12 @@ class _Reading:
         # 3. Who may be evicted, and who may start.
         gangs = _relations.gangs_of(entries)
         _relations.share_exclusive_rules(gangs)
+        _relations.find_stateful_volumes(gangs)
+        count_claims(entries, gangs, context, self._remarks)
         _victims.add_cooldowns(gangs)
         _budgets.add_budgets(entries, gangs, context)
         entries = hold_back(entries, gangs, context, self._remarks)
+        count_parts(entries, gangs, context, self._remarks)
         self._check_fields([gang for gang in gangs if gang.waits()])
         return entries
 

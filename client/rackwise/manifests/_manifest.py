@@ -25,6 +25,7 @@ class Type(NamedTuple):
 POD = Type("", "Pod")
 JOB = Type("batch", "Job")
 JOB_SET = Type("jobset.x-k8s.io", "JobSet")
+STATEFUL_SET = Type("apps", "StatefulSet")
 KUEUE_WORKLOAD = Type("kueue.x-k8s.io", "Workload")
 POD_GROUP = Type("scheduling.volcano.sh", "PodGroup")
 VOLCANO_JOB = Type("batch.volcano.sh", "Job")

@@ -99,8 +99,19 @@ _KAI = _group(
     "last-eviction-timestamp stale-podgroup-timestamp staleness-grace-period",
     node_pool=Ignored("KAI's node pools"),
 )
+_HAMI = _group(
+    "nvidia.com",
+    use_gputype=_DEVICE_CHOICE,
+    nouse_gputype=_DEVICE_CHOICE,
+    use_gpuuuid=_DEVICE_CHOICE,
+    nouse_gpuuuid=_DEVICE_CHOICE,
+    numa_bind=_DEVICE_CHOICE,
+    vgpu_mode=_DEVICE_CHOICE,
+)
 _OWN = _group(
-    "rackwise", "strategy eviction-cost min-runtime", harmless="bound-as suspended suspended-pods"
+    "rackwise",
+    "strategy eviction-cost min-runtime",
+    harmless="bound-as steered-to suspended suspended-pods",
 )
 
 _ANYWHERE = _KUEUE | _VOLCANO | _JOB_SET | _KAI | _OWN | _group("scheduling.k8s.io", "group-name")
@@ -108,7 +119,7 @@ _ON_THE_TEMPLATE = Misplaced("the pod template's annotations")
 MARKS = _ANYWHERE | _group(
     "kueue.x-k8s.io", "", "", **dict.fromkeys(_TOPOLOGY.split(), _ON_THE_TEMPLATE)
 )
-POD_ANNOTATIONS = _ANYWHERE | _group("kueue.x-k8s.io", _TOPOLOGY)
+POD_ANNOTATIONS = _ANYWHERE | _HAMI | _group("kueue.x-k8s.io", _TOPOLOGY)
 # People name the levels of their network with labels in these groups, so a Node's are open.
 NODE_MARKS = Open() | _group(
     "volcano.sh",

@@ -1,28 +1,31 @@
 """Settles, across objects, which one stands for each workload."""
 
 from collections import defaultdict
+from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackwise.manifests import _exclusive, _jobs, _kai, _kueue, _volcano
+from rackwise.manifests import _exclusive, _jobs, _kai, _kueue, _volcano, _volumes
 from rackwise.manifests._context import Context, Origin
 from rackwise.manifests._kinds._claims import Claim
-from rackwise.manifests._kinds._describe import Description
+from rackwise.manifests._kinds._describe import Description, Form
 from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
 from rackwise.manifests._kubernetes import POD_GROUP_NAME, place_in_job_set
+from rackwise.manifests._limits import WORKLOADS_OF_AN_OBJECT
 from rackwise.manifests._manifest import (
     JOB,
     JOB_SET,
     KUEUE_WORKLOAD,
     POD,
     POD_GROUP,
+    STATEFUL_SET,
     VOLCANO_JOB,
     Manifest,
     Owner,
     Type,
 )
 from rackwise.manifests._refusals import refuse
-from rackwise.v1.objects_pb2 import Object, Pod, Workload
+from rackwise.v1.objects_pb2 import Object, Pod, PodSet, Workload
 
 _TOTAL_COUNT = "kueue.x-k8s.io/pod-group-total-count"
 
@@ -109,6 +112,46 @@ def gangs_of(entries: list[Entry]) -> list[Gang]:
         if entry.manifest and (gang := named.get((pod.namespace, pod.workload))):
             gang.pods.append(entry)
     return gangs
+
+
+class Requester(NamedTuple):
+    """A Pod or a pod set, for the stages that add to what it asks for."""
+
+    entry: Entry
+    manifest: Manifest
+    """The Pod's, or the pod set's template."""
+    requests: MutableMapping[str, int]
+    constraints: PodSet
+    pod: Pod | None
+    waiting: int
+    """How many pods it stands for that have no node. A pod set's do not exist yet."""
+
+    @property
+    def node(self) -> str:
+        return self.pod.node if self.pod else ""
+
+
+def requesters(
+    entries: list[Entry], gangs: list[Gang], wanted: Callable[[Manifest], object]
+) -> list[Requester]:
+    """Those with a manifest that is `wanted`."""
+    found = []
+    for entry in entries:
+        if entry.manifest and wanted(entry.manifest) and (pod := entry.converted.pod).name:
+            found.append(
+                Requester(entry, entry.manifest, pod.requests, pod.template, pod, int(not pod.node))
+            )
+    for entry, members in gangs:
+        pod_sets = entry.converted.workload.pod_sets
+        for pods, template in zip(pod_sets, entry.templates):
+            if wanted(template):
+                made = sum(
+                    not pod_sets[1:] or e.converted.pod.pod_set == pods.name for e in members
+                )
+                found.append(
+                    Requester(entry, template, pods.requests, pods, None, max(0, pods.count - made))
+                )
+    return found
 
 
 def _implied_workload(manifest: Manifest, pod: Pod) -> Workload | None:
@@ -291,6 +334,20 @@ def share_exclusive_rules(gangs: list[Gang]) -> None:
             for pod in (each.converted.pod for each in gang.pods):
                 if own := ruled.get(pod.pod_set if pod_sets[1:] else pod_sets[0].name):
                     _exclusive.restate(pod.template, own)
+
+
+def find_stateful_volumes(gangs: list[Gang]) -> None:
+    """Gives the pods that StatefulSets have still to place the volumes that they had before."""
+    for gang in gangs:
+        entry, pod_sets = gang.entry, gang.workload.pod_sets
+        if not (entry.type == STATEFUL_SET and entry.manifest and entry.description and pod_sets):
+            continue
+        first = entry.manifest.spec.child("ordinals").count("start", 0)
+        ordinals = range(first, first + min(pod_sets[0].count, WORKLOADS_OF_AN_OBJECT))
+        names = {f"{entry.manifest.name}-{ordinal}" for ordinal in ordinals}
+        names = {gang.workload.name} if entry.description.form == Form.PODS else names
+        names -= {each.converted.pod.name for each in gang.bound()}
+        _volumes.use_claims_of(pod_sets[0], entry.templates[0], sorted(names))
 
 
 def inherit(winner: Workload, loser: Workload) -> None:

@@ -11,8 +11,10 @@ from rackwise.manifests._manifest import Manifest, Type
 from rackwise.manifests._quantities import quota
 from rackwise.manifests._relations import Entry, Gang
 from rackwise.manifests._remarks import Remarks
+from rackwise.manifests._resource_names import DEVICE_CLASS
 
 RESOURCE_QUOTA = Type("", "ResourceQuota")
+_DEVICES = ".deviceclass.resource.k8s.io/devices"
 
 
 def _still_to_make(gang: Gang) -> Counter[str]:
@@ -54,12 +56,18 @@ def _quota(manifest: Manifest) -> tuple[str, _Quota]:
     return manifest.namespace, _Quota(manifest.name, hard, used, others)
 
 
+def limited_resources(context: Context) -> set[str]:
+    return {name for _, each in context.read(RESOURCE_QUOTA, _quota).values() for name in each.hard}
+
+
 def _resource(key: str) -> str:
     """The resource that a key of a ResourceQuota limits the requests of, if there is one."""
     if key in ("pods", "count/pods"):
         return "pods"
     if key in ("cpu", "memory", "ephemeral-storage") or key.startswith("hugepages-"):
         return key
+    if key.endswith(_DEVICES):
+        return DEVICE_CLASS + key.removesuffix(_DEVICES)
     is_request = key.startswith("requests.") and key != "requests.storage"
     return key.removeprefix("requests.") if is_request else ""
 

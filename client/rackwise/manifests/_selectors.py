@@ -30,6 +30,12 @@ def node_terms(selector: Fields) -> list[NodeSelectorTerm]:
     return terms or [NodeSelectorTerm()]
 
 
+def named_nodes(names: list[str]) -> list[NodeSelectorTerm]:
+    """A term for each."""
+    named = (Requirement(key="metadata.name", operator="In", values=[name]) for name in names)
+    return [NodeSelectorTerm(match_fields=[requirement]) for requirement in named]
+
+
 def _requirements(holder: Fields, key: str) -> list[Requirement]:
     return [
         Requirement(

@@ -7,7 +7,7 @@ from rackwise.manifests import _kubernetes, _volcano
 from rackwise.manifests._context import Origin, blaming
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import as_time
-from rackwise.manifests._manifest import JOB, POD, Manifest, Owner, Type
+from rackwise.manifests._manifest import JOB, POD, STATEFUL_SET, Manifest, Owner, Type
 from rackwise.manifests._refusals import pause
 from rackwise.manifests._relations import Entry, Gang
 from rackwise.v1.objects_pb2 import Object, Workload
@@ -15,7 +15,7 @@ from rackwise.v1.objects_pb2 import Object, Workload
 _REMAKES_PODS = (
     JOB,
     Type("apps", "ReplicaSet"),
-    Type("apps", "StatefulSet"),
+    STATEFUL_SET,
     Type("", "ReplicationController"),
 )
 _QUEUE_MARKS = (

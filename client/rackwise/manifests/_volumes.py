@@ -1,6 +1,6 @@
 """Which nodes can reach a pod's persistent volumes, or can have them provisioned."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from rackwise.manifests import _selectors
@@ -41,7 +41,27 @@ class _Class(NamedTuple):
 
 def add_volumes(pods: PodSet, pod: Manifest) -> None:
     """Adds those of its volumes that only some nodes can use."""
-    for name, claim in _claims(pod):
+    _add(pods, pod, _claims(pod))
+
+
+def use_claims_of(pods: PodSet, template: Manifest, names: Collection[str]) -> None:
+    """For these pods of a StatefulSet, whose claims may have outlived earlier ones."""
+    alike: dict[object, PodSet] = {}
+    for name in names:
+        _add(own := PodSet(count=pods.count), template, _claims(template, name))
+        terms = (term.SerializeToString() for each in own.volumes for term in each.node_affinity)
+        alike.setdefault((*terms, bool(own.unsupported)), own)
+    if len(alike) > 1:
+        pods.unsupported.append("volumes that lie in different places for each pod of a gang")
+    elif alike:
+        add_volumes(assumed := PodSet(count=pods.count), template)
+        pods.unsupported[:] = [rule for rule in pods.unsupported if rule not in assumed.unsupported]
+        pods.ClearField("volumes")
+        pods.MergeFrom(alike.popitem()[1])
+
+
+def _add(pods: PodSet, pod: Manifest, claims: Iterable[tuple[str, _Claim | None]]) -> None:
+    for name, claim in claims:
         if claim is None:
             continue
         if claim.single_pod and pods.count > 1:
@@ -50,7 +70,10 @@ def add_volumes(pods: PodSet, pod: Manifest) -> None:
             title = f"volume {claim.volume} (claim {name})"
             needs = pod.context.get(VOLUME, claim.volume, _reach) or []
         elif claim.selected_node:
-            title, needs = f"the node chosen for claim {name}", [_on_node(claim.selected_node)]
+            title, needs = (
+                f"the node chosen for claim {name}",
+                [_selectors.named_nodes([claim.selected_node])],
+            )
         elif found := _class_of(claim, pod):
             title, needs = f"StorageClass {found.name} (claim {name})", [found.terms]
             if not found.provisions:
@@ -70,7 +93,7 @@ def has_unknown_volume(pod: Manifest) -> bool:
     )
 
 
-def _claims(pod: Manifest) -> Iterator[tuple[str, _Claim | None]]:
+def _claims(pod: Manifest, stateful_pod: str = "") -> Iterator[tuple[str, _Claim | None]]:
     context, namespace = pod.context, pod.namespace
     for volume in pod.spec.children("volumes"):
         if volume.has("persistentVolumeClaim"):
@@ -79,8 +102,9 @@ def _claims(pod: Manifest) -> Iterator[tuple[str, _Claim | None]]:
         elif volume.has("ephemeral"):
             # Each pod gets its own, so it goes by the volume's name until that exists.
             name = f"{pod.metadata.text('name')}-{volume.text('name')}"
+            name = f"{volume.text('name')}-{stateful_pod}" if stateful_pod else name
             if made := context.get(CLAIM, name, _claim, namespace):
-                yield f"{namespace}/{name}", made
+                yield f"{namespace}/{name}", made._replace(single_pod=False)
             else:
                 template = Manifest(volume.child("ephemeral").child("volumeClaimTemplate"))
                 yield volume.text("name"), _claim(template)._replace(single_pod=False)
@@ -108,11 +132,6 @@ def _reach(volume: Manifest) -> list[Terms]:
             zoneless = [Requirement(key=key, operator="DoesNotExist") for key in _ZONE_LABELS]
             needs.append([NodeSelectorTerm(match_expressions=r) for r in (*in_zone, zoneless)])
     return needs
-
-
-def _on_node(name: str) -> Terms:
-    named = Requirement(key="metadata.name", operator="In", values=[name])
-    return [NodeSelectorTerm(match_fields=[named])]
 
 
 def _class_of(claim: _Claim, pod: Manifest) -> _Class | None:

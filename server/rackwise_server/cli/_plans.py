@@ -1,8 +1,9 @@
 """Plans, as JSON and as a tree of where the pods went."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from math import ceil
 from typing import Any
 
@@ -36,6 +37,8 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         merged["flavors"].update(sorted(assignment.flavors.items()))
         for node, count in zip(assignment.nodes, assignment.counts):
             merged["nodes"][node] += count
+        for node, devices in _devices_by_pod(assignment):
+            merged.setdefault("devices", {}).setdefault(node, []).append(devices)
     harms = {"harm": _harm_json(plan.harm), "harmLowerBound": _harm_json(plan.harm_lower_bound)}
     return {
         "workload": plan.workload,
@@ -47,6 +50,14 @@ def plan_json(plan: Plan) -> dict[str, Any]:
         "incomplete": plan.incomplete,
         "displacedHolds": list(plan.displaced_holds),
     } | (harms if plan.HasField("harm") else {})
+
+
+def _devices_by_pod(assignment: Assignment) -> Iterator[tuple[str, list[str]]]:
+    """Each pod's node and the devices that it has a part of, if its pods take parts."""
+    if assignment.devices:
+        each, names = len(assignment.devices) // sum(assignment.counts), iter(assignment.devices)
+        for node, count in zip(assignment.nodes, assignment.counts):
+            yield from ((node, list(islice(names, each))) for _ in range(count))
 
 
 def _harm_json(harm: Harm) -> dict[str, Any]:
@@ -134,17 +145,22 @@ def pods_summary(assignments: Sequence[Assignment]) -> str:
 
 def _add_seats(outline: Outline, assignments: Iterable[Assignment], paths: Paths) -> None:
     by_node: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    devices: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for assignment in assignments:
         for node, count in zip(assignment.nodes, assignment.counts):
             by_node[node][assignment.pod_set] += count
+        for node, names in _devices_by_pod(assignment):
+            devices[node].update(names)
     is_mixed = len({pod_set for here in by_node.values() for pod_set in here}) > 1
-    _add_domain(outline, by_node, paths, is_mixed=is_mixed, is_large=len(by_node) > _NODES_SHOWN)
+    is_large = len(by_node) > _NODES_SHOWN
+    _add_domain(outline, by_node, paths, devices, is_mixed=is_mixed, is_large=is_large)
 
 
 def _add_domain(
     outline: Outline,
     by_node: _PodsByNode,
     paths: Paths,
+    devices: Mapping[str, Counter[str]],
     *,
     is_mixed: bool,
     is_large: bool,
@@ -174,7 +190,13 @@ def _add_domain(
         branch = outline.add((name, "cyan"), (f"  {spread(inside)}", "dim"))
         if len(by_node) <= _NODES_SHOWN * _BRANCHES_SHOWN or len(names) < _BRANCHES_SHOWN // 2:
             _add_domain(
-                branch, inside, paths, is_mixed=is_mixed, is_large=is_large, depth=depth + 1
+                branch,
+                inside,
+                paths,
+                devices,
+                is_mixed=is_mixed,
+                is_large=is_large,
+                depth=depth + 1,
             )
     if rest := {node: here for name in names[len(shown) :] for node, here in domains[name].items()}:
         outline.add((f"{counted(len(names) - len(shown), 'more domain')}  {spread(rest)}", "dim"))
@@ -182,7 +204,9 @@ def _add_domain(
         outline.add(some(own, 4))
     else:
         for node, here in own.items():
-            outline.add(node, (f"  {pods({node: here})}", "dim"))
+            parts = (f"{n} on {name}" for name, n in sorted(devices.get(node, {}).items()))
+            shared = f": {some(parts, 8)}" if node in devices else ""
+            outline.add(node, (f"  {pods({node: here})}{shared}", "dim"))
 
 
 def _add_victims(outline: Outline, victims: Sequence[Victim]) -> None:

@@ -11,7 +11,7 @@ from rackwise.manifests._kinds._kind import (
     WorkloadKind,
     always,
 )
-from rackwise.manifests._manifest import JOB, JOB_SET, VOLCANO_JOB, Type
+from rackwise.manifests._manifest import JOB, JOB_SET, STATEFUL_SET, VOLCANO_JOB, Type
 
 DEPLOYMENT = Type("apps", "Deployment")
 REPLICA_SET = _serving.REPLICA_SET
@@ -80,7 +80,7 @@ KINDS = {
             replaces_pods=True,
         ),
         WorkloadKind(
-            type=Type("apps", "StatefulSet"),
+            type=STATEFUL_SET,
             plural="statefulsets",
             parts=_serving.stateful_set_parts,
             independent=True,
