@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.objects import Device, DeviceRequest, Kind, PodSet, Strategy
-from rackwise_server.model.values import FrozenMap
+from rackwise_server.model.values import HOSTNAME, FrozenMap
 from tests.placement import cases
 from tests.placement.support import (
     GANG,
@@ -102,6 +102,18 @@ def test_a_part_of_a_device_joins_a_shared_one_and_leaves_the_others_whole():
     first = summary(plan(snapshot, "d/first"))
     snapshot = after(admitted(snapshot, "d/first"), part(GANG, 40, strategy=Strategy.HEADROOM))
     assert summary(plan(snapshot)) == first
+
+
+def test_a_mix_that_no_node_suits_or_that_pins_every_node_still_gives_a_plan():
+    asked = FrozenMap(percent=50)
+    others = [
+        gang(PodSet(requests=asked, devices=DeviceRequest(asked)), name="d/part"),
+        gang(pods(1, 2**62), name="d/huge"),
+        *(gang(pods(1, on={HOSTNAME: f"n{index}"}), name=f"d/on-{index}") for index in range(70)),
+    ]
+    members = [node(f"r/n{index}") for index in range(80)]
+    [chosen] = summary(plan(built(*members, *others, gang(pods(1), strategy=Strategy.HEADROOM))))
+    assert int(chosen[1:]) >= 70
 
 
 def with_strategy(objects, strategy):

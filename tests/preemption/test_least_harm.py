@@ -13,6 +13,7 @@ from rackwise_server.lifecycle.commit import apply_plan
 from rackwise_server.lifecycle.transaction import Transaction
 from rackwise_server.model.decisions import Outcome
 from rackwise_server.model.objects import Kind
+from rackwise_server.model.values import FrozenMap
 from rackwise_server.placement.budget import AbandonedError, Budget, CallBudget
 from rackwise_server.placement.demand import make_demand
 from rackwise_server.placement.place import place
@@ -160,6 +161,34 @@ def test_a_search_that_is_cut_short_says_so_and_its_bound_holds(cut, monkeypatch
     assert unproven
 
 
+@pytest.mark.parametrize("costs", [(0, 0, 1), (1, 1, 1, 10**9)], ids=["free", "far apart"])
+def test_extreme_costs_and_amounts_break_no_proof(costs):
+    """So many large amounts have a least common multiple that no float holds."""
+    odd = FrozenMap({f"r{index}": 2**44 + index for index in range(30)})
+    room = dict.fromkeys(odd, 2 ** 50)
+
+    def extreme(each, rng):
+        if each.kind is Kind.NODE:
+            return replace(each, allocatable=FrozenMap(each.allocatable | room))
+        return (
+            replace(each, eviction_cost=rng.choice(costs)) if each.kind is Kind.WORKLOAD else each
+        )
+
+    preempted = 0
+    for seed in seeds(12):
+        (objects, spec), rng = case(seed, clusters.no_queues, clusters.several_shapes), Random(seed)
+        sets = tuple(replace(s, requests=FrozenMap(s.requests | odd)) for s in spec.pod_sets)
+        snapshot, gang, plan = planned(
+            [extreme(o, rng) for o in objects], replace(spec, pod_sets=sets)
+        )
+        if plan.harm:
+            assert (least_harm(snapshot, gang), plan.incomplete) == (as_tuple(plan.harm), False), (
+                seed
+            )
+            preempted += 1
+    assert preempted >= 3
+
+
 def test_the_order_of_arrival_changes_no_plan():
     for seed in seeds(25):
         objects, spec = case(seed, clusters.cohorts, clusters.several_shapes)
@@ -222,5 +251,5 @@ def test_the_solver_stops_when_its_caller_has_gone(monkeypatch):
 
     monkeypatch.setattr(call, "spend", leave_soon)
     with pytest.raises(AbandonedError):
-        puzzle.solve(None, Budget(10**9, call))
+        puzzle.solve(None, 1, Budget(10**9, call))
     assert len(spent) == 5

@@ -128,7 +128,7 @@ def _harm_words(harm: Harm, bound: Harm) -> str:
     if harm == bound:
         return stated + "no lawful plan evicts less"
     if harm.size == bound.size:
-        gap = "no lawful plan has a smaller size"
+        gap = "none of that rank is smaller"
     elif harm.size < 10 * bound.size:
         gap = f"at most {ceil(100 * (harm.size / bound.size - 1))}% above the least"
     else:

@@ -66,6 +66,7 @@ class Budget:
 
     # The headroom strategy. These only blur its prices.
     HEADROOM_SHAPES = 1024
+    HEADROOM_CLASSES = 64  # Of nodes, by the filters that they pass.
     HEADROOM_PARTS = 64
 
     # Choosing victims.
@@ -81,6 +82,7 @@ class Budget:
     QUOTA_CANDIDATES = 300
     QUOTA_BRANCHES = 400
     SOLVER_NODES = 256  # For each shape.
+    SOLVER_VARIABLES = 5000  # For pods, and for victims.
     SOLVER_TERMS = 40_000
     SOLVER_ROUNDS = 12  # Answers that the policy or the placement may refuse.
 

@@ -81,6 +81,10 @@ class _Mix(Struct, frozen=True):
         filters = {each: row for row, each in enumerate(sorted(names, key=names.__getitem__))}
         masks = np.array([*(eligible(fleet, each, ()) for each in filters), fleet.present()])
         firsts, class_of = _distinct(masks)
+        # The smallest classes, past a limit, count as one.
+        largest = np.argsort(-np.bincount(class_of, fleet.present()), kind="stable")
+        firsts = firsts[largest[: Budget.HEADROOM_CLASSES]]
+        class_of = np.minimum(np.argsort(largest), len(firsts) - 1)[class_of]
         sizes = {size: row for row, size in enumerate(sorted(set(own.values())))}
         return cls(
             ordered,
@@ -134,7 +138,7 @@ class _Market:
         capacity, idle, left, self._units = snapshot.available, snapshot.idle, {}, list[str]()
         if parts := sorted({size.device for size in mix.sizes if size.part}):
             devices = Devices(snapshot)
-            if snapshot.meters is None or not devices.is_in(capacity):
+            if not devices.is_in(capacity):
                 capacity = with_meters(snapshot, [devices]).available
             left = {name: -np.sort(-devices.room(capacity, name), axis=0) for name in parts}
             capacity, self._units = devices.less_shared(capacity), devices.also_reads

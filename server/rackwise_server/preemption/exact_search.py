@@ -33,11 +33,8 @@ class ExactSearch:
     def __init__(self, incumbent: Incumbent, eligible: Mask, to_beat: Harm | None) -> None:
         """`to_beat` is the least harm so far under any policy."""
         self._incumbent, self._eligible, self._rival = incumbent, eligible, to_beat
-        self._context, self._cost, self._budget = (
-            incumbent.context,
-            incumbent.cost,
-            incumbent.budget,
-        )
+        self._context, self._cost = incumbent.context, incumbent.cost
+        self._budget = incumbent.budget
 
     def _to_beat(self) -> Harm | None:
         best = self._incumbent.best
@@ -70,15 +67,19 @@ class ExactSearch:
         eligible = (
             self._eligible & (cost.bands <= band) & (cost.approximate < limit * (1 - ROUNDING))
         )
-        budget.spend(200 + len(eligible) // 10)
+        shapes = len(incumbent.targets) * incumbent.lacks_room
+        if not budget.spend((1 + shapes) * (100 + len(eligible) // 20)) and shapes > 1:
+            return
         usable, least, left_out = self._usable_nodes(eligible, limit)
         incumbent.raise_bound(band, min(limit, max(least, self._least_for_quota(eligible))))
         if incumbent.least_size(band) >= limit * (1 - ROUNDING) or not budget.spend(0):
             return
-        program, kinds = self._program(usable, eligible)
+        if (made := self._program(usable, eligible)) is None:
+            return
+        program, kinds = made
         for _ in range(budget.SOLVER_ROUNDS):
-            solution = program.solve(below, budget)
-            incumbent.raise_bound(band, min(left_out, solution.bound / cost.unit))
+            solution = program.solve(below, cost.unit, budget)
+            incumbent.raise_bound(band, min(left_out, solution.bound))
             if (values := solution.values) is None:
                 return
             chosen = [n for variable, alike in kinds.items() for n in alike[: values[variable]]]
@@ -88,7 +89,7 @@ class ExactSearch:
                 if incumbent.best is not before:
                     return
                 # With a victim that has no variable it may yet do, so no later bound may pass it.
-                left_out = min(left_out, solution.bound / cost.unit)
+                left_out = min(left_out, solution.bound)
             program.exclude(list(kinds), values)
 
     def _least_for_quota(self, eligible: Mask) -> float:
@@ -128,14 +129,18 @@ class ExactSearch:
 
     def _program(
         self, usable: dict[Shape, Ints], eligible: Mask
-    ) -> tuple[Program, dict[int, list[int]]]:
-        """The program, and the candidates that each of its first variables counts, in tie order."""
+    ) -> tuple[Program, dict[int, list[int]]] | None:
+        """The program, with the candidates that each victim variable counts; None if too large."""
+        if sum(map(len, usable.values())) > self._budget.SOLVER_VARIABLES:
+            return None
         context, cost, program = self._context, self._cost, Program()
         policy, table = context.policy, context.table
         room = RoomRows(context, usable, eligible) if usable else None
         groups = [[number] for number in room.candidates] if room else []
         if policy.short or policy.own_victims_help:
             groups += self._alike(eligible & ~table.mask(room.candidates if room else ()))
+        if len(groups) > self._budget.SOLVER_VARIABLES:
+            return None
         kinds = {program.variable(len(alike), cost.size(alike[0])): alike for alike in groups}
         if room:
             variables = {alike[0]: variable for variable, alike in kinds.items()}

@@ -7,6 +7,7 @@ out. It computes in floating point, so a caller must check an answer exactly bef
 
 from collections.abc import Mapping, Sequence
 from math import gcd, inf
+from operator import mul
 from typing import Any
 
 import highspy
@@ -97,27 +98,33 @@ class Program:
             differs |= {lower: 1, higher: 1}
         self.at_least(differs, needed)
 
-    def solve(self, below: int | None, budget: Budget) -> Solution:
-        """The cheapest solution that costs less than `below`, as far as the steps allow."""
+    def solve(self, below: int | None, per: int, budget: Budget) -> Solution:
+        """The cheapest solution that costs less than `below`, as far as the steps allow.
+
+        Costs may be too large for a float, so the bound comes divided by `per`.
+        """
         size = len(self._variables)
         if size > budget.SOLVER_TERMS or not budget.spend(500 + size):
             return Solution(None, 0.0)
-        grain = gcd(*self._costs, below or 0) or 1
-        unit = grain * max(1, max(self._costs) // grain / _LARGEST_COST)
+        grain, dearest = gcd(*self._costs, below or 0) or 1, max(self._costs, default=0)
+        unit = max(grain, dearest // _LARGEST_COST)
         highs = self._loaded([cost / unit for cost in self._costs])
-        limit = inf if below is None else below
-        highs.setOptionValue("objective_bound", (limit - grain / 2) / unit)
+        if below is not None:
+            highs.setOptionValue("objective_bound", (2 * below - grain) / (2 * unit))
         _run(highs, size, budget)
-        values, cost = None, inf
+        best, bound = None, inf if below is None else below / per
         if (solution := highs.getSolution()).value_valid:
             values = [round(value) for value in solution.col_value]
-            cost = sum(n * each for n, each in zip(values, self._costs))
-        bound = min(cost, limit)
-        if highs.getModelStatus() not in _FINISHED:
-            stopped = highs.getModelStatus() == highspy.HighsModelStatus.kInterrupt
-            reached = highs.getInfo().mip_dual_bound * unit * (1 - _TOLERANCE) if stopped else 0.0
-            bound = min(bound, reached if 0 < reached < inf else 0.0)
-        return Solution(values if cost < limit else None, bound)
+            cost = sum(map(mul, values, self._costs))
+            if below is None or cost < below:
+                # Beside far greater costs, a gap that matters is within the solver's tolerance.
+                is_blurred = unit > grain and cost < 100 * unit
+                best, bound = values, 0.0 if is_blurred else cost / per
+        if (status := highs.getModelStatus()) not in _FINISHED:
+            reached = highs.getInfo().mip_dual_bound * (unit / per) * (1 - _TOLERANCE)
+            stopped = status == highspy.HighsModelStatus.kInterrupt
+            bound = min(bound, reached if stopped and 0 < reached < inf else 0.0)
+        return Solution(best, bound)
 
     def _loaded(self, costs: list[float]) -> highspy.Highs:
         model = highspy.HighsLp()

@@ -43,12 +43,8 @@ class QuickSearch:
 
     def __init__(self, incumbent: Incumbent) -> None:
         self._incumbent, self._targets = incumbent, incumbent.targets
-        self._context, self._cost, self._budget = (
-            incumbent.context,
-            incumbent.cost,
-            incumbent.budget,
-        )
-        self._table = self._context.table
+        self._context, self._table = incumbent.context, incumbent.context.table
+        self._cost, self._budget = incumbent.cost, incumbent.budget
         self._verdicts: dict[object, bool] = {}
         self._policy_steps = Budget.POLICY_STEPS
 

@@ -36,12 +36,13 @@ class VictimSearch:
         """Runs the quick search under one more policy."""
         if best := self.best():
             eligible = eligible & (cost.bands <= best.harm.band)
-        incumbent = Incumbent(
-            context, self._request, cost, self._budget, lacks_room=self._lacks_room
-        )
+        budget = self._budget
+        incumbent = Incumbent(context, self._request, cost, budget, lacks_room=self._lacks_room)
         if isinstance(context.policy, FairShare):
             eligible = self._fair_queues(incumbent, context.policy, eligible)
-        self._budget.apart(partial(QuickSearch(incumbent).run, eligible))
+        # For several shapes the solver makes better use of the steps.
+        with budget.limited_to(budget.steps // (4 if len(incumbent.targets) > 1 else 1)):
+            budget.apart(partial(QuickSearch(incumbent).run, eligible))
         if self._request.demand.rules:
             incumbent.loosen(np.unique(cost.bands[eligible]).tolist())
         self._searches.append((incumbent, eligible))
@@ -59,10 +60,8 @@ class VictimSearch:
         if not (found := incumbent.best) or policy.allows(found.victims):
             context.policy = policy
         if found:
-            queues = table.rows["queue"]
-            return (eligible if self._lacks_room else holders) & np.isin(
-                queues, queues[found.numbers]
-            )
+            queues, useful = table.rows["queue"], eligible if self._lacks_room else holders
+            return useful & np.isin(queues, queues[found.numbers])
         if self._lacks_room:  # The order knows nothing of nodes, so it may miss the ones that help.
             return eligible
         self._unsure |= cut_short
