@@ -165,7 +165,7 @@ def test_a_search_that_is_cut_short_says_so_and_its_bound_holds(cut, monkeypatch
 def test_extreme_costs_and_amounts_break_no_proof(costs):
     """So many large amounts have a least common multiple that no float holds."""
     odd = FrozenMap({f"r{index}": 2**44 + index for index in range(30)})
-    room = dict.fromkeys(odd, 2 ** 50)
+    room = dict.fromkeys(odd, 2**50)
 
     def extreme(each, rng):
         if each.kind is Kind.NODE:
