@@ -2,11 +2,13 @@
 
 import math
 import secrets
+import time
 from collections.abc import Callable
 from typing import Any
 
 import grpc
 
+from rackwise import _features
 from rackwise._errors import RackwiseError, Unavailable, WatchExpired, store_reset
 from rackwise._io import Emit, Io, Iteration, Operation
 from rackwise._routing import Attempts, Metadata, Router, stream_ended
@@ -48,8 +50,16 @@ def _unary(
     attempts = Attempts(io.router, deadline, write=write)
     while True:
         timeout = attempts.begin()
-        call = io.method(attempts.address, method)
+        address, features = attempts.address, io.router.features
+        call = io.method(address, method)
         try:
+            if needed := _features.unconfirmed(request, features.get(address, ())):
+                ask = io.method(address, "GetStatus")
+                status = yield ask(
+                    api.GetStatusRequest(), timeout=timeout, metadata=io.router.metadata
+                )
+                features[address] = _features.confirm(needed, status, address)
+                timeout = timeout and max(0.0, deadline - time.monotonic())
             return (yield call(request, timeout=timeout, metadata=metadata))
         except grpc.RpcError as failure:
             pause = attempts.failed(failure)

@@ -21,10 +21,17 @@ from typing import Any
 import grpc
 from google.protobuf.duration_pb2 import Duration
 
+from rackwise import _features
 from rackwise._channels import open_channel
-from rackwise._errors import Fenced, RackwiseError, closed, store_reset
+from rackwise._errors import Fenced, InvalidRequest, RackwiseError, closed, store_reset
 from rackwise._routing import Attempts, Router, stream_ended
-from rackwise.v1.scheduler_pb2 import EventError, Header, SyncRequest, SyncResponse
+from rackwise.v1.scheduler_pb2 import (
+    EventError,
+    GetStatusRequest,
+    Header,
+    SyncRequest,
+    SyncResponse,
+)
 from rackwise.v1.scheduler_pb2_grpc import SchedulerStub
 
 _WINDOW_BATCHES = 256
@@ -188,9 +195,9 @@ class Outbox:
     def _stream_until_break(self, address: str) -> grpc.RpcError | RackwiseError:
         opened_at = math.inf
         with open_channel(address, self._router.credentials) as channel:
-            call = SchedulerStub(channel).Sync(
-                self._requests(self._connection), metadata=self._router.metadata
-            )
+            stub = SchedulerStub(channel)
+            requests = self._understood(self._requests(self._connection), stub, address)
+            call = stub.Sync(requests, metadata=self._router.metadata)
             with self._changed:
                 self._call = call
             try:
@@ -216,6 +223,23 @@ class Outbox:
                     self._changed.notify_all()
                 if time.monotonic() - opened_at > _HEALTHY_SECONDS:
                     self._attempts.renew(math.inf)
+
+    def _understood(
+        self, requests: Iterator[SyncRequest], stub: SchedulerStub, address: str
+    ) -> Iterator[SyncRequest]:
+        """The requests, up to one with a field that this server would drop."""
+        known, router = frozenset[str](), self._router
+        for request in requests:
+            if needed := _features.unconfirmed(request, known):
+                try:
+                    status = stub.GetStatus(GetStatusRequest(), metadata=router.metadata)
+                    known = _features.confirm(needed, status, address)
+                except (grpc.RpcError, ValueError):
+                    return  # The channel broke or was closed. The next one asks again.
+                except InvalidRequest as error:
+                    self.finish(error)
+                    return
+            yield request
 
     def _resume(self, reply: SyncResponse) -> None:
         """Check the answer to Open against what this outbox has sent and heard."""

@@ -42,6 +42,8 @@ class Router:
         self.writer = self.addresses[0]
         # The store's id and its highest revision seen, replaced together.
         self.seen = ("", 0)
+        self.features: dict[str, frozenset[str]] = {}
+        """Those of each replica that has been asked since it last failed."""
         self._seen_lock = threading.Lock()
         self._turns = itertools.count()
         self._shunned_until = dict.fromkeys(self.addresses, 0.0)
@@ -63,6 +65,7 @@ class Router:
         return choices[next(self._turns) % len(choices)]
 
     def shun(self, address: str) -> None:
+        self.features.pop(address, None)
         self._shunned_until[address] = time.monotonic() + _SHUN_SECONDS
         if self.writer == address:
             self.writer = self.addresses[self.addresses.index(address) - 1]

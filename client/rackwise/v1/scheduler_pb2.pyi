@@ -1059,6 +1059,7 @@ class GetStatusResponse(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     IS_WRITER_FIELD_NUMBER: _builtins.int
     WRITER_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     is_writer: _builtins.bool
     """Whether this server takes writes."""
@@ -1066,6 +1067,12 @@ class GetStatusResponse(_message.Message):
     """The writer's address, if known."""
     @_builtins.property
     def header(self) -> Global___Header: ...
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The fields of requests that it knows and the first release did not, such as "PodSet.pod_rules".
+        An older server drops such a field in silence, so look here before sending one.
+        """
+
     def __init__(
         self,
         *,
@@ -1073,10 +1080,11 @@ class GetStatusResponse(_message.Message):
         version: _builtins.str = ...,
         is_writer: _builtins.bool = ...,
         writer: _builtins.str = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "is_writer", b"is_writer", "version", b"version", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "header", b"header", "is_writer", b"is_writer", "version", b"version", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -96,6 +96,8 @@ class StatusReply(Reply):
     is_writer: bool
     writer: str
     """The writer's gRPC address, if known."""
+    features: list[str]
+    """The fields of requests that it knows and the first release did not."""
 
 
 class DomainRef(Model):

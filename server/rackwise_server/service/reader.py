@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import asdict, replace
 
+from rackwise._features import FEATURES
 from rackwise._version import __version__
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import Decision as DecisionMessage
@@ -82,7 +83,11 @@ class Reader:
     def get_status(self, request: pb.GetStatusRequest) -> pb.GetStatusResponse:
         view = self.view
         return pb.GetStatusResponse(
-            header=view.header(), version=__version__, is_writer=view.is_writer, writer=view.writer
+            header=view.header(),
+            version=__version__,
+            is_writer=view.is_writer,
+            writer=view.writer,
+            features=sorted(FEATURES),
         )
 
     def get_workload(self, request: pb.GetWorkloadRequest) -> pb.GetWorkloadResponse:
