@@ -58,6 +58,7 @@ def wants(spec, size=1, name="new", priority="", **fields):
     "expression",
     [
         IS_H,
+        f"{OWN}.exists(name, {OWN}[name] == 'h')",
         f"device.capacity['{DRIVER}'].memory.compareTo(quantity('80Gi')) >= 0",
         f"device.capacity['{DRIVER}'].memory.isGreaterThan(quantity('50G'))",
         f"device.capacity['{DRIVER}'].memory == quantity('81920Mi')",
@@ -78,6 +79,7 @@ def test_a_selector_picks_the_devices(expression):
     [
         (asking(1, f"{OWN}.vendor == 'x'"), ".vendor == 'x'"),
         (asking(1, "device.driver =="), "does not compile"),
+        (asking(1, "quantity('lots').isInteger()"), "quantity('lots')"),
         (asking(1, "device.driver"), "no true or false"),
         (asking(1, "true || " * 2000 + "true"), "over the limit"),
         (asking(deviceClassName="absent"), "DeviceClass absent"),
@@ -113,11 +115,13 @@ def test_devices_that_are_left_out_are_named(fields, name):
 
 def test_what_is_missing_is_named(monkeypatch):
     assert "ResourceClaimTemplate default/new" in why(*CLUSTER, wants(asking())[1])
-    assert "no ResourceSlice" in why(*BARE, *wants(asking()))
+    assert "ResourceSlices" in why(*BARE, *wants(asking()))
     monkeypatch.setitem(sys.modules, "cel_expr_python", None)
     _cel._environment.cache_clear()
     _cel.compiled.cache_clear()
-    assert "pip install 'rackwise[kube]'" in why(*CLUSTER, *wants(asking()))
+    reason = why(*CLUSTER, *wants(asking()))
+    _cel.compiled.cache_clear()
+    assert "pip install 'rackwise[kube]'" in reason
 
 
 def test_only_a_pools_newest_generation_and_its_untainted_devices_count():
@@ -144,6 +148,18 @@ def test_the_pod_whose_devices_match_is_the_victim():
     held = *holder("on-a", "n1", 0, 1), *holder("on-h", "n1", 2, 3)
     urgent = wants(asking(1, IS_H), priority="high")
     assert victims(*BARE, gpus("n1", *"aahh"), *held, *classes(high=9), *urgent) == ["on-h"]
+
+
+def test_a_claim_is_found_by_its_reservation_if_its_pod_has_yet_to_name_it():
+    pod, claim = holder("p", "n1", 0, 1)
+    pod["status"], claim["status"]["reservedFor"] = {}, [{"resource": "pods", "name": "p"}]
+    urgent = wants(asking(2), priority="high")
+    assert victims(*BARE, gpus("n1", *"aa"), pod, claim, *classes(high=9), *urgent) == ["p"]
+
+
+def test_a_lone_pod_has_its_claims():
+    pod = bound("new", "", 0, spec={"resourceClaims": from_template("t")})
+    assert where(*CLUSTER, claim_template("t", asking(1, IS_H)), pod) == ["n2"]
 
 
 def test_a_claim_with_no_pod_keeps_its_devices():

@@ -107,6 +107,12 @@ def test_a_bound_pod_whose_namespaces_cannot_be_told_repels_those_of_all():
     assert "anti-affinity by rack of other/shy" in why(*RACKS[:2], shy, new(labels={"app": "db"}))
 
 
+def test_each_pod_of_a_controller_has_its_own_rules():
+    owner, shy = ("apps/v1", "ReplicaSet", "r"), {"affinity": away(term())}
+    pods = bound("p", "n1", 0, owner, spec=shy), bound("q", "n3", 0, owner)
+    assert where(*RACKS, *pods, new(labels={"app": "db"})) == ["n3"]
+
+
 def test_an_anti_affinity_with_no_selector_repels_nobody():
     rule = term(labelSelector=None)
     assert where(*nodes(1, rack="a"), db("n1"), new(2, affinity=away(rule))) == ["n1", "n1"]

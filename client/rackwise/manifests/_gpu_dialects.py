@@ -85,6 +85,7 @@ VOLCANO = Dialect(
     assigned="volcano.sh/vgpu-ids-new",
 )
 REGISTERED = (HAMI, VOLCANO)
+_REQUESTED = HAMI.requested | VOLCANO.requested
 
 
 def registered_cards(node: Manifest) -> tuple[Dialect, list[Card]] | None:
@@ -144,8 +145,9 @@ def part_of(pod: Manifest, requests: Mapping[str, int]) -> tuple[Dialect, Part] 
             fraction=notes.read("gpu-fraction", _as_fraction) or Fraction(0),
             on=kai_groups(pod.metadata.labels("labels")),
         )
-    for dialect in REGISTERED:
-        if not dialect.requested.isdisjoint(requests):
+    resources = list(requests)
+    for dialect in () if _REQUESTED.isdisjoint(resources) else REGISTERED:
+        if not dialect.requested.isdisjoint(resources):
             return dialect, _assigned(pod, dialect) or _requested(pod, dialect, requests)
     return None
 

@@ -21,7 +21,7 @@ from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import Type
 from rackwise.manifests._relations import Entry, Gang, Requester, requesters
 from rackwise.manifests._remarks import Remarks
-from rackwise.v1.objects_pb2 import QUOTA_MODEL_POOLED, Node, Queue, Quota
+from rackwise.v1.objects_pb2 import QUOTA_MODEL_POOLED, Node, PodSet, Queue, Quota
 
 _NODE = Type("", "Node")
 
@@ -44,7 +44,7 @@ def count_parts(
                 parts[found[0]].append((each, found[1]))
         except ManifestError as error:
             # A bound pod is counted whatever it says.
-            each.constraints.unsupported.append(f"its part of a GPU, since {error}"[:500])
+            _replace_refusal(each.constraints, f"{UNREAD_PART}, since {error}"[:500])
     nodes = [entry.converted.node for entry in entries if entry.converted.HasField("node")]
     hosts = {host.node.name: host for host in _hosts(nodes, context, for_kai=KAI in parts)}
     for host in hosts.values():
@@ -68,6 +68,10 @@ def count_parts(
             _release_reserved(everyone, sizer.groups)
         if has_quota:
             _mirror_quota(dialect, entries, everyone, context)
+
+
+def _replace_refusal(pods: PodSet, *instead: str) -> None:
+    pods.unsupported[:] = [*(rule for rule in pods.unsupported if rule != UNREAD_PART), *instead]
 
 
 def _hosts(nodes: list[Node], context: Context, *, for_kai: bool) -> Iterator[_Host]:
@@ -133,7 +137,7 @@ class _Sizer:
         amounts = _amounts(dialect, memory, max(thousandths, int(fraction > 0)), 1, part.cores)
         template.devices.count = part.cards
         template.devices.amounts.update(amounts)
-        template.unsupported[:] = [u for u in template.unsupported if u != UNREAD_PART]
+        _replace_refusal(template)
         for resource in (dialect.number, dialect.percentage, dialect.cores):
             each.requests.pop(resource, None)
         each.requests.update({resource: n * part.cards for resource, n in amounts.items()})

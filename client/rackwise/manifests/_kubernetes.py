@@ -78,17 +78,15 @@ def pod(manifest: Manifest) -> Pod | None:
         if (rank := _rank(manifest)) is not None:
             converted.rank = rank
     if converted.workload or not converted.node:
-        add_template(converted, manifest)
+        add_template(converted, manifest, _pod_spec.constraints(manifest))
     else:
-        _pod_rules.add_repelling_rules(rules := PodSet(), manifest)
-        if rules.pod_rules or rules.host_ports:
-            converted.template.CopyFrom(rules)
+        _pod_rules.add_repelling_rules(converted.template, manifest)
     return converted
 
 
-def add_template(converted: Pod, manifest: Manifest) -> None:
+def add_template(converted: Pod, manifest: Manifest, constraints: PodSet) -> None:
     """Gives the pod its constraints, which only one that may yet be placed needs."""
-    converted.template.CopyFrom(_pod_spec.constraints(manifest))
+    converted.template.CopyFrom(constraints)
     _kueue_topology.add_annotated_request(converted.template, manifest.annotations)
     _kai.add_pod_marks(converted.template, manifest)
 

@@ -54,7 +54,7 @@ def add_annotated_request(pods: PodSet, annotations: Fields) -> None:
     Nothing validates annotations, and a bound pod must be counted whatever they say: one that
     cannot be read keeps a waiting workload pending rather than raising.
     """
-    if not annotations.raw:
+    if annotations.raw.keys().isdisjoint((*_ANNOTATIONS.values(), _LAYERS_ANNOTATION)):
         return
     request: dict[str, object] = {
         field: annotations.label(key) or None for field, key in _ANNOTATIONS.items()

@@ -109,6 +109,8 @@ class Manifest:
 
     def mark(self, key: str) -> str:
         """An annotation, else the label of that name: controllers have used both."""
+        if key not in self.annotations.raw and key not in self.labels.raw:
+            return ""
         return self.annotations.label(key) or self.labels.label(key)
 
     def as_owner(self) -> Owner:

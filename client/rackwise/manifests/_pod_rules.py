@@ -41,11 +41,12 @@ def add_repelling_rules(pods: PodSet, pod: Manifest) -> None:
 
 def _host_ports(spec: Fields) -> Iterator[str]:
     """Those of its containers and sidecars. On the host's network, every port is one."""
-    sidecars = (c for c in spec.children("initContainers") if c.text("restartPolicy") == "Always")
-    for container in (*sidecars, *spec.children("containers")):
+    sidecars = [c for c in spec.children("initContainers") if c.text("restartPolicy") == "Always"]
+    is_on_host = spec.flag("hostNetwork")
+    for container in sidecars + spec.children("containers"):
         for port in container.children("ports"):
             number = port.integer("hostPort", 0, 65535)
-            if not number and spec.flag("hostNetwork"):
+            if is_on_host and not number:
                 number = port.integer("containerPort", 0, 65535)
             if number:
                 yield f"{port.choice('protocol', _PROTOCOLS, 'TCP')}/{number}"

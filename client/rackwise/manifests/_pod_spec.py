@@ -8,10 +8,12 @@ from rackwise.manifests._field_table import POD_TEMPLATE
 from rackwise.manifests._fields import Fields, as_short_text
 from rackwise.manifests._limits import INT64
 from rackwise.manifests._manifest import Manifest
+from rackwise.manifests._mark_table import POD_ANNOTATIONS
 from rackwise.v1.objects_pb2 import PodSet
 
 BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
+_CONSTRAINING = ("resources", "ports", "restartPolicy")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -108,6 +110,20 @@ def constraints(pod: Manifest, pods: PodSet | None = None) -> PodSet:
     _pod_rules.add_rules(pods, pod)
     _volumes.add_volumes(pods, pod)
     return pods
+
+
+def constraining_fields(pod: Manifest) -> object:
+    """All that `constraints` reads. It is much quicker to compare two pods' than to read one's."""
+    spec, notes = dict(pod.spec.raw), pod.annotations.raw
+    spec["nodeName"] = spec["hostname"] = None
+    for key in ("containers", "initContainers"):
+        spec[key] = [[*map(each.raw.get, _CONSTRAINING)] for each in pod.spec.children(key)]
+    volumes = [each.raw for each in pod.spec.children("volumes")]
+    spec["volumes"] = [
+        (v.get("persistentVolumeClaim"), "ephemeral" in v and pod.name) for v in volumes
+    ]
+    marks = {key: notes[key] for key in notes if key in POD_ANNOTATIONS.fields}
+    return spec, marks, pod.labels.raw, pod.namespace, pod.is_stored
 
 
 def pod_set(name: str, count: int, template: Manifest, added_labels: Mapping[str, str]) -> PodSet:

@@ -3,14 +3,14 @@
 import math
 from collections import defaultdict
 
-from rackwise.manifests import _kubernetes, _volcano
+from rackwise.manifests import _kubernetes, _pod_spec, _volcano
 from rackwise.manifests._context import Origin, blaming
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import as_time
 from rackwise.manifests._manifest import JOB, POD, STATEFUL_SET, Manifest, Owner, Type
 from rackwise.manifests._refusals import pause
 from rackwise.manifests._relations import Entry, Gang
-from rackwise.v1.objects_pb2 import Object, Workload
+from rackwise.v1.objects_pb2 import Object, PodSet, Workload
 
 _REMAKES_PODS = (
     JOB,
@@ -74,10 +74,13 @@ def _stand_in(workload: Workload, owner: Owner, pods: list[tuple[Entry, Manifest
         if not all(entry.converted.pod.node for entry, _ in pods):
             pause(workload, f"its Job {owner.name} is not in the files")
         return workload
+    last, constraints = None, PodSet()
     for entry, manifest in pods:
         entry.converted.pod.workload = workload.name
         try:
-            _kubernetes.add_template(entry.converted.pod, manifest)
+            if (own := _pod_spec.constraining_fields(manifest)) != last:
+                last, constraints = own, _pod_spec.constraints(manifest)
+            _kubernetes.add_template(entry.converted.pod, manifest, constraints)
         except ManifestError as error:
             # A bound pod is counted whatever it says.
             entry.converted.pod.template.unsupported.append(f"an unreadable {error.field}"[:250])

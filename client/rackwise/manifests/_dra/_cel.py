@@ -17,7 +17,11 @@ from rackwise.manifests._quantities import exact
 _NUMBER = r"(0|[1-9][0-9]{0,18})"
 _VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
 _LITERAL = re.compile(r"""["']([a-zA-Z0-9.-]+)(?=["'])|\.\??([a-zA-Z0-9]+)""")
+_READING = re.compile(
+    r"""\bdevice\.(?:driver\b|(attributes|capacity)\[["']([\w.-]+)["']\]\.\??(\w+)\b(?!\s*[(/]))"""
+)
 _DIGITS = 20
+_MOST_REMEMBERED = 10_000
 
 
 class SelectorError(Exception):
@@ -40,32 +44,50 @@ def as_version(value: object) -> bytes:
 
 
 class Selector:
-    """A compiled expression. Raises SelectorError if it cannot be, or cannot be evaluated."""
+    """An expression, which is compiled once."""
 
     def __init__(self, expression: str) -> None:
-        self._expression = expression
+        self._expression, self._failure = expression, ""
         if len(expression) > SELECTOR_CHARACTERS:
-            raise self._error(f"is over the limit of {SELECTOR_CHARACTERS:,} characters")
+            self._failure = self._blame(f"is over the limit of {SELECTOR_CHARACTERS:,} characters")
+            return
         try:
             self._compiled = _environment().compile(expression)
         except ImportError:
-            mend = "pip install 'rackwise[kube]'"
-            raise SelectorError(f"device selectors without their library; {mend}") from None
+            self._failure = "device selectors without their library (pip install 'rackwise[kube]')"
         except RuntimeError as error:
-            raise self._error(f"does not compile: {error}") from None
+            self._failure = self._blame(f"does not compile: {error}")
         # In Kubernetes, a domain that a device lacks is an empty map.
         self._domains: dict[str, Any] = {"".join(w): {} for w in _LITERAL.findall(expression)}
+        self._reads = [path for path in _READING.findall(expression) if all(path)]
+        is_plain = not re.search(r"\bdevice\b", _READING.sub("", expression))
+        self._answers: dict[str, bool] | None = {} if is_plain else None
+        """By the values that it reads, if it names each outright. Few devices differ in those."""
 
     def matches(self, device: Mapping[str, Any]) -> bool:
+        """Raises SelectorError if it cannot tell."""
+        if self._failure:
+            raise SelectorError(self._failure)
+        if self._answers is None or len(self._answers) > _MOST_REMEMBERED:
+            return self._evaluate(device)
+        values = [device[part].get(domain, {}).get(name) for part, domain, name in self._reads]
+        if (key := f"{device['driver']} {values}") not in self._answers:
+            self._answers[key] = self._evaluate(device)
+        return self._answers[key]
+
+    def _evaluate(self, device: Mapping[str, Any]) -> bool:
         whole = {key: self._domains | device[key] for key in ("attributes", "capacity")}
-        answer = self._compiled.eval(data={"device": {**device, **whole}}).value()
+        try:
+            answer = self._compiled.eval(data={"device": {**device, **whole}}).value()
+        except RuntimeError as error:
+            answer = str(error)
         if not isinstance(answer, bool):
-            raise self._error(f"gives no true or false: {answer}")
+            raise SelectorError(self._blame(f"gives no true or false: {answer}"))
         return answer
 
-    def _error(self, problem: str) -> SelectorError:
+    def _blame(self, problem: str) -> str:
         expression, problem = (" ".join(text.split()) for text in (self._expression, problem))
-        return SelectorError(f"the selector {expression[:200]!r}, which {problem[:150]}")
+        return f"the selector {expression[:200]!r}, which {problem[:150]}"
 
 
 compiled = lru_cache(maxsize=1024)(Selector)

@@ -233,15 +233,8 @@ class Devices:
 
     def _refusals(self, use: Use, claim: Claim | None) -> Iterator[str]:
         if claim is None:
-            missing = (
-                f"{TEMPLATE.kind} {use.template}" if use.template else f"{CLAIM.kind} {use.claim}"
-            )
-            is_named = use.template or use.claim
-            yield (
-                f"{missing}, which is missing"
-                if is_named
-                else "a resource claim that names no claim or template"
-            )
+            kind, name = (TEMPLATE, use.template) if use.template else (CLAIM, use.claim)
+            yield f"a resource claim until its {kind.kind} {name or 'is named and'} is given"
             return
         yield from claim.unsupported
         if claim.requests and len(self._users.get(use.claim, ())) > 1:
@@ -252,9 +245,9 @@ class Devices:
     def _refusals_of(self, request: Request) -> Iterator[str]:
         choice, inventory = request.choice, self._inventory
         if choice.device_class not in self._classes:
-            yield f"{CLASS.kind} {choice.device_class}, which is missing"
+            yield f"a resource claim until its {CLASS.kind} {choice.device_class} is given"
         elif not inventory:
-            yield "a resource claim, with no ResourceSlice known"
+            yield "a resource claim until the ResourceSlices are given"
         elif choice.selectors and choice not in self._choices:
             yield f"more than {DEVICE_SELECTORS} different device selectors in one cluster"
         elif errors := inventory.errors(choice):

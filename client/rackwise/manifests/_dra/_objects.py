@@ -114,6 +114,12 @@ def uses_of(pod: Manifest) -> Uses:
     def qualified(name: str) -> str:
         return name and f"{pod.namespace}/{name}"
 
+    # Until its status names a claim that was made for it, the claim's reservation tells.
+    reserved = pod.context.grouped(
+        CLAIM, _reservation, (pod.namespace, pod.metadata.text("name") or None)
+    )
+    named = {qualified(each.text("resourceClaimName")) for each in spec.children("resourceClaims")}
+    unnamed = [name for name in reserved if name not in named and not made]
     uses = []
     for entry in spec.children("resourceClaims"):
         claim, name = entry.text("resourceClaimName"), entry.text("name")
@@ -121,12 +127,19 @@ def uses_of(pod: Manifest) -> Uses:
             qualified(claim or made.get(name, "")),
             qualified(entry.text("resourceClaimTemplateName")),
         )
+        use = use._replace(claim=unnamed.pop()) if unnamed and not use.claim else use
         # A status with no claim says that none was needed.
         if (claim or made.get(name) != "") and not (claim and use in uses):
             uses.append(use)
     if claim := pod.status.child("extendedResourceClaimStatus").text("resourceClaimName"):
         uses.append(Use(qualified(claim), "", stands_for_requests=True))
     return tuple(uses)
+
+
+def _reservation(claim: Manifest) -> tuple[tuple[str, str], str]:
+    """The namespace and name of the one pod that a claim is reserved for, if any; and its name."""
+    names = [each.text("name") for each in claim.status.children("reservedFor")]
+    return (claim.namespace, names[0] if len(names) == 1 else ""), f"{claim.namespace}/{claim.name}"
 
 
 def read_slice(manifest: Manifest) -> Slice:
