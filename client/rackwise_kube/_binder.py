@@ -15,8 +15,9 @@ from rackwise import Admission, Assignment, Kind, Toleration
 from rackwise_kube._api import STRATEGIC_PATCH, Api, ApiError, Json, in_parallel, pod_path
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._cluster import Cluster
+from rackwise_kube._conflicts import ClosedDomains, port_in_use
 from rackwise_kube._gangs import Gang
-from rackwise_kube._members import Member
+from rackwise_kube._members import USE_THE_GATE, Member
 from rackwise_kube._selectors import mismatch, untolerated
 from rackwise_kube._steering import HOSTNAME, Steering, steering_patch
 
@@ -67,14 +68,14 @@ class Binder:
     ) -> Outcome:
         """Binds in order, and stops at the first placement or bind that fails."""
         outcome, remaining = Outcome(), iter(work)
-        record = self._record(gang)
+        record, closed = self._record(gang), ClosedDomains(self._cluster)
 
         async def take_turns() -> None:
             for placement, member in remaining:
                 async with self._turns:
                     if outcome.spoiled or outcome.failure or not still_wanted():
                         return
-                    if fault := self._fault(placement, member):
+                    if fault := self._fault(placement, member, closed):
                         outcome.spoiled[member.name] = fault
                         return
                     try:
@@ -89,7 +90,8 @@ class Binder:
             self._claims[placement.node][member.name] = member
         try:
             for placement, member in work:
-                if fault := self._fault(placement, member):
+                self._check_node(placement, member)
+                if fault := self._fault(placement, member, closed):
                     outcome.spoiled[member.name] = fault
                     # Its neighbours on the node may fit without it.
                     del self._claims[placement.node][member.name]
@@ -153,9 +155,7 @@ class Binder:
         """Returns the node that the pod is now steered to."""
         node, path = self._cluster.node(placement.node), pod_path(member.name)
         if not (hostname := node.labels.get(HOSTNAME) if node else ""):
-            raise ApiError(
-                422, f"node {placement.node} has no label {HOSTNAME} to steer by; add it"
-            )
+            raise ApiError(409, f"node {placement.node} has changed")
         added = self._missing_tolerations(placement, member)
         for _ in range(_PATCH_TRIES):
             pod = await self._api.get(path)
@@ -195,20 +195,38 @@ class Binder:
                 raise
         return node
 
-    def _fault(self, placement: Placement, member: Member) -> str:
+    def _check_node(self, placement: Placement, member: Member) -> None:
+        """Raises if the pod cannot be started this way on its node, which a new plan may choose."""
+        if (node := self._cluster.node(placement.node)) is None:
+            return
+        if member.steered and HOSTNAME not in node.labels:
+            raise ApiError(422, f"node {node.name} has no label {HOSTNAME} to steer by; add it")
+        room = self._cluster.nodes.room_of(node)
+        for resource in () if member.steered else member.pod.requests:
+            if room.get(resource) and not node.allocatable.get(resource):
+                cause = f"on node {node.name} only kube-scheduler allocates {resource}"
+                raise ApiError(422, f"{cause}; {USE_THE_GATE}")
+
+    def _fault(self, placement: Placement, member: Member, closed: ClosedDomains) -> str:
         cluster = self._cluster
         if (node := cluster.node(placement.node)) is None:
             return f"node {placement.node} is gone"
-        if fault := cluster.obstacle(member) or mismatch(
-            cluster.constraints(member), node, self._flavor_tolerations(placement)
+        pod, room = cluster.as_sent(member), cluster.nodes.room_of(node)
+        if fault := (
+            cluster.obstacle(member)
+            or mismatch(pod.template, node, self._flavor_tolerations(placement))
+            or closed.fault(pod, node)
         ):
             return fault
-        tenants = self._claims[node.name] | {m.name: m for m in cluster.pods.bound_to(node.name)}
+        members = self._claims[node.name] | {m.name: m for m in cluster.pods.bound_to(node.name)}
+        tenants = list(map(cluster.as_sent, members.values()))
+        if port := port_in_use(pod, tenants):
+            return f"node {node.name} no longer has the port {port}"
         taken = Counter(pods=len(tenants))
-        for tenant in tenants.values():
-            taken.update(dict(tenant.pod.requests))
-        for resource in (*member.pod.requests, *({"pods"} & node.allocatable.keys())):
-            if taken[resource] > node.allocatable.get(resource, 0):
+        for tenant in tenants:
+            taken.update(dict(tenant.requests))
+        for resource in (*pod.requests, *({"pods"} & node.allocatable.keys())):
+            if taken[resource] > room.get(resource, 0):
                 return f"node {node.name} no longer has the {resource}"
         return ""
 

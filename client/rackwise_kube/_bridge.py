@@ -13,7 +13,7 @@ from rackwise_kube._cluster import Cluster
 from rackwise_kube._enforcer import Enforcer
 from rackwise_kube._mirror import Mirror
 from rackwise_kube._reflector import Reflector
-from rackwise_kube._resources import BUDGETS, CLAIMS, MIRRORED, VOLUMES
+from rackwise_kube._resources import BUDGETS, MIRRORED
 from rackwise_kube._rights import Rights
 from rackwise_kube._settings import Settings
 
@@ -53,7 +53,7 @@ class _Upstream:
 async def run(client: AsyncClient, settings: Settings) -> None:
     """Outages of either side are waited out. It raises what a retry cannot mend."""
     cluster = Cluster(settings)
-    of_the_mode = (CLAIMS, VOLUMES) if settings.enforce else (BUDGETS,)
+    of_the_mode = () if settings.enforce else (BUDGETS,)
     kinds = settings.kinds
     resources = dict.fromkeys((*MIRRORED, *kinds.described, *kinds.suspendable, *of_the_mode))
     async with Api(settings) as api:

@@ -73,7 +73,7 @@ class Allowance:
 
 
 def _covers(budget: Json, member: Member) -> bool:
-    return selects(budget["spec"].get("selector"), member.labels)
+    return selects(budget["spec"].get("selector"), member.pod.labels)
 
 
 def _lets_unready_go(budget: Json) -> bool:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import structlog
 
-from rackwise import Event, Kind, Object, deletion, manifests
+from rackwise import Event, Kind, Object, QuotaModel, deletion, manifests
+from rackwise.manifests._resource_names import CLAIMED_DEVICES
 from rackwise_kube._api import Json
 from rackwise_kube._resources import Resource
 from rackwise_kube._settings import SettingsError
@@ -35,6 +36,7 @@ class Catalog:
         self._claims: dict[Key, dict[Resource, Object]] = {}
         self._keys: dict[tuple[Resource, str], Key] = {}
         self._changed: set[Key] = set()
+        self._has_devices = False
 
     def changes(self) -> list[Event]:
         """What differs since this was last called."""
@@ -49,8 +51,18 @@ class Catalog:
             for key in keys
         ]
 
+    def expect_claims(self) -> None:
+        """From now on, a ClusterQueue lets pass the claimed devices that it has no quota for."""
+        if not self._has_devices:
+            self._has_devices = True
+            for key in [key for key in self.objects if key.kind == Kind.KIND_QUEUE]:
+                self.put(key, self.objects[key])
+
     def put(self, key: Key, found: Object | None) -> bool:
         """Stores or removes an object. Returns whether that changed anything."""
+        if found and self._has_devices and found.queue.model == QuotaModel.QUOTA_MODEL_POOLED:
+            found = Object(queue=found.queue)
+            found.queue.unlimited_prefixes.extend(CLAIMED_DEVICES)
         if found == self.objects.get(key):
             return False
         if found is None:

@@ -4,12 +4,13 @@ The watches only store what they hear and mark what it bears on. Gangs and pods 
 objects in `changes`, once for a whole burst, and whatever the order of arrival.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 
 import structlog
 
-from rackwise import Event, Kind, Node, NodeSelectorTerm, Object, PodSet, Requirement, Workload
-from rackwise_kube._anti_affinity import AntiAffinity
+from rackwise import Event, Kind, Node, Object, Pod, Workload
+from rackwise.manifests._exclusive import restate
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._catalog import Catalog, Key
@@ -20,23 +21,24 @@ from rackwise_kube._jobs import Job, read_job
 from rackwise_kube._members import GangKey, Member, read_member
 from rackwise_kube._mirrored_budgets import MirroredBudgets
 from rackwise_kube._names import name_gangs
+from rackwise_kube._nodes import Nodes
 from rackwise_kube._owners import Owner, Owners, read_owner
 from rackwise_kube._pods import Pods
+from rackwise_kube._resolver import Resolver
 from rackwise_kube._resources import (
     BUDGETS,
-    CLAIMS,
     DEFINE_GANGS,
+    DEVICE_KINDS,
     JOBS,
     NAMESPACES,
     NODES,
     PODS,
-    VOLUMES,
+    STORAGE,
     Resource,
 )
-from rackwise_kube._selectors import both
+from rackwise_kube._restrictions import restrict_steered, restrict_to_flavors
 from rackwise_kube._settings import Settings
 from rackwise_kube._steering import ShunnedNodes
-from rackwise_kube._volumes import Volumes
 
 log = structlog.get_logger()
 
@@ -55,9 +57,9 @@ class Cluster:
 
         self._settings = settings
         self._catalog = Catalog(settings.objects, settings.enforce)
-        self._volumes = Volumes()
+        self._resolver = Resolver(self.forbidden)
+        self.nodes = Nodes(self._catalog, self._resolver.devices)
         self._budgets = MirroredBudgets()
-        self._anti_affinity = AntiAffinity(self._node_labels, self._namespace_labels)
         self._kinds = settings.kinds
         self._described = DescribedObjects(settings, self.owners, self.forbidden)
         self._definitions: dict[tuple[Resource, str], Definition] = {}
@@ -66,9 +68,6 @@ class Cluster:
         """All the gangs, by namespace and plain name."""
         self._gang_of_owner: dict[str, GangKey] = {}
         self._shunned = ShunnedNodes()
-        self._may_steer = True
-        self._volumes_changed = False
-        self._changed_namespaces: set[str] = set()
         self._changed_pods: set[str] = set()
         self._changed_gangs: set[GangKey] = set()
 
@@ -76,7 +75,7 @@ class Cluster:
         return self._catalog.objects.get(Key(kind, name))
 
     def node(self, name: str) -> Node | None:
-        return found.node if (found := self.get(Kind.KIND_NODE, name)) else None
+        return self.nodes.get(name)
 
     def is_lost(self, node: str) -> bool:
         return (found := self.node(node)) is None or found.not_ready
@@ -98,48 +97,21 @@ class Cluster:
 
     def obstacle(self, member: Member) -> str:
         """What keeps a pod from every node; empty if nothing does."""
-        if member.steered and not self._may_steer:
-            return "the bridge lacks the right to patch pods, and so cannot lift its gate"
-        if member.claims and (unread := self.forbidden & {CLAIMS, VOLUMES}):
-            kinds = " and ".join(sorted(map(str, unread)))
-            return f"it has a volume, and the bridge lacks the right to list and watch {kinds}"
-        return self._volumes.obstacle(member)
+        return self._resolver.obstacle(member)
 
-    def constraints(self, member: Member) -> PodSet:
-        """Its own, with its volumes and other pods' anti-affinity added as node affinity."""
-        template = member.pod.template
-        rules = [*self._volumes.affinities(member), *self._anti_affinity.affinities(member)]
-        if nodes := self._shunned.of(member.lineage):
-            rule = Requirement(key="metadata.name", operator="NotIn", values=nodes)
-            rules.append(("its scheduler's refusal", [NodeSelectorTerm(match_fields=[rule])]))
-        if (gang := self.gang_of(member)) and gang.shape.admission:
-            for name in sorted(gang.shape.admission.flavors_of(member)):
-                found = self.get(Kind.KIND_FLAVOR, name)
-                if labels := sorted(found.flavor.node_labels.items()) if found else None:
-                    wanted = [Requirement(key=k, operator="In", values=[v]) for k, v in labels]
-                    rules.append(
-                        (f"Kueue's flavor {name}", [NodeSelectorTerm(match_expressions=wanted)])
-                    )
-        if not (member.ours and rules):
-            return template
-        terms = list(template.node_affinity)
-        titles = ["the node affinity"] if terms else []
-        for title, more in rules:
-            terms = both(terms, more)
-            titles.append(title)
-        narrowed = PodSet()
-        narrowed.CopyFrom(template)
-        narrowed.ClearField("node_affinity")
-        narrowed.node_affinity.extend(terms)
-        narrowed.node_affinity_note = " or ".join(titles)[:500]
-        return narrowed
+    def as_sent(self, member: Member) -> Pod:
+        """With its volumes and devices, unless it is too new to have been sent."""
+        found = self.get(Kind.KIND_POD, member.name)
+        return found.pod if found and found.pod.uid == member.pod.uid else member.pod
 
     def take(self, resource: Resource, name: str, manifest: Json | None) -> None:
         """The reflectors' sink."""
         if resource == PODS:
             self._take_pod(name, read_member(name, manifest, self._settings) if manifest else None)
-        elif resource in (CLAIMS, VOLUMES):
-            self._volumes_changed |= self._volumes.put(resource, name, manifest)
+        elif resource in STORAGE or resource in DEVICE_KINDS:
+            self._resolver.take(resource, name, manifest)
+            if resource in DEVICE_KINDS:
+                self._catalog.expect_claims()
             self.on_change()
         elif resource in self._kinds.described:
             self._take_described(resource, name, manifest)
@@ -155,17 +127,17 @@ class Cluster:
         elif self._catalog.take(resource, name, manifest):
             self.on_change()
             if resource == NAMESPACES:
-                self._changed_namespaces.add(name)
+                self._resolver.take(resource, name, manifest)
 
     def set_access(self, resource: Resource, allowed: bool) -> None:
         if allowed == (resource in self.forbidden):
             self.forbidden ^= {resource}
-            self._volumes_changed = True
+            self._resolver.review_rights()
             self._join_again(self._described.claimants_of(resource))
 
     def set_may_steer(self, allowed: bool) -> None:
-        if allowed != self._may_steer:
-            self._may_steer = allowed
+        if allowed != self._resolver.may_steer:
+            self._resolver.may_steer = allowed
             self._mark(member for member in self.pods.unbound.values() if member.steered)
 
     def shun(self, refused: Iterable[Member]) -> None:
@@ -185,6 +157,10 @@ class Cluster:
         self._changed_gangs.add(key)
         self.on_change()
 
+    async def prepare(self) -> None:
+        """Does the slow part of `changes` or `everything` in a thread. Call neither meanwhile."""
+        await self._resolver.devices.settle_in_thread()
+
     def everything(self) -> list[Object]:
         """All the objects. Changes are then counted from here."""
         self.changes()
@@ -192,9 +168,7 @@ class Cluster:
 
     def changes(self) -> list[Event]:
         """What differs since this or `everything` was last called."""
-        self._mark_constrained()
-        if pardoned := self._shunned.expire():
-            self._mark(m for m in self.pods.unbound.values() if m.lineage in pardoned)
+        self._mark_stale()
         changed = [gang for key in self._changed_gangs if (gang := self._find(key))]
         self._changed_gangs.clear()
         placeholders = [name for gang in changed for name in gang.shape.placeholders]
@@ -204,10 +178,9 @@ class Cluster:
             self._catalog.put(Key(Kind.KIND_POD, name), None)
         names = [name for key in {g.key[1:] for g in changed} for name in self._rename(key)]
         for name in self._changed_pods:
-            member = self.pods.get(name)
-            self._catalog.put(
-                Key(Kind.KIND_POD, name), self._pod_object(member) if member else None
-            )
+            member, departed = self.pods.get(name), self._resolver.devices.departed(name)
+            found = self._pod_object(member) if member else departed and Object(pod=departed)
+            self._catalog.put(Key(Kind.KIND_POD, name), found)
         self._changed_pods.clear()
         for name in names:
             self.on_gang_change(name)
@@ -217,10 +190,8 @@ class Cluster:
         old = gang.shape
         gang.reshape(self.obstacle, self.is_stranded, self.is_lost)
         self._changed_pods |= old.withheld.keys() ^ gang.shape.withheld.keys()
-        if (old.replicated_jobs, old.admission) != (
-            gang.shape.replicated_jobs,
-            gang.shape.admission,
-        ):
+        marks = attrgetter("replicated_jobs", "admission", "exclusive")
+        if marks(old) != marks(gang.shape):
             self._changed_pods |= gang.members.keys()
 
     def _rename(self, plain_name: tuple[str, ...]) -> set[str]:
@@ -250,6 +221,9 @@ class Cluster:
             workload.ClearField("budgets")
             workload.budgets.extend(self._budgets.over(workload.namespace, gang.staying))
         found = None if workload is None else Object(workload=workload)
+        for pods in found.workload.pod_sets if found else ():
+            if references := gang.shape.references.get(pods.name):
+                self._resolver.complete_pod_set(pods, references)
         self._catalog.put(Key(Kind.KIND_WORKLOAD, gang.name), found)
         for name, member in gang.shape.placeholders.items():
             self._catalog.put(Key(Kind.KIND_POD, name), self._pod_object(member))
@@ -261,27 +235,34 @@ class Cluster:
             return None
         found = Object(pod=member.pod)
         found.pod.protected |= member.strayed
+        if gang:
+            found.pod.workload = "" if self.is_stranded(member) else gang.name.partition("/")[2]
+        self._resolver.complete_pod(found.pod, member.references)
+        if member.references and not member.ours:
+            self.pods.wanted_by_others.update(found.pod.requests)
         if gang is None:
             return found
-        found.pod.workload = "" if self.is_stranded(member) else gang.name.partition("/")[2]
-        if member.ours and (constraints := self.constraints(member)).node_affinity_note:
-            found.pod.template.CopyFrom(constraints)
+        template, admission = found.pod.template, gang.shape.admission
+        if pods := gang.shape.exclusive.get(member.pod.pod_set):
+            restate(template, pods)
+        if member.steered:
+            restrict_steered(template, self._shunned.of(member.lineage))
+        if admission:
+            flavors = (self.get(Kind.KIND_FLAVOR, name) for name in admission.flavors_of(member))
+            restrict_to_flavors(template, (each.flavor for each in flavors if each))
         if part := gang.shape.replicated_jobs.get(member.pod.pod_set):
             part.set_rank(found.pod, member)
         return found
 
     def _take_node(self, name: str, manifest: Json | None) -> None:
-        was_lost, labels = self.is_lost(name), self._node_labels(name)
+        was_lost = self.is_lost(name)
         self.on_node(name, manifest)
-        if not self._catalog.take(NODES, name, manifest):
+        if not self.nodes.take(name, manifest):
             return
         self.on_change()
         if was_lost != self.is_lost(name):
             ours = (member for member in self.pods.bound_to(name) if member.ours)
             self._mark(m for m in ours if m.pod.terminating or m.is_expendable)
-        if labels != self._node_labels(name):
-            for member in self.pods.bound_to(name):
-                self._anti_affinity.count(member, bound=True)
 
     def _take_workload(self, resource: Resource, name: str, manifest: Json | None) -> None:
         definition = None
@@ -385,37 +366,24 @@ class Cluster:
                 log.warning("cannot place a pod", cause=new.unreadable)
         if not changed:
             return
-        for member, present in ((old, False), (new, True)):
-            if member and not member.succeeded:
-                self._volumes_changed |= self._volumes.count(member, present)
-                if member.pod.node:
-                    self._anti_affinity.count(member, present)
+        self._resolver.replace(old, new)
         self._changed_pods.add(name)
         self.on_change()
 
-    def _mark_constrained(self) -> None:
-        """Marks our waiting pods and placeholders whose volumes or repelling pods have changed."""
-        terms, namespaces = self._anti_affinity.take_changes(), self._changed_namespaces
-        volumes, self._volumes_changed, self._changed_namespaces = (
-            self._volumes_changed,
-            False,
-            set(),
-        )
-        if not (terms or namespaces or volumes):
-            return
-        self._mark(
-            member
-            for member in self.pods.unbound.values()
-            if member.ours
-            and (
-                (volumes and member.claims)
-                or member.pod.namespace in namespaces
-                or any(self._anti_affinity.applies(term, member) for term in terms)
-            )
-        )
-        for owner in self.owners.annotated.values():
-            for gang in self.gangs_under(owner):
+    def _mark_stale(self) -> None:
+        """Marks what depends on objects that have changed, and stores the nodes that have."""
+        stale, affects_templates = self._resolver.settle()
+        self.nodes.store(stale)
+        if (only_claimable := self.nodes.only_claimable()) != self._resolver.only_claimable:
+            self._resolver.only_claimable = only_claimable
+            self._mark(member for member in self.pods.unbound.values() if member.ours)
+        self._changed_pods |= stale.pods
+        self._mark(filter(None, map(self.pods.unbound.get, stale.pods)))
+        for gang in self.gangs.values() if affects_templates else ():
+            if gang.shape.placeholders or (gang.shape.references and not gang.staying):
                 self.touch(gang.key)
+        if pardoned := self._shunned.expire():
+            self._mark(m for m in self.pods.unbound.values() if m.lineage in pardoned)
 
     def _mark(self, members: Iterable[Member]) -> None:
         for member in members:
@@ -434,9 +402,3 @@ class Cluster:
         if touch:
             self.touch(key)
         return gangs[key]
-
-    def _node_labels(self, name: str) -> Mapping[str, str]:
-        return node.labels if (node := self.node(name)) else {}
-
-    def _namespace_labels(self, name: str) -> Mapping[str, str]:
-        return found.namespace.labels if (found := self.get(Kind.KIND_NAMESPACE, name)) else {}

@@ -4,10 +4,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rackwise import Pod, Workload, manifests
+from rackwise.manifests._convert import READERS, title
+from rackwise.manifests._fields import Fields
+from rackwise.manifests._manifest import Manifest, Type
 from rackwise_kube._api import Json
 from rackwise_kube._described import Described
 from rackwise_kube._kinds import Kinds, lookup
 from rackwise_kube._members import GangKey, Member
+from rackwise_kube._references import References, references_by_pod_set
 from rackwise_kube._resources import JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 
 
@@ -38,6 +42,8 @@ class Definition:
     problem: str = ""
     uid: str = ""
     replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
+    references: dict[str, References] = field(default_factory=dict)
+    """By pod set."""
     described: Described | None = None
     templates: list[Member] = field(default_factory=list, compare=False)
     """Of a described object, read as pods."""
@@ -58,13 +64,17 @@ def read_definition(resource: Resource, manifest: Json, kinds: Kinds) -> Definit
                 # Its pods are those of a JobSet of the same name.
                 gang = GangKey.of(JOB_SETS, gang.namespace, owner.name)
     try:
-        found = manifests.convert(_whole(manifest) if resource in (JOBS, JOB_SETS) else manifest)
+        source = Manifest(Fields(_whole(manifest) if resource in (JOBS, JOB_SETS) else manifest))
+        if (found := READERS[Type(resource.group, resource.kind)].convert(source)) is None:
+            return None
+        references = references_by_pod_set(found.workload, source.templates)
     except manifests.ManifestError as error:
+        error.object = title(manifest)
         return Definition(gang, None, str(error), metadata["uid"])
-    if found is None:
-        return None
     parts = _replicated_jobs(manifest, found.workload) if resource == JOB_SETS else {}
-    return Definition(gang, found.workload, uid=metadata["uid"], replicated_jobs=parts)
+    return Definition(
+        gang, found.workload, uid=metadata["uid"], replicated_jobs=parts, references=references
+    )
 
 
 def _whole(job: Json) -> Json:

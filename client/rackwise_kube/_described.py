@@ -18,6 +18,7 @@ from rackwise_kube._api import Json
 from rackwise_kube._kinds import Controller, lookup
 from rackwise_kube._members import GangKey, Member, read_member, template_pod, whole_number
 from rackwise_kube._owners import Owners
+from rackwise_kube._references import References, references_by_pod_set
 from rackwise_kube._resources import JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
 
@@ -37,6 +38,8 @@ class Described:
     rolling: bool = False
     """Whether it has pods of an older revision, in a gang of their own."""
     problem: str = ""
+    references: dict[str, References] = field(default_factory=dict)
+    """By pod set."""
     templates: dict[str, Member] = field(default_factory=dict, compare=False)
     """By pod set, each read as a pod. Kept only in enforce mode."""
 
@@ -57,6 +60,8 @@ def read_described(resource: Resource, manifest: Json, settings: Settings) -> De
     )
     try:
         description = describe(kind, Manifest(Fields(manifest)), kinds.table)
+        if description:
+            found.references = references_by_pod_set(description.workload, description.templates)
     except manifests.ManifestError as error:
         error.object = title(manifest)
         return replace(found, problem=str(error))
@@ -73,6 +78,10 @@ def read_described(resource: Resource, manifest: Json, settings: Settings) -> De
         if settings.enforce and (member := _template(manifest, template, settings)):
             member.pod.pod_set, member.pod.uid = pods.name, ""
             member.pod.template.unsupported[:] = pods.unsupported
+            # Its controller adds labels, and the rules may take their values.
+            member.pod.labels.update(pods.labels)
+            member.pod.template.ClearField("pod_rules")
+            member.pod.template.pod_rules.extend(pods.pod_rules)
             found.templates[pods.name] = member
     description.templates = []
     return found

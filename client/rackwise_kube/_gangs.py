@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from rackwise import Mode, Reason, Workload
+from rackwise import Mode, PodRule, PodSet, Reason, Workload
 from rackwise_kube._definitions import Definition, ReplicatedJob
 from rackwise_kube._described import Described
 from rackwise_kube._jobs import Job
@@ -15,6 +15,7 @@ from rackwise_kube._owners import Owner, Owners
 from rackwise_kube._placeholders import Placeholders
 from rackwise_kube._priority import Priority
 from rackwise_kube._progress import Progress, declared_minimum, measure, started_with
+from rackwise_kube._references import References
 from rackwise_kube._resources import GROUPS, JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
 from rackwise_kube._stages import Stages
@@ -35,6 +36,10 @@ class Shape:
     staged: bool = False
     """Whether its pods are bound as they come, once there is room for its placeholders too."""
     replicated_jobs: dict[str, ReplicatedJob] = field(default_factory=dict)
+    references: dict[str, References] = field(default_factory=dict)
+    """By pod set."""
+    exclusive: dict[str, PodSet] = field(default_factory=dict)
+    """By name, the pod sets that have an exclusive topology."""
     size: int = 0
     generation: int = 0
     """These two go in the record of a bind."""
@@ -130,6 +135,12 @@ class Gang:
             return
         workload = shape.workload = Workload()
         workload.CopyFrom(definition.workload)
+        shape.references = definition.references
+        shape.exclusive = {
+            pods.name: pods
+            for pods in definition.workload.pod_sets
+            if any(rule.kind == PodRule.KIND_EXCLUSIVE for rule in pods.pod_rules)
+        }
         # Changes are sent in order, and the defining object may be another next time.
         shape.generation, workload.generation = workload.generation, 0
         workload.ClearField("aliases")
@@ -198,9 +209,8 @@ class Gang:
         # The oldest pod that can be read speaks for the rest, whichever arrived first.
         first = min(pods, key=_age)
         if first.described and first.definer == first.described.resource:
-            return Definition(
-                self.key, first.described.workload, uid=first.described.controller.uid
-            )
+            found, uid = first.described, first.described.controller.uid
+            return Definition(self.key, found.workload, uid=uid, references=found.references)
         if first.definer is None:
             return Definition(self.key, first.implied, first.problem)
         name = f"{self.key.namespace}/{self.key.name}"
@@ -265,6 +275,10 @@ class Gang:
             if member.controller.uid in makers:
                 message = f"Job {member.controller.name} is making its pods again"
                 shape.withheld[member.name] = Reason(code="TOO_FEW_PODS", message=message)
+        led = [job for job in self.jobs.values() if job.template.pod.pod_set in shape.exclusive]
+        followers = self._placeholders.followers(led, progress.wanted, live, obstacle)
+        shape.placeholders |= followers
+        shape.staged = bool(followers)
 
     def _add_stages(
         self,

@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from rackwise import Pod, Workload, manifests
+from rackwise.manifests._field_table import UNREAD_PART
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Claim
 from rackwise.manifests._kinds._describe import names_a_level
@@ -19,6 +20,7 @@ from rackwise.manifests._manifest import Manifest
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._kinds import Controller
+from rackwise_kube._references import References
 from rackwise_kube._resources import GROUPS, JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
 from rackwise_kube._steering import GATE, Steering
@@ -38,6 +40,7 @@ _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 _LONE_PREFIX = "pod:"
 _FAILURE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _DEFAULT_TOLERATION_SECONDS = 300
+_REFERRING = frozenset(("volumes", "affinity", "resourceClaims"))
 
 
 class GangKey(NamedTuple):
@@ -66,11 +69,9 @@ class Member:
     controller: Controller
     priority_class: str
     created: float
-    labels: dict[str, str]
-    """Kept only for pods that may be victims."""
     claims: tuple[str, ...]
-    anti_affinity: list[Json]
-    """Its required terms, each with its namespaces spelled out."""
+    """Its PersistentVolumeClaims. Kept only in enforce mode."""
+    references: References | None
     toleration_seconds: float
     """How long it may stay on a node that is not ready."""
     index_failures: int
@@ -164,14 +165,20 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
     metadata = metadata | {"annotations": annotations}
     memberships = settings.kinds.claims(metadata)
     # Read as unbound, it keeps its constraints, which a gang that it joins would need.
-    pod, problem = _convert(metadata, spec | {"nodeName": ""} if memberships else spec, status)
+    pod, references, problem = _convert(
+        metadata, spec | {"nodeName": ""} if memberships else spec, status
+    )
     pod.node = spec.get("nodeName", "")
     pod.protected |= settings.enforce and not ours
     conditions = {condition["type"]: condition for condition in status.get("conditions") or ()}
     scheduled = conditions.get("PodScheduled", {}) if ours else {}
-    if is_named and not pod.node:
+    if ours and not pod.node and UNREAD_PART in pod.template.unsupported:
+        problem = (
+            f"pod {name} asks for a part of a GPU, which only the scheduler that comes with its "
+            "device plugin can hand out; leave the pod to that scheduler, or ask for whole GPUs"
+        )
+    elif is_named and not pod.node:
         problem = _needs_another_scheduler(name, spec, steering) or problem
-    may_be_victim = not settings.enforce and (pod.workload or kueue_workload or memberships)
     member = Member(
         name,
         pod,
@@ -181,9 +188,8 @@ def read_member(name: str, manifest: Json, settings: Settings) -> Member | None:
         controller=settings.kinds.controller_of(metadata),
         priority_class=spec.get("priorityClassName", ""),
         created=seconds(metadata.get("creationTimestamp")),
-        labels=(metadata.get("labels") or {}) if ours or may_be_victim else {},
         claims=_claims(metadata, spec) if settings.enforce else (),
-        anti_affinity=_anti_affinity(metadata, spec) if settings.enforce else [],
+        references=references,
         toleration_seconds=_toleration_seconds(spec) if ours else 0,
         index_failures=whole_number(annotations.get(_INDEX_FAILURES)) or 0,
         bound_as=BindRecord.read(annotations),
@@ -257,16 +263,6 @@ def _claims(metadata: Json, spec: Json) -> tuple[str, ...]:
     return tuple(f"{metadata['namespace']}/{name}" for name in names)
 
 
-def _anti_affinity(metadata: Json, spec: Json) -> list[Json]:
-    rules = (spec.get("affinity") or {}).get("podAntiAffinity") or {}
-    return [
-        term
-        if term.get("namespaces") or term.get("namespaceSelector") is not None
-        else term | {"namespaces": [metadata["namespace"]]}
-        for term in rules.get("requiredDuringSchedulingIgnoredDuringExecution") or ()
-    ]
-
-
 def _toleration_seconds(spec: Json) -> float:
     """The longer of the two, since Rackwise does not tell an unready node from a silent one."""
 
@@ -284,24 +280,25 @@ def _toleration_seconds(spec: Json) -> float:
     return max(map(for_taint, _FAILURE_TAINTS))
 
 
-def _convert(metadata: Json, spec: Json, status: Json) -> tuple[Pod, str]:
+def _convert(metadata: Json, spec: Json, status: Json) -> tuple[Pod, References | None, str]:
     """A pod that cannot be read in full is never placed, but if it is bound it must be counted."""
     manifest = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
     sizes = ("containers", "initContainers", "resources", "overhead")
     essentials = (*sizes, "nodeName", "priority", "priorityClassName")
     problem = ""
     for readable in (spec, {key: spec.get(key) for key in essentials}):
+        manifest |= {"spec": readable, "status": status | {"phase": None}}
         try:
-            found = manifests.convert(
-                manifest | {"spec": readable, "status": status | {"phase": None}}
-            )
+            found = manifests.convert(manifest)
+            may_refer = not _REFERRING.isdisjoint(spec) or "extendedResourceClaimStatus" in status
+            references = References.of(Manifest(Fields(manifest))) if may_refer else None
         except manifests.ManifestError as error:
             problem = problem or str(error)
         else:
             assert found is not None
-            return found.pod, problem
+            return found.pod, references, problem
     identity = {key: metadata[key] for key in ("name", "namespace", "uid")}
-    return Pod(**identity, node=spec.get("nodeName", "")), problem
+    return Pod(**identity, node=spec.get("nodeName", "")), None, problem
 
 
 def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) -> None:

@@ -71,6 +71,7 @@ class Mirror:
     async def _stream(self) -> None:
         source, silence = self._settings.source, self._settings.max_silence
         async with self._client.sync(source, max_silence=silence) as stream:
+            await self._cluster.prepare()
             objects = self._cluster.everything()
             self.refusals.clear()
             await stream.replace(_KINDS, objects, acted_through=stream.header.revision)
@@ -92,6 +93,7 @@ class Mirror:
 
     async def _send_changes(self, stream: AsyncSyncStream) -> None:
         waiting = len(self._waiters)
+        await self._cluster.prepare()
         # Part of a list that is being read again would mislead, and would pass for a sign of life.
         sending = self._current()
         events = self._cluster.changes() if sending else []

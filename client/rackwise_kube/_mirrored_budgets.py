@@ -28,5 +28,5 @@ class MirroredBudgets:
 
     def over(self, namespace: str, members: Collection[Member]) -> Iterator[DisruptionBudget]:
         for name, (selector, allowed) in sorted(self._by_namespace.get(namespace, {}).items()):
-            if pods := sorted(m.pod.name for m in members if selects(selector, m.labels)):
+            if pods := sorted(m.pod.name for m in members if selects(selector, m.pod.labels)):
                 yield DisruptionBudget(name=name, allowed=allowed, pods=pods)

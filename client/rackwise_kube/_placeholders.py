@@ -1,7 +1,8 @@
-"""Keeps a suspended Job's turn in the queue while it has no pods.
+"""Keeps a Job's turn in the queue while it lacks its pods.
 
 From when its old pods are gone until all its new ones exist, Rackwise is sent a placeholder for
-each. The new pods then take the placements that were reserved for the placeholders.
+each. The new pods then take the placements that were reserved for the placeholders. The same goes
+for the pods that a JobSet's webhook holds back until the first pod of their Job is bound.
 """
 
 import math
@@ -31,10 +32,12 @@ class Placeholders:
         """By uid, the Jobs that Rackwise suspended and that have yet to make their new pods."""
         self._owners = owners
         self._timeout = timeout
+        self._followers_until = math.inf
+        self._last_unbound = time.monotonic()
 
     @property
     def expires_at(self) -> float:
-        return min((each.until for each in self.awaited.values()), default=math.inf)
+        return min((self._followers_until, *(each.until for each in self.awaited.values())))
 
     def update(
         self,
@@ -59,6 +62,41 @@ class Placeholders:
                     # One with no deadline is resumed at once, and its real pods can preempt.
                     member.pod.never_preempts |= not self.has_deadline(job)
                     placeholders[member.name] = member
+        return placeholders
+
+    def followers(
+        self,
+        jobs: Collection[Job],
+        wanted: Mapping[str, int],
+        live: Collection[Member],
+        obstacle: Callable[[Member], str],
+    ) -> dict[str, Member]:
+        """The placeholders for the missing pods of a JobSet's Jobs with an exclusive topology."""
+        self._followers_until, now = math.inf, time.monotonic()
+        present = [member for member in live if not member.pod.terminating] if jobs else []
+        # Its room may be long in coming, so the time runs only once its first pods are bound.
+        if any(not member.pod.node or member.awaits_bind for member in present):
+            self._last_unbound = math.inf
+        else:
+            self._last_unbound = min(self._last_unbound, now)
+        if not present or now >= self._last_unbound + self._timeout:
+            return {}
+        made = {(member.controller.uid, member.completion_index) for member in present}
+        # Admission may add to a template, so a real pod says more.
+        requests = {member.pod.pod_set: member.pod.requests for member in present}
+        placeholders = {}
+        for job in jobs:
+            count, is_held = wanted.get(job.uid, 0), job.suspended or job.uid in self.awaited
+            if is_held or not job.indexed or count > MOST_FOR_AN_OBJECT:
+                continue
+            if job.template.problem or obstacle(job.template):
+                continue
+            for member in job.placeholders(count):
+                if (job.uid, member.completion_index) not in made:
+                    member.pod.requests.update(requests.get(member.pod.pod_set, {}))
+                    placeholders[member.name] = member
+        if placeholders:
+            self._followers_until = self._last_unbound + self._timeout
         return placeholders
 
     def has_deadline(self, job: Job) -> bool:

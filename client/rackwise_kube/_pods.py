@@ -11,6 +11,8 @@ class Pods:
         """Of any scheduler."""
         self.wanted_by_others: set[str] = set()
         """The resources that other schedulers have been seen to place pods for."""
+        self.repelling: dict[str, Member] = {}
+        """Other schedulers' bound pods that have pod rules."""
         self._by_name: dict[str, Member] = {}
         self._by_node: dict[str, dict[str, Member]] = {}
         self._by_controller: dict[str, dict[str, Member]] = {}
@@ -34,10 +36,13 @@ class Pods:
         if not member.succeeded:
             node = member.pod.node
             (self._by_node.setdefault(node, {}) if node else self.unbound)[member.name] = member
+            if node and not member.ours and member.pod.template.pod_rules:
+                self.repelling[member.name] = member
 
     def remove(self, member: Member) -> None:
         del self._by_name[member.name]
         self.unbound.pop(member.name, None)
+        self.repelling.pop(member.name, None)
         for index, key in (
             (self._by_node, member.pod.node),
             (self._by_controller, member.controller.uid),

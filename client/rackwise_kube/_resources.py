@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from rackwise.manifests import _kai
+from rackwise.manifests._dra import _objects as dra
 from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
 from rackwise.manifests._manifest import POD_GROUP, Type
 
@@ -32,6 +33,8 @@ POD_GROUPS = Resource(POD_GROUP.group, "podgroups", "PodGroup", custom=True)
 BUDGETS = Resource("policy", "poddisruptionbudgets", "PodDisruptionBudget", optional=True)
 CLAIMS = Resource("", "persistentvolumeclaims", "PersistentVolumeClaim", optional=True)
 VOLUMES = Resource("", "persistentvolumes", "PersistentVolume", optional=True)
+STORAGE_CLASSES = Resource("storage.k8s.io", "storageclasses", "StorageClass", optional=True)
+STORAGE = (CLAIMS, VOLUMES, STORAGE_CLASSES)
 
 
 def resource_of(found: Type, plural: str) -> Resource:
@@ -43,6 +46,15 @@ def resource_of(found: Type, plural: str) -> Resource:
 
 GROUPS = {found: resource_of(found, "podgroups") for found in GROUP_KINDS}
 """The PodGroups of every scheduler."""
+RESOURCE_CLAIMS = resource_of(dra.CLAIM, "resourceclaims")
+DEVICE_KINDS = {
+    RESOURCE_CLAIMS: dra.CLAIM,
+    resource_of(dra.TEMPLATE, "resourceclaimtemplates"): dra.TEMPLATE,
+    resource_of(dra.SLICE, "resourceslices"): dra.SLICE,
+    resource_of(dra.CLASS, "deviceclasses"): dra.CLASS,
+    resource_of(dra.TAINT_RULE, "devicetaintrules"): dra.TAINT_RULE,
+    resource_of(dra.COMPUTE_DOMAIN, "computedomains"): dra.COMPUTE_DOMAIN,
+}
 DEFINE_GANGS = (JOBS, JOB_SETS, KUEUE_WORKLOADS, *GROUPS.values())
 
 MIRRORED = (
@@ -59,6 +71,8 @@ MIRRORED = (
     Resource(POD_GROUPS.group, "queues", "Queue", custom=True),
     resource_of(_kai.TOPOLOGY, "topologies"),
     resource_of(_kai.QUEUE, "queues"),
+    *STORAGE,
+    *DEVICE_KINDS,
     PODS,
     *DEFINE_GANGS,
 )

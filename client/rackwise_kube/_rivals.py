@@ -26,10 +26,11 @@ def rivals(
         return {}
     resources = {resource for assignment in assignments for resource in assignment.requests}
     resources = resources - _PLENTIFUL or resources
+    waiting = (m for m in cluster.pods.unbound.values() if not (m.ours or m.gates))
     distinct = {
         member.pod.template.SerializeToString(deterministic=True): member
-        for member in cluster.pods.unbound.values()
-        if not (member.ours or member.gates or resources.isdisjoint(member.pod.requests))
+        for member in waiting
+        if not resources.isdisjoint(cluster.as_sent(member).requests)
     }
     found = {}
     for node in filter(None, map(cluster.node, nodes if distinct else ())):

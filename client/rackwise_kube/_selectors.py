@@ -40,23 +40,6 @@ def _matches(term: NodeSelectorTerm, node: Node) -> bool:
     )
 
 
-def both(
-    first: Iterable[NodeSelectorTerm], second: list[NodeSelectorTerm]
-) -> list[NodeSelectorTerm]:
-    """The node affinity that holds where both do. No terms mean any node; an empty term, none."""
-    if not (first := list(first)) or not second:
-        return first or second
-    return [
-        NodeSelectorTerm(
-            match_expressions=[*one.match_expressions, *other.match_expressions],
-            match_fields=[*one.match_fields, *other.match_fields],
-        )
-        for one in first
-        for other in second
-        if one.ByteSize() and other.ByteSize()
-    ] or [NodeSelectorTerm()]
-
-
 def untolerated(taints: Iterable[Taint], tolerations: Iterable[Toleration]) -> list[Taint]:
     """Comparing numbers, for Gt and Lt, is left to the planner."""
     tolerations = list(tolerations)
@@ -83,6 +66,9 @@ def mismatch(template: PodSet, node: Node, more: Iterable[Toleration] = ()) -> s
     if template.node_affinity and not any(_matches(term, node) for term in template.node_affinity):
         rule = template.node_affinity_note or "the node affinity"
         return f"node {node.name} is ruled out by {rule}"
+    for volume in template.volumes:
+        if not any(_matches(term, node) for term in volume.node_affinity):
+            return f"node {node.name} is ruled out by {volume.name}"
     if node.taints and (taints := untolerated(node.taints, (*template.tolerations, *more))):
         return f"node {node.name} has the taint {taints[0].key}"
     return ""

@@ -1,25 +1,17 @@
-"""Which nodes a pod's persistent volumes allow, and what keeps it from any node."""
+"""What, in its persistent volumes, keeps a pod from every node."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from rackwise import NodeSelectorTerm, Requirement
 from rackwise_kube._api import Json
 from rackwise_kube._members import USE_THE_GATE, Member
-from rackwise_kube._resources import CLAIMS, Resource
-from rackwise_kube._selectors import both, read_requirements
-
-# A volume may give its zones or regions as labels, in place of a node affinity.
-_ZONE_LABELS = {
-    f"{prefix}/{level}": f"topology.kubernetes.io/{level}"
-    for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
-    for level in ("zone", "region")
-}
+from rackwise_kube._resources import CLAIMS, VOLUMES, Resource
 
 
 class _Claim(NamedTuple):
     volume: str
     """Empty until it is bound."""
+    storage_class: str
+    """Empty if it has been given its volume, even if it is not bound to it yet."""
     deleting: bool
     single_pod: bool
 
@@ -27,21 +19,24 @@ class _Claim(NamedTuple):
 class Volumes:
     def __init__(self) -> None:
         self._claims: dict[str, _Claim] = {}
-        self._affinities: dict[str, list[NodeSelectorTerm]] = {}
+        self._volumes: set[str] = set()
+        self._waiting_classes: set[str] = set()
+        """Those that wait for a claim's first consumer."""
         self._users: dict[str, dict[str, Member]] = {}
         """By claim, the pods that mount it."""
 
-    def put(self, resource: Resource, name: str, manifest: Json | None) -> bool:
-        """Stores or removes a claim or a volume. Returns whether that may matter to a pod."""
+    def put(self, resource: Resource, name: str, manifest: Json | None) -> None:
+        """Stores or removes a claim, a volume or a StorageClass."""
         if resource == CLAIMS:
-            old_claim = self._claims.pop(name, None)
+            self._claims.pop(name, None)
             if manifest:
                 self._claims[name] = _read_claim(manifest)
-            return old_claim != self._claims.get(name)
-        old_affinity = self._affinities.pop(name, None)
-        if manifest:
-            self._affinities[name] = _read_affinity(manifest)
-        return old_affinity != self._affinities.get(name)
+        elif resource == VOLUMES:
+            (self._volumes.add if manifest else self._volumes.discard)(name)
+        elif manifest and manifest.get("volumeBindingMode") == "WaitForFirstConsumer":
+            self._waiting_classes.add(name)
+        else:
+            self._waiting_classes.discard(name)
 
     def count(self, member: Member, present: bool) -> bool:
         """Notes that a pod came or left. Returns whether that may matter to another."""
@@ -54,7 +49,7 @@ class Volumes:
                 del self._users[name]
         return any(name in self._claims and self._claims[name].single_pod for name in member.claims)
 
-    def obstacle(self, member: Member) -> str:
+    def obstacle(self, member: Member, knows_classes: bool) -> str:
         """Why the pod cannot be bound anywhere; empty if nothing stops it."""
         for name in member.claims:
             claim, title = self._claims.get(name), f"its PersistentVolumeClaim {name}"
@@ -62,23 +57,17 @@ class Volumes:
                 return f"{title} does not exist; create it"
             if claim.deleting:
                 return f"{title} is being deleted"
-            if not claim.volume:
-                return (
-                    f"{title} is not bound to a volume. If it waits for its first consumer, "
-                    f"{USE_THE_GATE}"
-                )
-            if claim.volume not in self._affinities:
+            if claim.volume and claim.volume not in self._volumes:
                 return f"the volume {claim.volume} of {title} does not exist"
+            if not claim.volume and claim.storage_class not in self._waiting_classes:
+                lack = ", and the bridge lacks the right to list and watch storageclasses"
+                return f"{title} is not bound to a volume{'' if knows_classes else lack}"
+            if not (claim.volume or member.steered):
+                return f"{title} waits for kube-scheduler to have it provisioned; {USE_THE_GATE}"
             users = self._users.get(name, {}).values() if claim.single_pod else ()
             if others := [other.name for other in users if _goes_first(other, member)]:
                 return f"{title} is ReadWriteOncePod, and pod {min(others)} also mounts it"
         return ""
-
-    def affinities(self, member: Member) -> Iterator[tuple[str, list[NodeSelectorTerm]]]:
-        """For each volume that only some nodes can reach, what to call it and those nodes."""
-        for name in member.claims:
-            if (claim := self._claims.get(name)) and (terms := self._affinities.get(claim.volume)):
-                yield f"the location of volume {claim.volume} (claim {name})", terms
 
 
 def _goes_first(other: Member, member: Member) -> bool:
@@ -95,27 +84,7 @@ def _read_claim(manifest: Json) -> _Claim:
     completed = "pv.kubernetes.io/bind-completed" in (manifest["metadata"].get("annotations") or ())
     return _Claim(
         volume=spec.get("volumeName", "") if phase == "Bound" or completed else "",
+        storage_class="" if spec.get("volumeName") else spec.get("storageClassName", ""),
         deleting="deletionTimestamp" in manifest["metadata"],
         single_pod="ReadWriteOncePod" in (spec.get("accessModes") or ()),
     )
-
-
-def _read_affinity(manifest: Json) -> list[NodeSelectorTerm]:
-    required = (manifest["spec"].get("nodeAffinity") or {}).get("required") or {}
-    terms = [
-        NodeSelectorTerm(
-            match_expressions=read_requirements(term.get("matchExpressions")),
-            match_fields=read_requirements(term.get("matchFields")),
-        )
-        for term in required.get("nodeSelectorTerms") or ()
-    ]
-    for label, value in (manifest["metadata"].get("labels") or {}).items():
-        if label in _ZONE_LABELS:
-            keys = sorted({label, _ZONE_LABELS[label]})
-            in_zone = [[Requirement(key=k, operator="In", values=value.split("__"))] for k in keys]
-            # As for kube-scheduler, a node that is in no zone at all will do.
-            zoneless = [Requirement(key=key, operator="DoesNotExist") for key in _ZONE_LABELS]
-            terms = both(
-                terms, [NodeSelectorTerm(match_expressions=r) for r in (*in_zone, zoneless)]
-            )
-    return terms

@@ -36,10 +36,6 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]
-  # To bind a pod only where its volumes can be reached.
-  - apiGroups: [""]
-    resources: [persistentvolumeclaims, persistentvolumes]
-    verbs: [list, watch]
   # To suspend a job, which an eviction would fail.
   - apiGroups: [batch]
     resources: [jobs]

@@ -9,6 +9,11 @@ KUBEFLOW = "kubeflow.org/v1"
 HOLD_TAINT = "status-taint.cluster-autoscaler.kubernetes.io/rackwise-hold"
 GATE = {"name": "rackwise/placement"}
 GATED = {"schedulerName": "default-scheduler", "schedulingGates": [GATE]}
+DRA = "resource.k8s.io/v1"
+DRIVER = "compute-domain.nvidia.com"
+CHANNELS = "compute-domain-default-channel.nvidia.com"
+CLIQUE = "nvidia.com/gpu.clique"
+CLAIMING = {"resourceClaims": [{"name": "channel", "resourceClaimTemplateName": "channel"}]}
 RAY = "ray.io/v1"
 LWS = "leaderworkerset.x-k8s.io/v1"
 JOB_SET = "jobset.x-k8s.io/v1alpha2"
@@ -134,6 +139,31 @@ def volume(namespace, name, rack, mode="ReadWriteOnce"):
 
 def mounting(claim):
     return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}
+
+
+def channel_class():
+    """It selects one channel of each node, as NVIDIA's does."""
+    own = f"device.attributes['{DRIVER}']"
+    expression = f"device.driver == '{DRIVER}' && {own}.type == 'channel' && {own}.id == 0"
+    return manifest(
+        DRA, "DeviceClass", CHANNELS, spec={"selectors": [{"cel": {"expression": expression}}]}
+    )
+
+
+def channel_slice(node_name):
+    devices = [
+        {"name": f"channel-{i}", "attributes": {"type": {"string": "channel"}, "id": {"int": i}}}
+        for i in range(2)
+    ]
+    pool = {"name": node_name, "generation": 1, "resourceSliceCount": 1}
+    spec = {"driver": DRIVER, "nodeName": node_name, "pool": pool, "devices": devices}
+    return manifest(DRA, "ResourceSlice", node_name, spec=spec)
+
+
+def channel_template(namespace):
+    requests = [{"name": "channel", "exactly": {"deviceClassName": CHANNELS}}]
+    spec = {"spec": {"devices": {"requests": requests}}}
+    return manifest(DRA, "ResourceClaimTemplate", "channel", namespace, spec=spec)
 
 
 def job_budget(namespace, name, job_name, **spec):

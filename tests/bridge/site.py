@@ -93,6 +93,8 @@ class Site:
         eventually(self._delete_pods, 60)
         for kind in ("ClusterQueue", "ResourceFlavor"):
             self.kube.call("DELETE", path_of(objects.KUEUE, kind))
+        for kind in ("ResourceSlice", "DeviceClass"):
+            self.kube.call("DELETE", path_of(objects.DRA, kind))
         self.kube.call("DELETE", path_of("v1", "Node"))
 
     def _delete_pods(self):

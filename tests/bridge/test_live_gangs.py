@@ -211,7 +211,7 @@ def test_volumes_anti_affinity_and_gates_are_honoured_and_named(live):
     live.job("held", 1, job={"suspend": True})
 
     live.await_reason("mounts", f"PersistentVolumeClaim {namespace}/data does not exist")
-    live.await_reason("noisy", f"the anti-affinity of pod {namespace}/quiet")
+    live.await_reason("noisy", f"the anti-affinity by {objects.RACK} of {namespace}/quiet")
     live.await_explained("pod:gated", "PAUSED", "example.com/approval")
     live.await_explained("held", "PAUSED", f"Job {namespace}/held is suspended")
     _, claim = create(*objects.volume(namespace, "data", "c"))
@@ -219,7 +219,7 @@ def test_volumes_anti_affinity_and_gates_are_honoured_and_named(live):
     live.kube.patch(claim, {"status": {"phase": "Bound"}}, "status")
     assert live.await_running("mounts", 1) == {"mounts": "c0"}
     create(objects.pod(namespace, "second", **mounts))
-    live.await_reason("second", f"the location of volume {namespace}-data")
+    live.await_reason("second", f"volume {namespace}-data")
     _, single = create(*objects.volume(namespace, "single", "a", "ReadWriteOncePod"))
     live.kube.patch(single, {"status": {"phase": "Bound"}}, "status")
     live.group("sharing", 2, **objects.mounting("single"))

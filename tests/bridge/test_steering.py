@@ -5,7 +5,8 @@ import subprocess
 from tests.bridge import objects
 from tests.bridge.control_plane import sealed_environment
 from tests.bridge.jobs import URGENT, assert_unharmed, finish, start
-from tests.bridge.objects import GATE, GATED, KUEUE, manifest
+from tests.bridge.objects import CLAIMING, CLIQUE, GATE, GATED, KUEUE, manifest
+from tests.bridge.sample import REQUIRED, run_sample
 from tests.bridge.site import racks_of
 from tests.servers import RACKWISE, eventually
 
@@ -17,28 +18,50 @@ def gated(site, prefix):
     return {name for name, pod in pods if GATE in pod["spec"].get("schedulingGates", ())}
 
 
-def test_a_gated_job_is_steered_whole_and_is_preempted_unharmed(live):
-    live.kube.create(*objects.racks(a=1, b=2))
+def in_one_clique(name):
+    """As NVIDIA's workers ask. Each takes half a node's GPUs, and its only channel."""
+    selector = {"matchLabels": {"batch.kubernetes.io/job-name": name}}
+    affinity = {"podAffinity": {REQUIRED: [{"topologyKey": CLIQUE, "labelSelector": selector}]}}
+    return {"annotations": {}, "gpus": 4, "affinity": affinity, **CLAIMING, **GATED}
+
+
+def test_a_job_with_a_channel_claim_starts_in_one_clique_and_preempts_for_it(live):
+    nodes = objects.racks(a=1, b=2, c=1)
+    for node in nodes:
+        node["metadata"]["labels"][CLIQUE] = node["metadata"]["labels"][objects.RACK]
+    slices = (objects.channel_slice(node["metadata"]["name"]) for node in nodes)
+    live.kube.create(*nodes)
+    live.kube.create(*slices, objects.channel_class(), objects.channel_template(live.namespace))
     live.bridge("enforce")
-    low = start(live, "low", 2, **GATED)
-    assert racks_of(live.running("low")) == {"b"}
-    for pod in live.pods("low").values():
-        assert pod["spec"]["nodeSelector"] == {HOSTNAME: pod["spec"]["nodeName"]}
+    low = start(live, "low", 2, **in_one_clique("low"))
+    assert sorted(live.running("low").values()) == ["b0", "b1"]
 
     live.kubelet.slow.add("low")
-    live.job("high", 2, **GATED, **URGENT)
+    live.job("high", 2, **in_one_clique("high"), **URGENT)
     eventually(lambda: len(live.terminating("low")) == 2)
     assert live.tainted() == {"b0", "b1"}
     assert len(gated(live, "high")) == 2
     assert HOSTNAME not in live.kube.read(low)["metadata"]["annotations"]["rackwise/suspended-pods"]
     live.kubelet.slow.clear()
-    assert racks_of(live.await_running("high", 2)) == {"b"}
+    assert sorted(live.await_running("high", 2).values()) == ["b0", "b1"]
+    for pod in live.pods("high").values():
+        node, (made,) = pod["spec"]["nodeName"], pod["status"]["resourceClaimStatuses"]
+        claim = manifest(objects.DRA, "ResourceClaim", made["resourceClaimName"], live.namespace)
+        (result,) = live.kube.read(claim)["status"]["allocation"]["devices"]["results"]
+        assert (result["pool"], pod["spec"]["nodeSelector"]) == (node, {HOSTNAME: node})
 
     finish(live, "high")
     live.await_running("low", 2)
     assert_unharmed(live, low)
     eventually(lambda: not live.tainted())
     assert not live.requests("binding")
+
+
+def test_kube_scheduler_binds_every_steered_pod_where_it_was_planned(controllers, site):
+    planned = run_sample(site, range(30))
+    assert len(planned) > 20
+    eventually(lambda: site.bindings("case") == planned, 60)
+    assert gated(site, "case") == site.pods("case").keys() - planned.keys()
 
 
 def test_a_kill_at_any_patch_leaves_the_gang_whole_or_rolled_back(live, turnstile):
@@ -93,16 +116,13 @@ def test_pods_are_told_why_they_cannot_start_and_the_gates_can_be_lifted(live):
     namespace, other = live.namespace, {"name": "example.com/approval"}
     live.kube.create(*objects.racks(a=2))
     bridge = live.bridge("enforce", kubeconfig=live.kube.kubeconfig["first"])
-    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
     live.kube.create(
         objects.pod(namespace, "plain", **GATED),
         objects.pod(namespace, "twice", **GATED | {"schedulingGates": [other, GATE]}),
         objects.pod(namespace, "both", schedulingGates=[GATE]),
-        objects.pod(namespace, "claims", resourceClaims=claims),
     )
     live.await_reason("plain", "lacks the right to patch pods")
     live.await_reason("both", "remove its schedulerName")
-    live.await_reason("claims", "give it the scheduling gate rackwise/placement")
     assert live.condition("plain")["reason"] == "SchedulingGated"
     bridge.kill()
 
