@@ -22,8 +22,10 @@ _FIRST_RELEASE = {
     "Plan": 12,
     "Pod": 17,
     "PodSet": 11,
+    "Policy": 12,
     "Queue": 15,
     "ReleaseRequest": 7,
+    "Victim": 7,
     "Workload": 25,
 }
 """For each message in a request that has grown, its highest field number before it did."""
@@ -31,6 +33,7 @@ _DISPENSABLE = {
     "PodSet.labels",  # Only pod rules read them.
     "PodSet.node_affinity_note",
     "Queue.closed_reason",
+    "Workload.movable",  # Only with Policy.moves_per_hour, or PlanMoves.
     "Workload.pause_reason",
 }
 """Later fields that change no decision of a server that lacks them."""

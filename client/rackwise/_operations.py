@@ -19,7 +19,7 @@ from rackwise._requests import (
 )
 from rackwise.v1 import scheduler_pb2 as api
 from rackwise.v1.decisions_pb2 import Decision, DomainRef, Plan, Position, Ranks, Standing
-from rackwise.v1.objects_pb2 import STRATEGY_UNSPECIFIED, Strategy, Workload
+from rackwise.v1.objects_pb2 import STRATEGY_UNSPECIFIED, Level, Strategy, Workload
 
 
 class Caller(Protocol):
@@ -231,6 +231,29 @@ def repair(
     request = api.RepairRequest(workload=workload, failed_nodes=nodes, commit=commit)
     call = _calls.write if commit else _calls.read
     return call(self._io, "Repair", request, self._io.router.deadline(timeout))
+
+
+def plan_moves(
+    self: Caller,
+    goal: str | DomainRef | Level,
+    *,
+    movable_only: bool = False,
+    commit: bool = False,
+    timeout: float | None = None,
+) -> Operation[api.PlanMovesResponse]:
+    """The least work to restart elsewhere, so that the workload starts or a domain is empty.
+
+    `goal` is a stored workload's name, a domain, or a level of which any one domain will do.
+    """
+    request = api.PlanMovesRequest(movable_only=movable_only, commit=commit)
+    if isinstance(goal, str):
+        request.workload = goal
+    elif isinstance(goal, Level):
+        request.any.CopyFrom(goal)
+    else:
+        request.empty.CopyFrom(goal)
+    call = _calls.write if commit else _calls.read
+    return call(self._io, "PlanMoves", request, self._io.router.deadline(timeout))
 
 
 def explain(

@@ -83,10 +83,9 @@ def test_the_server_has_every_feature(tmp_path):
 
 
 def test_every_field_of_a_request_is_a_feature_or_was_in_the_first_release():
-    fields, waiting = (
-        set(),
-        [m.input_type for m in api.DESCRIPTOR.services_by_name["Scheduler"].methods],
-    )
+    methods = api.DESCRIPTOR.services_by_name["Scheduler"].methods
+    # An older server refuses a later call whole.
+    fields, waiting = set(), [m.input_type for m in methods if m.name != "PlanMoves"]
     while waiting:
         message = waiting.pop()
         for field in message.fields if message.full_name.startswith("rackwise") else ():

@@ -100,6 +100,13 @@ def test_timeline_holds_all_the_work_and_all_the_waiting():
     assert {size: w["mean"] for size, w in result["wait_by_gpus"].items()} == {"2": 100, "5-8": 0}
 
 
+def test_a_move_ends_a_large_jobs_wait():
+    flags = "--nodes=2", "--strategy=spread", "--movable-up-to=1", "--eviction-delay=5s"
+    found = results(HEAD + FRAGMENTS, *flags, "--policy", EXAMPLES / "moves.yaml")
+    assert [(r["jobs_moved"], r["wait"]["max"]) for r in found] == [(0, 90), (1, 5)]
+    assert "movesPerHour" in refusal(HEAD + FRAGMENTS, *flags)
+
+
 def test_the_cycle_wakes_for_its_own_timer(tmp_path):
     """Small jobs overlap, so only gathering lets the large one start before they stop."""
     policy = tmp_path / "gather.yaml"

@@ -95,6 +95,7 @@ _VALUES = [
     pb.Policy(
         name="policy",
         fair_sharing=True,
+        moves_per_hour=5,
         ancestor_reclaim_level=1,
         strategy=pb.STRATEGY_SPREAD,
         sample_percent=50,
@@ -122,6 +123,7 @@ _VALUES = [
         min_runtime={"seconds": 60},
         repair_after={"seconds": 300},
         pause_reason="gated",
+        movable=True,
         flavors=["f"],
         min_resources={"cpu": 9000},
         budgets=[{"name": "b", "allowed": 1, "pods": ["p"]}],

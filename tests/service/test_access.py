@@ -19,7 +19,10 @@ SERVING = health_pb2.HealthCheckResponse.SERVING
 METHODS = pb.DESCRIPTOR.services_by_name["Scheduler"].methods_by_name
 WRITES = [
     *((name, {}) for name in ("Sync", "Apply", "Commit", "Release")),
-    *((name, {"commit": True}) for name in ("PlanPlacement", "PlanPreemption", "Repair")),
+    *(
+        (name, {"commit": True})
+        for name in ("PlanPlacement", "PlanPreemption", "Repair", "PlanMoves")
+    ),
 ]
 CALLS = [*WRITES, *((name, {}) for name in METHODS if (name, {}) not in WRITES)]
 

@@ -16,10 +16,12 @@ def main():
     parser.add_argument("--story", action="store_true", help="print the events of each failure")
     parser.add_argument("--large", action="store_true", help="more nodes, flavors and events")
     parser.add_argument("--passing-limits", action="store_true", help="weights, lenders that wait")
+    parser.add_argument("--moves", action="store_true", help="most work is movable")
     options = parser.parse_args()
+    kinds = {name: getattr(options, name) for name in ("large", "passing_limits", "moves")}
     failures, decisions = 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
-        simulation = Simulation(seed, large=options.large, passing_limits=options.passing_limits)
+        simulation = Simulation(seed, **kinds)
         try:
             decisions += simulation.run()
         except Exception as error:

@@ -13,6 +13,7 @@ from rackwise_server.model.objects import (
     PodSet,
     Policy,
     Quota,
+    Strategy,
     VictimRule,
 )
 from rackwise_server.model.selectors import Taint, Toleration
@@ -119,6 +120,12 @@ def with_passing_limits(found):
         return replace(found, keeps_share_for_first=found.strict_fifo)
     quotas = {key: replace(quota, share=None) for key, quota in found.quotas.items()}
     return replace(found, quotas=FrozenMap(quotas), shares_by_weight=True)
+
+
+def with_moves(rng, objects):
+    """So many moves are allowed that the limit is not what stops them."""
+    changes = {"moves_per_hour": 10**6, "strategy": rng.choice(list(Strategy))}
+    return [replace(each, **changes) if each.kind is Kind.POLICY else each for each in objects]
 
 
 def workload(rng, name, queues, large):

@@ -71,11 +71,17 @@ class Auditor:
             elif record is standing.hold and decision.kind is DecisionKind.HELD:
                 _seats_suit(books, name, books.of(name, HELD, GATHERED))
                 if not record.gathering:
-                    _fits(books, name, books.of(name, HELD), LATER)
+                    seats = books.of(name, HELD)
+                    require(not books.overfull_nodes(seats, LATER), f"{name} is held too much")
+                    # A mover is charged what it was, even in a queue that is over its limit.
+                    if not record.moving:
+                        _fits(books, name, seats, LATER)
                     _is_whole(books, name, books.of(name, *LATER))
             elif decision.kind is DecisionKind.EVICTING:
                 require(txn.trusted, f"{name} is evicted while a source is out of touch")
-                if record.preemptor:
+                if decision.reason.code is Code.MOVED:
+                    _move_is_sound(name, books, txn.now)
+                elif record.preemptor:
                     _eviction_is_sound(txn, index, books, before)
 
     def _watchers_agree(self, txn, books):
@@ -107,6 +113,7 @@ class Auditor:
                     for u in books.of(name, HELD)
                     if u.node in books.nodes
                 ]
+                there += [hold.moving and not snapshot.gangs[name].spec.pod_sets]
                 require(any(there), f"{name} still holds, but its victims are gone")
             spec, is_spared = books.workloads[name], standing.spared_until > world.now
             if standing.admission and spec.mode is Mode.QUEUED and world.trusted and not is_spared:
@@ -264,6 +271,18 @@ def _eviction_is_sound(txn, index, books, before):
             seats, LATER, spared
         )
         require(needed, f"{fault} that could be spared")
+
+
+def _move_is_sound(name, books, now):
+    spec, standing = books.workloads[name], books.standings[name]
+    require(spec.movable and not spec.protected, f"{name} is moved against its will")
+    free_from = max(standing.spared_until, standing.admission.started + spec.min_runtime)
+    require(free_from <= now, f"{name} is moved while it is spared")
+    had, held = (
+        Counter((use.queue, use.requests, use.flavors) for use in uses)
+        for uses in (books.of(name, LEAVING), books.of(name, HELD))
+    )
+    require(had == held, f"{name} had {had}, but {held} is held for it")
 
 
 def _has_grounds(books, preemptor, victim, fault):

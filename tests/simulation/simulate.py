@@ -23,11 +23,13 @@ _MOST_EXITS_IN_A_LULL = 60
 
 
 class Simulation:
-    def __init__(self, seed, auditor=None, *, large=False, passing_limits=False):
-        self.rng, self._large = random.Random(seed), large
+    def __init__(self, seed, auditor=None, *, large=False, passing_limits=False, moves=False):
+        self.rng, self._large, self._moves = random.Random(seed), large, moves
         objects, self.queues = generate.cluster(self.rng, large)
         if passing_limits:
             objects = list(map(generate.with_passing_limits, objects))
+        if moves:
+            objects = generate.with_moves(self.rng, objects)
         self.world = World(*objects, auditor=auditor or Auditor(brute_force=not passing_limits))
         self.story = self.world.story
         self._numbers = count()
@@ -139,7 +141,9 @@ class Simulation:
         return gangs[self.rng.choice(names)] if names else None
 
     def _new_workload(self):
-        return generate.workload(self.rng, f"ns/w{next(self._numbers)}", self.queues, self._large)
+        name = f"ns/w{next(self._numbers)}"
+        spec, *pods = generate.workload(self.rng, name, self.queues, self._large)
+        return [replace(spec, movable=self._moves and self.rng.random() < 0.85), *pods]
 
     def arrive(self):
         spec, *pods = self._new_workload()

@@ -42,6 +42,12 @@ def test_they_hold_under_shares_by_weight_and_lenders_that_wait():
     assert decisions[DecisionKind.EVICTING, Code.RECLAIM]
 
 
+def test_they_hold_and_moves_stop_where_most_work_is_movable():
+    seeds = range(20, 50)
+    decisions = sum((Simulation(seed, large=True, moves=True).run() for seed in seeds), Counter())
+    assert decisions[DecisionKind.EVICTING, Code.MOVED] >= 5
+
+
 @pytest.mark.parametrize(
     "seed",
     [

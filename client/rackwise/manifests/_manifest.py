@@ -144,6 +144,7 @@ class Manifest:
             strategy=notes.read("rackwise/strategy", _as_strategy) or STRATEGY_UNSPECIFIED,
             eviction_cost=notes.read("rackwise/eviction-cost", as_real),
             min_runtime=notes.read("rackwise/min-runtime", as_duration),
+            movable=notes.flag("rackwise/movable"),
             **fields,
         )
 

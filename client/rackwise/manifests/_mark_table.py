@@ -110,7 +110,7 @@ _HAMI = _group(
 )
 _OWN = _group(
     "rackwise",
-    "strategy eviction-cost min-runtime",
+    "strategy eviction-cost min-runtime movable",
     harmless="bound-as steered-to suspended suspended-pods",
 )
 

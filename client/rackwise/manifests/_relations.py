@@ -354,6 +354,7 @@ def inherit(winner: Workload, loser: Workload) -> None:
     """Keeps what only the dropped object may say."""
     winner.aliases.extend(alias for alias in loser.aliases if alias not in winner.aliases)
     winner.protected |= loser.protected
+    winner.movable |= loser.movable
     if winner.pod_sets and loser.pod_sets:
         # A rule of the object itself is in all its pod sets. A template's come with its copy.
         first, *others = (pods.unsupported for pods in loser.pod_sets)

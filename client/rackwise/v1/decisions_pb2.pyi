@@ -272,6 +272,7 @@ class Victim(_message.Message):
     RANKS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     ALREADY_LEAVING_FIELD_NUMBER: _builtins.int
+    MOVES_TO_FIELD_NUMBER: _builtins.int
     workload: _builtins.str
     uid: _builtins.str
     whole: _builtins.bool
@@ -288,6 +289,10 @@ class Victim(_message.Message):
 
     @_builtins.property
     def reason(self) -> Global___Reason: ...
+    @_builtins.property
+    def moves_to(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]:
+        """Where it restarts, if it is moved. Only `PlanMoves` gives such victims, and commits them."""
+
     def __init__(
         self,
         *,
@@ -298,10 +303,11 @@ class Victim(_message.Message):
         ranks: _abc.Iterable[Global___Ranks] | None = ...,
         reason: Global___Reason | None = ...,
         already_leaving: _builtins.bool = ...,
+        moves_to: _abc.Iterable[Global___Assignment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["already_leaving", b"already_leaving", "pods", b"pods", "ranks", b"ranks", "reason", b"reason", "uid", b"uid", "whole", b"whole", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["already_leaving", b"already_leaving", "moves_to", b"moves_to", "pods", b"pods", "ranks", b"ranks", "reason", b"reason", "uid", b"uid", "whole", b"whole", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -488,10 +494,13 @@ class Hold(_message.Message):
     GATHERING_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     BIND_WITHIN_FIELD_NUMBER: _builtins.int
+    MOVING_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     queue: _builtins.str
     gathering: _builtins.bool
     """It evicts nobody: it waits for running work to end."""
+    moving: _builtins.bool
+    """It is being moved: it is admitted here once its own pods have left."""
     @_builtins.property
     def assignments(self) -> _containers.RepeatedCompositeFieldContainer[Global___Assignment]: ...
     @_builtins.property
@@ -514,10 +523,11 @@ class Hold(_message.Message):
         gathering: _builtins.bool = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         bind_within: _duration_pb2.Duration | None = ...,
+        moving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["bind_within", b"bind_within", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "bind_within", b"bind_within", "expire_time", b"expire_time", "gathering", b"gathering", "id", b"id", "queue", b"queue", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "bind_within", b"bind_within", "expire_time", b"expire_time", "gathering", b"gathering", "id", b"id", "moving", b"moving", "queue", b"queue", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

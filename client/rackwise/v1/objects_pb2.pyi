@@ -1371,6 +1371,7 @@ class Policy(_message.Message):
     GATHER_AFTER_FIELD_NUMBER: _builtins.int
     REFUSAL_BACKOFF_FIELD_NUMBER: _builtins.int
     SEARCH_STEPS_FIELD_NUMBER: _builtins.int
+    MOVES_PER_HOUR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
@@ -1385,6 +1386,8 @@ class Policy(_message.Message):
     """The node label that `spread` takes in turn. Empty: "topology.kubernetes.io/zone"."""
     search_steps: _builtins.int
     """The step budget of one search. 0: 200,000."""
+    moves_per_hour: _builtins.int
+    """The most `movable` workloads that the cycle moves in any hour. 0: none."""
     @_builtins.property
     def hold_timeout(self) -> _duration_pb2.Duration:
         """How long a hold waits for its victims before it is planned again. Unset: 10 minutes."""
@@ -1412,10 +1415,11 @@ class Policy(_message.Message):
         gather_after: _duration_pb2.Duration | None = ...,
         refusal_backoff: _duration_pb2.Duration | None = ...,
         search_steps: _builtins.int = ...,
+        moves_per_hour: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["gather_after", b"gather_after", "hold_timeout", b"hold_timeout", "refusal_backoff", b"refusal_backoff"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestor_reclaim_level", b"ancestor_reclaim_level", "fair_sharing", b"fair_sharing", "gather_after", b"gather_after", "generation", b"generation", "hold_timeout", b"hold_timeout", "name", b"name", "refusal_backoff", b"refusal_backoff", "sample_percent", b"sample_percent", "search_steps", b"search_steps", "strategy", b"strategy", "uid", b"uid", "zone_label", b"zone_label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestor_reclaim_level", b"ancestor_reclaim_level", "fair_sharing", b"fair_sharing", "gather_after", b"gather_after", "generation", b"generation", "hold_timeout", b"hold_timeout", "moves_per_hour", b"moves_per_hour", "name", b"name", "refusal_backoff", b"refusal_backoff", "sample_percent", b"sample_percent", "search_steps", b"search_steps", "strategy", b"strategy", "uid", b"uid", "zone_label", b"zone_label"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1968,6 +1972,7 @@ class Workload(_message.Message):
     STRATEGY_FIELD_NUMBER: _builtins.int
     ELASTIC_FIELD_NUMBER: _builtins.int
     PROTECTED_FIELD_NUMBER: _builtins.int
+    MOVABLE_FIELD_NUMBER: _builtins.int
     NEVER_PREEMPTS_FIELD_NUMBER: _builtins.int
     PREEMPTS_ABOVE_MINIMUM_FIELD_NUMBER: _builtins.int
     EVICTION_COST_FIELD_NUMBER: _builtins.int
@@ -1998,6 +2003,8 @@ class Workload(_message.Message):
     """It can lose the pods above its minimum and go on, and grows back when there is room."""
     protected: _builtins.bool
     """It is never a victim."""
+    movable: _builtins.bool
+    """It agrees to be restarted on other nodes, so that scattered room comes together."""
     never_preempts: _builtins.bool
     """It evicts nobody."""
     preempts_above_minimum: _builtins.bool
@@ -2080,6 +2087,7 @@ class Workload(_message.Message):
         strategy: Global___Strategy.ValueType = ...,
         elastic: _builtins.bool = ...,
         protected: _builtins.bool = ...,
+        movable: _builtins.bool = ...,
         never_preempts: _builtins.bool = ...,
         preempts_above_minimum: _builtins.bool = ...,
         eviction_cost: _builtins.float | None = ...,
@@ -2090,7 +2098,7 @@ class Workload(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "create_time", b"create_time", "eviction_cost", b"eviction_cost", "min_count", b"min_count", "min_runtime", b"min_runtime", "priority", b"priority", "repair_after", b"repair_after", "running", b"running", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "budgets", b"budgets", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "flavors", b"flavors", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_resources", b"min_resources", "min_runtime", b"min_runtime", "mode", b"mode", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "budgets", b"budgets", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "flavors", b"flavors", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_resources", b"min_resources", "min_runtime", b"min_runtime", "mode", b"mode", "movable", b"movable", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__eviction_cost: _TypeAlias = _typing.Literal["eviction_cost"]  # noqa: Y015
     _WhichOneofArgType__eviction_cost: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost"]  # noqa: Y015

@@ -670,6 +670,86 @@ class RepairResponse(_message.Message):
 Global___RepairResponse: _TypeAlias = RepairResponse  # noqa: Y015
 
 @_typing.final
+class PlanMovesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    EMPTY_FIELD_NUMBER: _builtins.int
+    ANY_FIELD_NUMBER: _builtins.int
+    MOVABLE_ONLY_FIELD_NUMBER: _builtins.int
+    COMMIT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    workload: _builtins.str
+    """A stored workload that waits, as "namespace/name"."""
+    movable_only: _builtins.bool
+    """Move only what is `movable`. Otherwise any workload that is not protected is considered."""
+    commit: _builtins.bool
+    """Carry it out, in one step. It then moves only `movable` work that Rackwise admitted."""
+    request_id: _builtins.str
+    min_revision: _builtins.int
+    @_builtins.property
+    def empty(self) -> _decisions_pb2.DomainRef:
+        """This domain is to have no workload."""
+
+    @_builtins.property
+    def any(self) -> _objects_pb2.Level:
+        """Likewise whichever domain of this level is the least trouble."""
+
+    def __init__(
+        self,
+        *,
+        workload: _builtins.str = ...,
+        empty: _decisions_pb2.DomainRef | None = ...,
+        any: _objects_pb2.Level | None = ...,
+        movable_only: _builtins.bool = ...,
+        commit: _builtins.bool = ...,
+        request_id: _builtins.str = ...,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["any", b"any", "empty", b"empty", "goal", b"goal", "workload", b"workload"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any", b"any", "commit", b"commit", "empty", b"empty", "goal", b"goal", "min_revision", b"min_revision", "movable_only", b"movable_only", "request_id", b"request_id", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_goal: _TypeAlias = _typing.Literal["workload", "empty", "any"]  # noqa: Y015
+    _WhichOneofArgType_goal: _TypeAlias = _typing.Literal["goal", b"goal"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_goal) -> _WhichOneofReturnType_goal | None: ...
+
+Global___PlanMovesRequest: _TypeAlias = PlanMovesRequest  # noqa: Y015
+
+@_typing.final
+class PlanMovesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
+    COMMITTED_FIELD_NUMBER: _builtins.int
+    committed: _builtins.bool
+    """With `commit`, if anything was decided."""
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def plan(self) -> _decisions_pb2.Plan:
+        """Its victims are the moves. For a domain, `span` is the domain and there is no workload.
+        PLACED: nothing need move. PENDING: no moves were found that would do.
+        """
+
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        plan: _decisions_pb2.Plan | None = ...,
+        committed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "plan", b"plan"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["committed", b"committed", "header", b"header", "plan", b"plan"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanMovesResponse: _TypeAlias = PlanMovesResponse  # noqa: Y015
+
+@_typing.final
 class WatchDecisionsRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -69,6 +69,11 @@ class SchedulerStub:
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.RepairRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.RepairResponse.FromString,
                 _registered_method=True)
+        self.PlanMoves = channel.unary_unary(
+                '/rackwise.v1.Scheduler/PlanMoves',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.PlanMovesRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.PlanMovesResponse.FromString,
+                _registered_method=True)
         self.WatchDecisions = channel.unary_stream(
                 '/rackwise.v1.Scheduler/WatchDecisions',
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.WatchDecisionsRequest.SerializeToString,
@@ -183,6 +188,13 @@ class SchedulerServicer:
 
     def Repair(self, request, context):
         """Moves a running gang's pods off failed nodes, and no others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanMoves(self, request, context):
+        """The least running work to restart elsewhere, so that a gang starts or a domain is empty.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -306,6 +318,11 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.Repair,
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.RepairRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_scheduler__pb2.RepairResponse.SerializeToString,
+            ),
+            'PlanMoves': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanMoves,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.PlanMovesRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.PlanMovesResponse.SerializeToString,
             ),
             'WatchDecisions': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchDecisions,
@@ -562,6 +579,33 @@ class Scheduler:
             '/rackwise.v1.Scheduler/Repair',
             rackwise_dot_v1_dot_scheduler__pb2.RepairRequest.SerializeToString,
             rackwise_dot_v1_dot_scheduler__pb2.RepairResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanMoves(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/PlanMoves',
+            rackwise_dot_v1_dot_scheduler__pb2.PlanMovesRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.PlanMovesResponse.FromString,
             options,
             channel_credentials,
             insecure,

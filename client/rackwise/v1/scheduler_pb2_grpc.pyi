@@ -50,6 +50,8 @@ class SchedulerStub:
     """Reports pods as gone, or an eviction as refused. Safe to repeat."""
     Repair: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RepairRequest, _scheduler_pb2.RepairResponse]
     """Moves a running gang's pods off failed nodes, and no others."""
+    PlanMoves: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PlanMovesRequest, _scheduler_pb2.PlanMovesResponse]
+    """The least running work to restart elsewhere, so that a gang starts or a domain is empty."""
     WatchDecisions: _grpc.UnaryStreamMultiCallable[_scheduler_pb2.WatchDecisionsRequest, _scheduler_pb2.WatchDecisionsResponse]
     """Streams decisions in order. Fails with OUT_OF_RANGE if the position is too old: list again."""
     Explain: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]
@@ -84,6 +86,8 @@ class SchedulerAsyncStub(SchedulerStub):
     """Reports pods as gone, or an eviction as refused. Safe to repeat."""
     Repair: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.RepairRequest, _scheduler_pb2.RepairResponse]  # type: ignore[assignment]
     """Moves a running gang's pods off failed nodes, and no others."""
+    PlanMoves: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PlanMovesRequest, _scheduler_pb2.PlanMovesResponse]  # type: ignore[assignment]
+    """The least running work to restart elsewhere, so that a gang starts or a domain is empty."""
     WatchDecisions: _aio.UnaryStreamMultiCallable[_scheduler_pb2.WatchDecisionsRequest, _scheduler_pb2.WatchDecisionsResponse]  # type: ignore[assignment]
     """Streams decisions in order. Fails with OUT_OF_RANGE if the position is too old: list again."""
     Explain: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]  # type: ignore[assignment]
@@ -157,6 +161,14 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.RepairResponse, _abc.Awaitable[_scheduler_pb2.RepairResponse]]:
         """Moves a running gang's pods off failed nodes, and no others."""
+
+    @_abc_1.abstractmethod
+    def PlanMoves(
+        self,
+        request: _scheduler_pb2.PlanMovesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.PlanMovesResponse, _abc.Awaitable[_scheduler_pb2.PlanMovesResponse]]:
+        """The least running work to restart elsewhere, so that a gang starts or a domain is empty."""
 
     @_abc_1.abstractmethod
     def WatchDecisions(

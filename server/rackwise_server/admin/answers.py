@@ -17,6 +17,8 @@ class Victim(Model):
     ranks: list[Ranks]
     reason: Reason
     already_leaving: bool
+    moves_to: list[Assignment]
+    """Where it restarts, if it is moved."""
 
 
 class Harm(Model):
@@ -54,6 +56,11 @@ class PlanReply(Reply):
     """In turn: each sees those before it."""
     notes: list[str]
     """What was skipped in the manifests."""
+
+
+class MovesReply(Reply):
+    plan: Plan
+    """Its victims are the moves. For a domain, `span` is the domain."""
 
 
 class Filter(Model):

@@ -220,6 +220,8 @@ class Hold(Model):
     victims: list[str]
     gathering: bool
     """It evicts nobody: it waits for running work to end."""
+    moving: bool
+    """It is being moved here."""
     expire_time: datetime | None
 
 

@@ -15,12 +15,13 @@ from rackwise.v1.objects_pb2 import Event
 from ..model.objects import Strategy
 from ..model.reasons import RefusedError
 from ..service.executors import Lane
+from ..service.moves import level_named
 from ..service.reader import Reader
 from ..wire.fields import invalid
 from . import models
-from .answers import ExplainReply, PlanReply, WhatIfReply, WhatIfRequest
+from .answers import ExplainReply, MovesReply, PlanReply, WhatIfReply, WhatIfRequest
 from .lists import WorkloadName
-from .routing import TheService, answer, refuse_unknown_parameters
+from .routing import TheService, Under, answer, refuse_unknown_parameters
 
 router = APIRouter(
     prefix="/v1", tags=["questions"], dependencies=[Depends(refuse_unknown_parameters)]
@@ -53,6 +54,29 @@ async def explain(service: TheService, workload: WorkloadName) -> Response:
         service,
         lambda reader: ExplainReply.model_validate(reader.explain(request)),
         Lane.EXPLANATIONS,
+    )
+
+
+@router.get("/moves", response_model=MovesReply)
+async def moves(
+    service: TheService,
+    under: Under,
+    workload: Annotated[str, Query(description="Make room for this waiting workload.")] = "",
+    level: Annotated[str, Query(description="Empty any one domain of this level.")] = "",
+    movable_only: bool = False,
+) -> Response:
+    """The least work to restart elsewhere, for one of: a workload, a domain's `path`, a level."""
+    if sum(map(bool, (workload, under.path, level))) != 1:
+        raise invalid("workload", "give just one of workload, path and level")
+    request = pb.PlanMovesRequest(movable_only=movable_only)
+    if workload:
+        request.workload = workload
+    elif level:
+        request.any.CopyFrom(level_named(level))
+    else:
+        request.empty.CopyFrom(under)
+    return await answer(
+        service, lambda reader: MovesReply.model_validate(reader.moves(request)), Lane.WHAT_IFS
     )
 
 

@@ -17,6 +17,7 @@ from ..placement.with_rules import demand_in
 from ..planner.admission import NO_PODS, admission_blocker, paused
 from ..planner.diagnose import borrowers, diagnose
 from ..planner.diagnose_room import hardest_shape, removed_by_filters
+from ..planner.moves import has_enough_in_all
 from ..planner.passing_limits import as_seen_by
 from ..planner.plan import Planner, PlanOptions, find_plan, refusal_of
 from ..planner.unschedulable import as_plan
@@ -52,6 +53,8 @@ class Explanation(Struct):
     largest_fit: int = 0
     evicted_by: str = ""
     plan: Plan | None = None
+    could_defragment: bool = False
+    """It lacks only room, and enough is free in all."""
 
 
 def waiting_reason(
@@ -101,6 +104,8 @@ def explain(
             message += f"; {gang.waiting} more: {plan.reason.message}"
         elif gang.is_gathering:
             code, message = Code.GATHERING, f"{message}: {plan.reason.message}"
+    if found.could_defragment and found.state is State.PENDING:
+        message += f"; `rackwise defrag --for {gang.name}` shows what could move to make room"
     found.reason = Reason(
         code, message + (_evicted(eviction) if found.state is State.PENDING else "")
     )
@@ -172,6 +177,8 @@ def _add_numbers(found: Explanation, snapshot: Snapshot, gang: Gang, options: Pl
     if admission_blocker(snapshot, demand):
         return
     if request := (failure := diagnose(snapshot, demand, options.call)).request:
+        lacks_room = failure.code in (Code.FRAGMENTED, Code.NO_ROOM) and not failure.shortages
+        found.could_defragment = lacks_room and has_enough_in_all(request)
         for short in failure.shortages:
             needed, others = request.charges[short.key], borrowers(request, short)
             amounts = needed, max(0, needed - short.missing)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackwise import Client, DomainRef, Event, Object
+from rackwise import Client, DomainRef, Event, Level, Object
 from rackwise.v1 import scheduler_pb2 as api
 from rackwise_server.cli import _files
 from rackwise_server.cli._options import Callback, Server, files_option, server_options, was_typed
@@ -64,6 +64,15 @@ class FileCluster:
         return self._reader.what_if(
             api.WhatIfRequest(changes=events, drain_nodes=drain_nodes, drain_domains=drain_domains)
         )
+
+    def plan_moves(
+        self, goal: str | DomainRef | Level, *, movable_only: bool = False
+    ) -> api.PlanMovesResponse:
+        field = (
+            "workload" if isinstance(goal, str) else "any" if isinstance(goal, Level) else "empty"
+        )
+        goals: dict[str, Any] = {field: goal}
+        return self._reader.moves(api.PlanMovesRequest(movable_only=movable_only, **goals))
 
 
 def _paged(call: Callable[[Any], Any], request: Any, items: str) -> Iterator[Any]:

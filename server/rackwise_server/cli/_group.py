@@ -24,6 +24,7 @@ _COMMANDS = {
     "watch": "Print decisions as they are made.",
     "explain": "Say why a workload waits, runs or was evicted.",
     "what-if": "Say what a drain or other change would do.",
+    "defrag": "Say what to move so that a job starts, or a rack is empty.",
     "check": "Find faults in the topology and the quotas.",
     "dump": "Save the service's state as manifests.",
     "save": "Save what Rackwise reads of a Kubernetes cluster.",

@@ -15,7 +15,7 @@ from rackwise_server.cli._files import offline, read
 from rackwise_server.cli._options import Callback, files_option, output_option, was_typed
 from rackwise_server.cli._output import note, say, show_json, show_table
 from rackwise_server.cli._words import counted, enum_word, printable
-from rackwise_server.model.objects import Kind, Object, Strategy
+from rackwise_server.model.objects import Kind, Object, Policy, Strategy
 from rackwise_server.replay import page, tables
 from rackwise_server.replay.cells import UNITS, Spelling
 from rackwise_server.replay.cluster import Cluster, Rules, grid
@@ -108,6 +108,13 @@ def _column_options(callback: Callback) -> Callback:
     default="0",
     callback=_duration,
     help="A victim resumes from its last checkpoint. 0: it starts over.",
+)
+@click.option(
+    "--movable-up-to",
+    type=click.IntRange(0),
+    metavar="GPUS",
+    default=0,
+    help="Jobs of at most this size may be moved, within the Policy's movesPerHour.",
 )
 @click.option(
     "--strategy",
@@ -239,6 +246,11 @@ def _clusters(trace: Trace, given: dict[str, Any]) -> Iterator[tuple[str, Cluste
         overlays[f"./{name}" if name in overlays else name] = objects = _objects([path])
         if not objects:
             raise BadInputError(f"--policy {path} would change nothing; put a Policy in it")
+    policies = (item for objects in (base, *overlays.values()) for item in objects)
+    if rules.movable_up_to and not any(
+        isinstance(p, Policy) and p.moves_per_hour for p in policies
+    ):
+        raise BadInputError("--movable-up-to needs a Policy with movesPerHour; give it by --policy")
     words = list(
         _STRATEGIES if "all" in given["strategies"] else dict.fromkeys(given["strategies"])
     )

@@ -24,11 +24,13 @@ from ..model.decisions import Plan
 from ..model.objects import Kind, Mode, Node
 from ..model.reasons import TRANSIENT, Code, ConflictError, Reason
 from ..placement.demand import pod_sets_of
+from ..planner.movers import settled_at
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .backlog import Event
 from .gathering import keep_gathering
+from .moving import MoveAllowance, may_move
 from .node_health import NodeFailures
 from .pending import PendingQueue, behind, is_queued, is_strict
 from .sieve import capacity_event
@@ -56,7 +58,7 @@ class Cycle:
         self._timers: SortedSet[tuple[float, str]] = SortedSet()
         self._restrained: set[str] = set()
         """Gangs that sleep only because of their preemption history."""
-        self._nodes = NodeFailures(snapshot)
+        self._nodes, self._moves = NodeFailures(snapshot), MoveAllowance(snapshot)
         self._check_for_repair = dict.fromkeys(sorted(snapshot.standings))
         for gang in snapshot.gangs.values():
             self._observe_gang(gang, None, -1.0)
@@ -161,6 +163,8 @@ class Cycle:
             self._check_for_repair[gang.name] = None
         if gang.spec.min_runtime:
             self._set_timer(gang.started + gang.spec.min_runtime, _ANY, now)
+        if gang.spec.movable:
+            self._set_timer(settled_at(self._seen, gang), _ANY, now)
         for name in (_ANY, gang.name) if gang.standing.spared_until else ():
             self._set_timer(gang.standing.spared_until, name, now)
 
@@ -270,6 +274,10 @@ class Cycle:
         for time in barred_until:
             self._set_timer(time, gang.name, txn.now)
         try:
+            if may_move(txn.snapshot):
+                if moved := self._moves.try_moves(txn, gang, result):
+                    return moved
+                self._set_timer(self._moves.next_rise() or inf, _ANY, txn.now)
             if isinstance(result, Plan):
                 apply_plan(txn, gang, result)
         except ConflictError as conflict:

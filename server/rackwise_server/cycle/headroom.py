@@ -98,6 +98,7 @@ class Headroom:
         for holder in snapshot.gathering.values():
             if (
                 found.evicts()
+                or snapshot.charged_leaving  # Waiting for those that leave counts as evicting.
                 or holders
                 or holder.priority < priority
                 or (queue and holder not in mine and self._is_within_share(queue, profile, totals))

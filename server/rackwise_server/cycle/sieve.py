@@ -13,6 +13,7 @@ import numpy as np
 
 from ..model.objects import VictimRule
 from ..model.values import Floats, Mask
+from ..planner.moves import free_in_all
 from ..state.snapshot import Snapshot
 from .backlog import (
     AMOUNTS,
@@ -27,6 +28,7 @@ from .backlog import (
     Selection,
 )
 from .headroom import NOBODY, Headroom, Room
+from .moving import may_move
 
 
 def first_hopeful(
@@ -42,10 +44,12 @@ def first_hopeful(
         if _might_fit_now(profile, first.minimum, headroom):
             return first
         is_first = left.rows == first.row
-        gatherers = _may_gather(headroom.snapshot, profile, left, now)
-        if (gatherers & is_first).any() or not (ruled_out := _rule_out(left, first, headroom)):
+        exempt = _may_gather(headroom.snapshot, profile, left, now)
+        if may_move(headroom.snapshot) and not profile.growing:
+            exempt |= _has_enough_in_all(profile, left, headroom)
+        if (exempt & is_first).any() or not (ruled_out := _rule_out(left, first, headroom)):
             return first
-        hopeless, event = (ruled_out[0] | is_first) & ~gatherers, ruled_out[1]
+        hopeless, event = (ruled_out[0] | is_first) & ~exempt, ruled_out[1]
         slept.add(event)
         if hopeless.all():
             table.put_to_sleep(left.rows, event)
@@ -72,6 +76,15 @@ def _may_gather(snapshot: Snapshot, profile: Profile, among: Selection, now: flo
         if ((theirs := snapshot.queue_of(rival)) and theirs.root) is root:
             overdue &= among.columns[PRIORITY] > rival.priority
     return overdue
+
+
+def _has_enough_in_all(profile: Profile, among: Selection, headroom: Headroom) -> Mask:
+    """Which of these have the quota, and would have the room if what is free came together."""
+    most = [free_in_all(headroom.snapshot, resource) for resource in profile.resources]
+    most = list(map(min, most, headroom.quota(profile, NOBODY) or most))
+    totals = among.columns[AMOUNTS + len(most) :]
+    enough: Mask = np.logical_and.reduce(totals <= np.array(most)[:, None])
+    return enough
 
 
 def _rule_out(

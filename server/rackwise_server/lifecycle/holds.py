@@ -17,6 +17,7 @@ from ..state.snapshot import Snapshot
 from .check_placement import CheckedPlacement, check_placement
 from .check_room import require_room
 from .commit import admit, apply_plan, end_hold
+from .moves import with_new_pods
 from .preemption_history import plan_with_history
 from .transaction import Transaction
 
@@ -39,6 +40,12 @@ def waiting_for_victims(snapshot: Snapshot, hold: Hold) -> Reason:
 def reconcile_hold(txn: Transaction, gang: Gang, hold: Hold, *, recheck: bool) -> None:
     """Starts the gang if its victims are gone. `recheck` says that its nodes may have changed."""
     snapshot, waiting = txn.snapshot, still_leaving(txn.snapshot, hold)
+    if hold.moving:
+        if waiting or not (assignments := with_new_pods(gang, hold)):
+            if txn.now >= hold.expires and txn.trusted:
+                end_hold(txn, gang, Reason(Code.HOLD_EXPIRED, "it did not come back in time"))
+            return
+        hold = replace(hold, assignments=assignments)
     if txn.now >= hold.expires and txn.trusted and waiting:
         _time_out(txn, gang, hold, waiting)
         return
@@ -91,7 +98,7 @@ def _start(txn: Transaction, gang: Gang, hold: Hold, checked: CheckedPlacement) 
         leaving = awaited(snapshot, gang, checked.request.charges, load, ())
         if not (others := [other.name for other in leaving] or _orphans_in_the_way(checked)):
             raise
-        txn.amend(gang, hold=replace(hold, victims=tuple(sorted(others))))
+        txn.amend(gang, hold=replace(hold, victims=tuple(sorted(others)), moving=False))
         return
     with txn.one_update():
         # The room can still be stolen before its pods are bound.

@@ -76,7 +76,8 @@ def _reconcile_gang(txn: Transaction, name: str, before: Gang | None) -> None:
             spec.scheduling_key(),
             spec.mode,
         )
-        if standing.hold and (changed or not gang.waiting):
+        # A mover has no pods to place until it is back, and is checked then.
+        if standing.hold and not standing.hold.moving and (changed or not gang.waiting):
             end_hold(txn, gang, Reason(Code.SPEC_CHANGED, "the workload changed"))
         if standing.eviction and _has_left(gang, standing.eviction):
             finish_eviction(txn, gang, standing.eviction)

@@ -30,6 +30,7 @@ class Transition(Struct, frozen=True):
 
 
 HOLD = Transition(DecisionKind.HELD, opens="hold", takes_room=True)
+HOLD_FOR_MOVE = Transition(DecisionKind.HELD, needs="eviction", opens="hold")
 END_HOLD = Transition(DecisionKind.HOLD_ENDED, needs="hold", closes="hold")
 ADMIT = Transition(DecisionKind.ADMITTED, opens="admission", closes="hold", takes_room=True)
 REASSIGN = Transition(DecisionKind.ADMITTED, needs="admission", opens="admission")

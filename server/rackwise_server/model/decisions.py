@@ -44,6 +44,7 @@ class Victim(Struct, frozen=True):
     pods: tuple[str, ...] = ()
     ranks: Ranks = EMPTY
     already_leaving: bool = False
+    moves_to: tuple[Assignment, ...] = ()
 
 
 class Outcome(IntEnum):
@@ -98,6 +99,7 @@ class Hold(Struct, frozen=True):
     expires: float
     gathering: bool = False
     bind_within: float | None = None
+    moving: bool = False
 
 
 class Eviction(Struct, frozen=True):

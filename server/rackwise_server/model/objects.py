@@ -198,6 +198,7 @@ class Policy(Object, frozen=True):
     gather_after: float = 1800.0
     refusal_backoff: float = 300.0
     search_steps: int = 200_000
+    moves_per_hour: int = 0
 
 
 class Level(Struct, frozen=True):
@@ -325,6 +326,7 @@ class Workload(Object, frozen=True):
     flavors: tuple[str, ...] = ()
     min_resources: Resources = EMPTY
     budgets: tuple[DisruptionBudget, ...] = ()
+    movable: bool = False
 
     def scheduling_key(self) -> tuple[object, ...]:
         """What it asks for. A plan or a hold stands only while this stays the same."""

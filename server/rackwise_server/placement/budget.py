@@ -69,6 +69,11 @@ class Budget:
     HEADROOM_CLASSES = 64  # Of nodes, by the filters that they pass.
     HEADROOM_PARTS = 64
 
+    # Moves.
+    FREE_MOVE_SEARCHES = 4
+    MOVE_SEARCHES = 64
+    DOMAINS_TO_EMPTY = 64
+
     # Choosing victims.
     KNAPSACK_NODES = 192
     BEAM = 48

@@ -40,7 +40,13 @@ def plan_repair(
         return Unschedulable.of(reason)
     nodes = (node for name in sorted(failed) if (node := snapshot.node(name)) and node.ready)
     marked = [replace(node, ready=False, taints=(*node.taints, FAILED)) for node in nodes]
-    snapshot = supposing(snapshot, marked)
+    return place_again(supposing(snapshot, marked), gang, failed, call)
+
+
+def place_again(
+    snapshot: Snapshot, gang: Gang, failed: Collection[str], call: CallBudget | None
+) -> Plan | Unschedulable:
+    """Finds room that is free now for the pods that the gang has on these nodes."""
     gang = with_allocations(gang, snapshot.located(gang))
     snapshot, demand = demand_in(snapshot, gang, failed)
     if demand.unsupported:

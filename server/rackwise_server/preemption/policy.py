@@ -263,6 +263,22 @@ class OwnPods(PreemptionPolicy):
         return Reason(Code.OWN_POD, "a pod of its own with a higher priority is waiting")
 
 
+class Move(PreemptionPolicy):
+    """Whole gangs of any priority or queue. They start again elsewhere, so they free no quota."""
+
+    def __init__(self, preemptor: Preemptor) -> None:
+        super().__init__(preemptor)
+        self.short = []
+
+    def candidates(self, table: CandidateTable, now: float) -> Mask:
+        others = table.rows["gang"] != table.gangs.get(self.preemptor.gang.name, -1)
+        mask: Mask = others & table.rows["whole"] & (table.rows["safe_until"] <= now)
+        return mask
+
+    def is_foreign(self, victim: Candidate) -> bool:
+        return False
+
+
 class WaitForCompletion(PreemptionPolicy):
     """Allows anything and ignores quota, to find where the least running work must end."""
 

@@ -54,6 +54,8 @@ class Rules:
     eviction_delay: float = 30.0
     checkpoint_every: float = 0.0
     """0: an evicted job starts over."""
+    movable_up_to: int = 0
+    """Jobs of at most this many GPUs agree to be moved."""
 
 
 def grid(
@@ -179,6 +181,7 @@ class Cluster:
             priority=job.priority,
             queue=job.queue,
             topology=self._topology if pods > 1 else ANYWHERE,
+            movable=0 < job.gpus <= self.rules.movable_up_to,
         )
 
 

@@ -20,7 +20,7 @@ from ..lifecycle.transaction import Transaction
 from ..model.changes import Delete
 from ..model.decisions import Admission, Decision, DecisionKind
 from ..model.objects import Kind
-from ..model.reasons import Reason
+from ..model.reasons import Code, Reason
 from ..planner.plan import PlanOptions
 from ..preemption.candidates import CandidateCache
 from .cluster import Cluster
@@ -49,6 +49,7 @@ class JobResult:
     remaining: float
     runs: list[Run] = field(default_factory=list)
     finished: bool = False
+    moved: bool = False
     reason: Reason | None = None
     """Why it was still waiting when nothing else was left to happen."""
 
@@ -121,6 +122,7 @@ class _Replay:
         result.remaining -= ran - run.lost
         eviction = txn.snapshot.standings[name].eviction
         assert eviction
+        result.moved |= eviction.reason.code is Code.MOVED
         release(txn, Release(name, eviction.id))
 
     def _obey(self, decision: Decision) -> None:

@@ -86,6 +86,7 @@ class GrpcServer:
             "Commit": (Role.WRITE, partial(self._write, writes.commit_plan)),
             "Release": (Role.WRITE, partial(self._write, writes.release_pods)),
             "Repair": (Role.READ, self._repair),
+            "PlanMoves": (Role.READ, self._moves),
             "WatchDecisions": (Role.READ, lambda request, _: watchers.watch(request)),
             "Explain": (Role.READ, partial(self._read, Reader.explain, lane=Lane.EXPLANATIONS)),
             "WhatIf": (Role.READ, partial(self._read, Reader.what_if, lane=Lane.WHAT_IFS)),
@@ -221,6 +222,12 @@ class GrpcServer:
             return await self._read(Reader.repair, request, context)
         self._require(context, Role.WRITE)
         return await self._write(writes.repair_gang, request, context)
+
+    async def _moves(self, request: pb.PlanMovesRequest, context: Context) -> Any:
+        if not request.commit:
+            return await self._read(Reader.moves, request, context, Lane.WHAT_IFS)
+        self._require(context, Role.WRITE)
+        return await self._write(writes.commit_moves, request, context)
 
     async def _dump(
         self, request: pb.DumpRequest, context: Context

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from rackwise.v1 import objects_pb2
 from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.decisions_pb2 import DomainRef
 
 from ..analysis.dry_run import plan_listed
 from ..lifecycle.commit import digest, spec_as_stored
@@ -17,6 +18,7 @@ from ..placement.budget import CallBudget
 from ..planner.plan import PlanOptions
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..topology.tree import Tree
 from ..wire import fields as f
 from ..wire import limits
 from ..wire.decisions import write_plan
@@ -30,6 +32,24 @@ def gang_named(snapshot: Snapshot, field: str, name: str) -> Gang:
     if gang := snapshot.gangs.get(name := f.full_name(field, name)):
         return gang
     raise RefusedError(Code.NOT_FOUND, f"there is no workload {name}; check its namespace", field)
+
+
+def find_tree(snapshot: Snapshot, field: str, name: str) -> Tree:
+    forest = snapshot.forest
+    if name and name not in forest.trees:
+        known = ", ".join(tree.name for tree in forest.shown())
+        raise RefusedError(
+            Code.NOT_FOUND, f"there is no tree {name[:80]}; use one of {known}", field
+        )
+    return forest.trees[name] if name else forest.default()
+
+
+def find_domain(snapshot: Snapshot, field: str, ref: DomainRef) -> tuple[Tree, int]:
+    tree = find_tree(snapshot, f"{field}.tree", ref.tree)
+    if (index := tree.find(tuple(ref.path))) is None:
+        message = f"{tree.name} has no domain {'/'.join(ref.path)[:200]}; give its whole path"
+        raise RefusedError(Code.NOT_FOUND, message, f"{field}.path")
+    return tree, index
 
 
 def limit_pods(field: str, snapshot: Snapshot, specs: Iterable[Workload]) -> None:

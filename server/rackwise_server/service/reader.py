@@ -48,8 +48,9 @@ from ..wire.decisions import write_decision, write_plan, write_reason, write_sta
 from ..wire.events import Events
 from ..wire.write_objects import write_object
 from . import statuses
+from .moves import moves_for
 from .pages import fill_page, foreign_token, page_by_name, page_by_offset
-from .plans import gang_named, limit_pods
+from .plans import find_domain, find_tree, gang_named, limit_pods
 from .view import View
 
 T = TypeVar("T")
@@ -120,20 +121,10 @@ class Reader:
         return statuses.story_of(gang, self.view.history, self.snapshot.revision)
 
     def tree(self, field: str, name: str) -> Tree:
-        forest = self.snapshot.forest
-        if name and name not in forest.trees:
-            known = ", ".join(tree.name for tree in forest.shown())
-            raise RefusedError(
-                Code.NOT_FOUND, f"there is no tree {name[:80]}; use one of {known}", field
-            )
-        return forest.trees[name] if name else forest.default()
+        return find_tree(self.snapshot, field, name)
 
     def domain(self, field: str, ref: DomainRef) -> tuple[Tree, int]:
-        tree = self.tree(f"{field}.tree", ref.tree)
-        if (index := tree.find(tuple(ref.path))) is None:
-            message = f"{tree.name} has no domain {'/'.join(ref.path)[:200]}; give its whole path"
-            raise RefusedError(Code.NOT_FOUND, message, f"{field}.path")
-        return tree, index
+        return find_domain(self.snapshot, field, ref)
 
     def _node_ids(self, field: str, names: Sequence[str]) -> list[int]:
         for name in names:
@@ -379,6 +370,12 @@ class Reader:
         response = pb.PlanResponse(header=self.view.header())
         for plan in plan_listed(txn, [gang.spec for gang in gangs], txn.plan_options):
             write_plan(plan, response.plans.add())
+        return response
+
+    def moves(self, request: pb.PlanMovesRequest) -> pb.PlanMovesResponse:
+        """Only plans them."""
+        response = pb.PlanMovesResponse(header=self.view.header())
+        write_plan(moves_for(self.snapshot, request, self._options), response.plan)
         return response
 
     def repair(self, request: pb.RepairRequest) -> pb.RepairResponse:

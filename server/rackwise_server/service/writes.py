@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from rackwise.v1 import scheduler_pb2 as pb
 
 from ..analysis.dry_run import plan_listed
 from ..lifecycle.commit import commit
+from ..lifecycle.moves import apply_moves
 from ..lifecycle.release import Action, Release, release
 from ..lifecycle.repair import repair
 from ..lifecycle.transaction import APPLIED, Transaction
 from ..model.decisions import Outcome, Plan, Proposal, Standing
-from ..model.objects import Kind
-from ..model.reasons import ConflictError
+from ..model.objects import Kind, Mode
+from ..model.reasons import Code, ConflictError, RefusedError
 from ..placement.budget import CallBudget
 from ..planner.repair import failed_nodes
 from ..planner.unschedulable import as_plan
@@ -22,6 +25,7 @@ from ..wire import limits
 from ..wire.decisions import read_proposal, read_ranks, write_plan, write_standing
 from ..wire.events import Events, count_objects
 from .batch import Batch
+from .moves import moves_for
 from .plans import PlanCall, gang_named
 
 
@@ -124,3 +128,20 @@ def repair_gang(batch: Batch, request: pb.RepairRequest) -> pb.RepairResponse:
         return response
 
     return batch.once(request.request_id, request, pb.RepairResponse, act)
+
+
+def commit_moves(batch: Batch, request: pb.PlanMovesRequest) -> pb.PlanMovesResponse:
+    def act() -> pb.PlanMovesResponse:
+        txn, before = batch.txn, len(batch.txn.facts)
+        options = replace(txn.plan_options, call=CallBudget(txn.snapshot.policy.search_steps))
+        plan = moves_for(txn.snapshot, request, options)
+        if (gang := txn.snapshot.gangs.get(plan.workload)) and gang.spec.mode is Mode.OBSERVED:
+            message = f"{gang.name} is only observed, so no room can be held for it"
+            raise RefusedError(Code.WRONG_MODE, message, "workload")
+        if plan.victims:
+            apply_moves(txn, plan)
+        response = pb.PlanMovesResponse(header=batch.header(), committed=len(txn.facts) > before)
+        write_plan(plan, response.plan)
+        return response
+
+    return batch.once(request.request_id, request, pb.PlanMovesResponse, act)

@@ -37,6 +37,7 @@ _Edits = dict[Any, tuple[Any, Any]]
 
 _INDEXES: Mapping[str, Callable[[Gang], object]] = {
     "holders": lambda gang: gang.standing.hold,
+    "movable": lambda gang: gang.spec.movable and gang.charges and gang.standing.admission,
     "gathering": lambda gang: gang.is_gathering,
     "leavers": lambda gang: gang.leaving_charges,
     "unbound": lambda gang: (a := gang.standing.admission) and a.bind_deadline is not None,
@@ -358,6 +359,7 @@ class _Builder:
         traits = (
             (
                 (g.queue, g.priority, g.protected, g.spec.min_runtime, g.spec.budgets),
+                g.spec.movable,
                 g.spec.elastic and (g.minimum(), g.set_minimums()),
                 [pod.name for pod in own if pod and pod.protected],
                 [pod.name for pod in own if pod and pod.evicts_whole],

@@ -104,6 +104,8 @@ class Snapshot:
     """A victim's name to the holders that wait for it."""
     holders: Gangs = Map()
     gathering: Gangs = Map()
+    movable: Gangs = Map()
+    """Gangs that were admitted here, and agree to be moved."""
     leavers: Gangs = Map()
     unbound: Gangs = Map()
     """Gangs with a deadline to bind."""

@@ -69,7 +69,7 @@ def write_plan(plan: Plan, m: pb.Plan) -> None:
     _set_reason(m.reason, plan.reason)
     _write_assignments(m.assignments, plan.assignments, requests=False)
     for v in plan.victims:
-        m.victims.add(
+        victim = m.victims.add(
             workload=v.workload,
             uid=v.uid,
             whole=v.whole,
@@ -78,6 +78,7 @@ def write_plan(plan: Plan, m: pb.Plan) -> None:
             reason=write_reason(v.reason),
             already_leaving=v.already_leaving,
         )
+        _write_assignments(victim.moves_to, v.moves_to, requests=False)
     if plan.span:
         m.span.tree = plan.span.tree
         m.span.path.extend(plan.span.path)
@@ -114,7 +115,7 @@ def _write_record(record: Admission | Hold | Eviction, into: pb.Standing | pb.De
     _write_assignments(m.assignments, record.assignments, requests=True)
     if isinstance(record, Hold):
         into.hold.victims.extend(record.victims)
-        into.hold.gathering = record.gathering
+        into.hold.gathering, into.hold.moving = record.gathering, record.moving
         f.set_time(into.hold.expire_time, record.expires)
         if record.bind_within is not None:
             into.hold.bind_within.CopyFrom(f.duration(record.bind_within))
@@ -236,6 +237,8 @@ def read_proposal(m: pb.Plan) -> Proposal:
         if m.HasField("next_cursor")
         else None,
     )
+    if any(victim.moves_to for victim in m.victims):
+        raise f.invalid("victims", "it moves workloads; call PlanMoves with `commit` instead")
     if plan.victims and plan.outcome is not Outcome.PREEMPT:
         raise f.invalid("victims", "only a plan with the outcome PREEMPT has victims")
     return Proposal(plan, spec, m.spec_digest)
@@ -250,7 +253,9 @@ def _read_admission(m: pb.Admission) -> Admission:
 def _read_hold(m: pb.Hold) -> Hold:
     within = f.seconds("bind_within", m.bind_within) if m.HasField("bind_within") else None
     assignments, expires = _read_assignments(m.assignments), f.moment("expire_time", m.expire_time)
-    return Hold(m.id, m.queue, assignments, tuple(m.victims), expires, m.gathering, within)
+    return Hold(
+        m.id, m.queue, assignments, tuple(m.victims), expires, m.gathering, within, m.moving
+    )
 
 
 def _read_eviction(m: pb.Eviction) -> Eviction:

@@ -213,6 +213,7 @@ def _policy(m: pb.Policy, source: str) -> Policy:
         refusal_backoff=f.between("refusal_backoff", seconds("refusal_backoff"), 0.1, 1e10),
         search_steps=f.between("search_steps", m.search_steps, 0, limits.SEARCH_STEPS)
         or usual.search_steps,
+        moves_per_hour=f.not_negative("moves_per_hour", m.moves_per_hour),
         **_identity(m, source),
     )
 

@@ -78,7 +78,7 @@ def _term(m: pb.NodeSelectorTerm) -> NodeTerm:
     return NodeTerm(f.each("match_expressions", _requirement, m.match_expressions), by_name)
 
 
-def _level(m: pb.Level) -> Level:
+def level(m: pb.Level) -> Level:
     match m.WhichOneof("level"):
         case "label":
             return Level(label=f.name("label", m.label))
@@ -90,8 +90,8 @@ def _level(m: pb.Level) -> Level:
 
 
 def _topology(m: pb.TopologyRequest) -> TopologyRequest:
-    required = f.within("required", _level, m.required) if m.HasField("required") else None
-    preferred = f.within("preferred", _level, m.preferred) if m.HasField("preferred") else None
+    required = f.within("required", level, m.required) if m.HasField("required") else None
+    preferred = f.within("preferred", level, m.preferred) if m.HasField("preferred") else None
     return f.shared(TopologyRequest(required, preferred, m.unconstrained))
 
 
@@ -298,6 +298,7 @@ _WORKLOAD_FIELDS: dict[str, Callable[[str, Any], object]] = {
     "strategy": lambda field, value: f.member(field, value, Strategy),
     "elastic": _as_is,
     "protected": _as_is,
+    "movable": _as_is,
     "never_preempts": _as_is,
     "preempts_above_minimum": _as_is,
     "eviction_cost": lambda field, value: f.between(field, value, 0, limits.EVICTION_COST),

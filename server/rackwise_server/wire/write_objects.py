@@ -93,7 +93,7 @@ def _same(value: object, names: str) -> _Fields:
 def _workload(w: model.Workload) -> _Fields:
     return {
         **_same(w, "mode priority priority_class queue paused min_count pod_set_minimums strategy"),
-        **_same(w, "elastic protected never_preempts preempts_above_minimum"),
+        **_same(w, "elastic protected movable never_preempts preempts_above_minimum"),
         "aliases": [_own_name(alias) for alias in w.aliases],
         "create_time": None if w.created is None else timestamp(w.created),
         "local_queue": _own_name(w.local_queue),
@@ -174,7 +174,7 @@ def _policy(p: model.Policy) -> _Fields:
     times = _same(p, "hold_timeout gather_after refusal_backoff")
     return {
         **_same(p, "fair_sharing ancestor_reclaim_level strategy sample_percent"),
-        **_same(p, "zone_label search_steps"),
+        **_same(p, "zone_label search_steps moves_per_hour"),
         **{name: duration(seconds) for name, seconds in times.items()},
     }
 
