@@ -41,7 +41,7 @@ class Resolver:
         self._context = Context()
         self._volumes = Volumes()
         self._referring: dict[str, Member] = {}
-        """The pods that have references, or that ask for a DeviceClass by its name."""
+        """The pods that another object's change may affect."""
         self._changed: set[Resource] = set()
         self._rights_changed = False
 
@@ -69,7 +69,7 @@ class Resolver:
         self.devices.replace(old, new)
         if old:
             self._referring.pop(old.name, None)
-        if new and (new.references or _names_a_class(new.pod.requests)):
+        if new and (_claims_devices(new) or _looks_up(new)):
             self._referring[new.name] = new
         for member, present in ((old, False), (new, True)):
             if member and not member.succeeded and self._volumes.count(member, present):
@@ -82,12 +82,8 @@ class Resolver:
         storage = rights or not changed.isdisjoint(STORAGE)
         if storage or stale.everything or NAMESPACES in changed:
             for name, member in self._referring.items():
-                references = member.references or References({"spec": {}}, ())
-                claims_devices = references.uses or _names_a_class(member.pod.requests)
-                if (
-                    (claims_devices and (rights or stale.everything))
-                    or (references.has_volumes and storage and not member.pod.node)
-                    or (references.selects_namespaces and NAMESPACES in changed)
+                if ((rights or stale.everything) and _claims_devices(member)) or _looks_up(
+                    member, volumes=storage, namespaces=NAMESPACES in changed
                 ):
                     stale.pods.add(name)
         return stale, rights or stale.everything or bool(changed - {RESOURCE_CLAIMS})
@@ -133,6 +129,18 @@ class Resolver:
     def _unread(self, resources: Iterable[Resource]) -> str:
         kinds = " and ".join(sorted(str(each) for each in resources if each in self._forbidden))
         return kinds and f"the bridge lacks the right to list and watch {kinds}"
+
+
+def _claims_devices(member: Member) -> bool:
+    return bool(member.references and member.references.uses) or _names_a_class(member.pod.requests)
+
+
+def _looks_up(member: Member, *, volumes: bool = True, namespaces: bool = True) -> bool:
+    """Whether it depends on such objects. Once it is bound, its volumes do not change."""
+    if (found := member.references) is None:
+        return False
+    needs_volumes = found.has_volumes and not member.pod.node
+    return (volumes and needs_volumes) or (namespaces and found.selects_namespaces)
 
 
 def _names_a_class(requests: Mapping[str, int]) -> bool:

@@ -94,7 +94,7 @@ def test_devices_stay_taken_from_when_a_pod_goes_until_its_claim_is_deallocated(
 def test_in_shadow_mode_a_job_with_no_pods_has_its_claims_and_volumes():
     job = objects.job("ml", "train", 2, **objects.CLAIMING, **objects.mounting("data"))
     mirrored = Mirrored(job | {"spec": job["spec"] | {"suspend": True}}, enforce=False)
-    assert "ml/channel, which is missing" in mirrored.workload("train").pod_sets[0].unsupported[0]
+    assert "Template ml/channel" in mirrored.workload("train").pod_sets[0].unsupported[0]
 
     devices = objects.channel_class(), objects.channel_slice("a0"), objects.channel_template("ml")
     mirrored.take(*devices, *objects.volume("ml", "data", "a"))
