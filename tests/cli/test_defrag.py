@@ -22,7 +22,7 @@ def test_for_a_workload():
     ("flags", "status", "words"),
     [
         ("--for research/distill", 0, "it has not agreed to be moved"),
-        ("--for research/distill --movable-only", 0, "no moves of movable work would make room"),
+        ("--for research/distill --movable-only", 0, "no moves of movable work were found"),
         ("--empty rack-a2", 0, "block-a/rack-a2 is empty once one workload moved"),
         ("--empty rack-a2 --movable-only", 0, "production/embeddings is not movable"),
         ("--any rack", 0, "block-b/rack-b4 has no workload"),

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import Outcome
 from rackwise_server.model.objects import Kind, Policy
 from rackwise_server.model.reasons import Code
@@ -69,6 +70,33 @@ def test_who_is_not_moved(fields):
     arrive(world, job("big"))
     assert evicted(world) == []
     assert "rackwise defrag --for big" in explained(world, "big").reason.message
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(queue("theirs", 5, closed=True), id="its queue is closed"),
+        pytest.param(queue("theirs", 3), id="its quota is lowered"),
+        pytest.param(Delete(Kind.QUEUE, "theirs"), id="its queue is deleted"),
+        pytest.param(job("two", 2, queue="mine", movable=True), id="it has changed queue"),
+        pytest.param(job("two", 2, queue="theirs", movable=True, paused=True), id="it is paused"),
+        pytest.param(job("two", 2, 9, queue="theirs", movable=True), id="it has grown"),
+        pytest.param(job("two", 1, queue="theirs", movable=True), id="it asks for less"),
+    ],
+)
+def test_what_would_not_be_admitted_again_as_it_runs_is_not_moved(change):
+    world = scattered(queue("theirs", 5), queue("mine", 10), queue="theirs")
+    arrive(world, change, job("big", queue="mine"))
+    assert evicted(world) == []
+
+
+def test_a_gang_that_has_lost_a_pod_is_not_moved():
+    pods = [pod(f"p{i}", "two", template=job("", 1).pod_sets[0]) for i in range(3)]
+    world = scattered(small=[job("two", pods=0, least=3, movable=True), *pods])
+    bind(world, "two")
+    delete(world, Kind.POD, "p2")
+    arrive(world, job("big"))
+    assert evicted(world) == []
 
 
 def test_the_gang_is_woken_when_a_move_becomes_possible():
@@ -141,6 +169,7 @@ def test_the_pods_that_replace_a_movers_get_its_place(moving_pods):
     world, (first, second) = moving_pods
     arrive(world, job("thief", 4), first)
     assert holding(world) == ["two"]
+    assert "its new ones" in explained(world, "two").reason.message
     arrive(world, second)
     assert running(world) == ["big", "three", "two"]
     assert seats(world, "two") == ["n1", "n1"]

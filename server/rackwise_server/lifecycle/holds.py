@@ -34,6 +34,8 @@ def still_leaving(snapshot: Snapshot, hold: Hold) -> list[str]:
 
 def waiting_for_victims(snapshot: Snapshot, hold: Hold) -> Reason:
     message = f"it waits for {listed(still_leaving(snapshot, hold))} to leave"
+    if hold.moving:
+        message = "it is being moved, and waits for its old pods to go and its new ones to come"
     return Reason(Code.WAITING_FOR_VICTIMS, message)
 
 

@@ -1,5 +1,6 @@
 """Finds the moves that leave a domain with no workload."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from ..state.advance import supposing
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
-from .movers import Movers, place_movers, size_of
+from .movers import Movers, Stuck, place_movers, size_of
 from .plan import PlanOptions
 
 
@@ -39,11 +40,10 @@ def plan_emptying(
                 )
             ],
         )
-    pinned = {
-        pod.node: pod.name
-        for pod in snapshot.objects[Kind.POD].values()
-        if pod.node and device_count(pod.requests) and not snapshot.workloads_named(pod.workload)
-    }
+    ownerless = defaultdict(list)
+    for pod in snapshot.objects[Kind.POD].values():
+        if pod.node and not pod.terminating and not snapshot.workloads_named(pod.workload):
+            ownerless[pod.node].append(pod)
     ranked = sorted(
         tenants, key=lambda d: [sum(c) for c in zip((0, 0, 0), *map(size_of, tenants[d][1]))]
     )
@@ -52,22 +52,31 @@ def plan_emptying(
         nodes, gangs = tenants[domain]
         span = DomainRef(tree.name, tree.domains[domain].path)
         name = "/".join(span.path)
-        stuck = [f"pod {pinned[node]} is in no workload" for node in nodes if node in pinned]
+        staying = [pod for node in nodes for pod in ownerless[node]]
+        left = f"; {counted(len(staying), 'pod')} of no workload would stay" if staying else ""
+        stuck = [f"pod {p.name} is in no workload" for p in staying if device_count(p.requests)]
         moves = stuck[0] if stuck else _emptied(snapshot, name, nodes, gangs, options, movers)
+        if isinstance(moves, Stuck):
+            budget.incomplete |= not moves.is_certain
+            moves = moves.why
         if isinstance(moves, str):
-            reason = Reason(Code.NO_ROOM, f"{name} cannot be emptied: {moves}")
+            reason = Reason(Code.NO_ROOM, f"no way was found to empty {name}: {moves}")
             first = first or Plan("", "", Outcome.PENDING, reason, span=span)
         elif moves:
-            message = f"{name} is empty once {counted(len(moves), 'workload')} moved"
+            message = f"{name} is empty once {counted(len(moves), 'workload')} moved{left}"
             return Plan(
                 "", "", Outcome.PREEMPT, Reason(Code.NEEDS_VICTIMS, message), (), moves, span
             )
         else:
             return Plan(
-                "", "", Outcome.PLACED, Reason(Code.FITS, f"{name} has no workload"), span=span
+                "",
+                "",
+                Outcome.PLACED,
+                Reason(Code.FITS, f"{name} has no workload{left}"),
+                span=span,
             )
     assert first
-    others = "; nor can any other that was tried" if len(ranked) > 1 else ""
+    others = "; nor any other that was tried" if len(ranked) > 1 else ""
     reason = Reason(first.reason.code, first.reason.message + others)
     return replace(first, reason=reason, incomplete=budget.incomplete)
 
@@ -79,7 +88,7 @@ def _emptied(
     gangs: Sequence[Gang],
     options: PlanOptions,
     movers: Movers,
-) -> tuple[Victim, ...] | str:
+) -> tuple[Victim, ...] | Stuck | str:
     """The moves off these nodes, or why there are none."""
     for gang in gangs:
         if why := movers.refusal(snapshot, gang):
@@ -91,5 +100,4 @@ def _emptied(
     closed = (
         replace(n, taints=(*n.taints, DRAINED)) for n in filter(None, map(snapshot.node, nodes))
     )
-    moves = place_movers(supposing(snapshot, closed), gangs, f"in {name}", options)
-    return f"no room was found for {moves.name} elsewhere" if isinstance(moves, Gang) else moves
+    return place_movers(supposing(snapshot, closed), gangs, f"in {name}", options)

@@ -14,6 +14,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .plan import PlanOptions
 from .repair import place_again
+from .restart import restart_blocker
 
 _MOVED = Reason(Code.MOVED, "")
 
@@ -49,6 +50,15 @@ def settled_at(snapshot: Snapshot, gang: Gang) -> float:
     return gang.standing.requeued + snapshot.policy.refusal_backoff if was_moved else 0.0
 
 
+class Stuck(Struct, frozen=True):
+    """A mover that cannot go, and why."""
+
+    gang: Gang
+    why: str
+    is_certain: bool = True
+    """Not so where other movers were placed first, and another order might have done."""
+
+
 def standing_of(gang: Gang) -> Standing:
     return replace(gang.standing, workload=gang.name, uid=gang.spec.uid)
 
@@ -64,13 +74,16 @@ def size_of(gang: Gang) -> tuple[int, int, int]:
 
 def place_movers(
     snapshot: Snapshot, movers: Sequence[Gang], purpose: str, options: PlanOptions
-) -> tuple[Victim, ...] | Gang:
+) -> tuple[Victim, ...] | Stuck:
     """A new place for each, the largest pods first; or the first that has none."""
 
     def largest_pod(gang: Gang) -> tuple[object, ...]:
         pods = (a.requests for a in gang.staying())
         return max((device_count(pod), pod.get("cpu", 0)) for pod in pods), size_of(gang)
 
+    for gang in movers:
+        if why := restart_blocker(snapshot, gang):
+            return Stuck(gang, f"{gang.name} could not start again: {why}")
     order = sorted(sorted(movers, key=lambda gang: gang.name), key=largest_pod, reverse=True)
     leaving = Eviction("", True, EMPTY, EMPTY, "", _MOVED, 0.0)
     going = {
@@ -84,7 +97,8 @@ def place_movers(
     for gang in order:
         nodes = {a.node for a in snapshot.located(gang)}
         if not isinstance(plan := place_again(snapshot, gang, nodes, options.call), Plan):
-            return gang
+            is_certain = len(order) == 1 and not plan.incomplete
+            return Stuck(gang, f"no room was found for {gang.name} elsewhere", is_certain)
         hold = Hold("", gang.queue, plan.assignments, (), 0.0, moving=True)
         placed = replace(going[gang.name], hold=hold)
         snapshot = supposing(snapshot, [placed, *_stand_ins(gang, plan.assignments)])

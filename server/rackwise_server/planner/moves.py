@@ -32,7 +32,7 @@ from ..state.advance import supposing
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .flavors import FlavorAssigner
-from .movers import Movers, place_movers, standing_of
+from .movers import Movers, Stuck, place_movers, standing_of
 from .passing_limits import as_seen_by
 from .plan import PlanOptions, find_plan, plan_of
 from .unschedulable import Unschedulable
@@ -49,7 +49,7 @@ def plan_moves(
     snapshot, demand = demand_in(plain, gang)
     budget = Budget(snapshot.policy.search_steps, options.call)
     why = "no moves of movable work" if movers.movable_only or movers.commits else "no moves"
-    why += " would make room"
+    why += " were found that would make room"
     for request in budget.capped(_requests(snapshot, demand, options, budget), budget.ORDERS):
         if not has_enough_in_all(request):
             why = "too little is free in all, so no moves would make room"
@@ -123,20 +123,23 @@ class _MoveSearch:
         searches = budget.ration(count(), budget.FREE_MOVE_SEARCHES, 500)
         searches = budget.capped(searches, budget.MOVE_SEARCHES)
         least: object = None
+        is_open = False
         while True:
             for barred, _ in zip([each for each in untried if each not in seen], searches):
                 seen.add(barred)
                 if best := self._least(self._eligible & ~self._table.mask(barred)):
                     heappush(found, (best.harm[1:3], next(order), barred, best))
             if not found:
+                budget.incomplete |= is_open
                 return None
             moved, _, barred, best = heappop(found)
             # Movers are placed one by one, which does not prove that a lesser set had no places.
             least = least or moved
-            budget.incomplete |= moved != least
+            budget.incomplete |= is_open and moved != least
             if isinstance(result := self._with_new_places(best), Plan):
                 return result
-            untried = [barred | more for more in self._ways_out(best, result)]
+            untried = [barred | more for more in self._ways_out(best, result.gang)]
+            is_open |= not result.is_certain
 
     def _least(self, eligible: Mask) -> VictimSet | None:
         if not eligible.any():
@@ -157,7 +160,7 @@ class _MoveSearch:
             sizes.setdefault(self._table.candidates[number].charges, number)
         return (frozenset([number]) for number in sizes.values())
 
-    def _with_new_places(self, found: VictimSet) -> Plan | Gang:
+    def _with_new_places(self, found: VictimSet) -> Plan | Stuck:
         """The plan; or a mover that has no place to go."""
         plan = plan_of(Preemption(found.placement), self._budget)
         gang = self._request.demand.gang
@@ -167,7 +170,7 @@ class _MoveSearch:
         moves = place_movers(
             supposing(self._plain, held), movers, f"for {gang.name}", self._options
         )
-        if isinstance(moves, Gang):
+        if isinstance(moves, Stuck):
             return moves
         message = f"{plan.reason.message} once {counted(len(moves), 'workload')} moved"
         reason = Reason(Code.NEEDS_VICTIMS, message)
