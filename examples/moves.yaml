@@ -4,4 +4,4 @@ kind: Policy
 metadata:
   name: policy
 spec:
-  movesPerHour: 60
+  movesPerHour: 300

@@ -137,6 +137,18 @@ def test_the_hours_allowance_is_kept(restarts):
     assert evicted(world) == ["one", "two"]
 
 
+@pytest.mark.parametrize(("pods", "moved"), [(1, ["two"]), (2, ["one", "two"])])
+def test_most_of_the_allowance_is_kept_for_gangs_of_several_pods(pods, moved):
+    world = scattered(moves=4)
+    arrive(world, job("big"))
+    exits(world, "two")
+    edit(world, Kind.NODE, "n1", cordoned=True)
+    world.apply(node("n3"), job("one", 1, movable=True))
+    edit(world, Kind.NODE, "n1", cordoned=False)
+    arrive(world, job("second", 8 // pods, pods))
+    assert evicted(world) == moved
+
+
 def test_a_refusal_ends_both_holds():
     world = scattered()
     arrive(world, job("big"))

@@ -14,6 +14,8 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
 _HOUR = 3600.0
+_SHARE_OF_LONE_PODS = 0.25
+"""They are many and soon find room anyway, so most of the allowance is kept for larger gangs."""
 
 
 def may_move(snapshot: Snapshot) -> bool:
@@ -34,12 +36,14 @@ class MoveAllowance:
         self, txn: Transaction, gang: Gang, instead_of: Plan | Unschedulable
     ) -> Plan | None:
         """Moves work for the gang, if it would otherwise evict some or go on waiting for room."""
+        del self._times[: bisect_right(self._times, txn.now - _HOUR)]
+        allowed, used = txn.snapshot.policy.moves_per_hour, len(self._times)
+        left = allowed - used
         if isinstance(instead_of, Plan):
             blocked = any(not victim.already_leaving for victim in instead_of.victims)
         else:
             blocked = instead_of.code in (Code.FRAGMENTED, Code.NO_ROOM)
-        del self._times[: bisect_right(self._times, txn.now - _HOUR)]
-        left = txn.snapshot.policy.moves_per_hour - len(self._times)
+            blocked &= gang.waiting > 1 or used < allowed * _SHARE_OF_LONE_PODS
         # A gang whose freed room keeps being taken disturbs nobody more.
         is_robbed = gang.standing.preemption_attempts >= MOST_ATTEMPTS
         if not blocked or left <= 0 or is_robbed:
