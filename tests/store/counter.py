@@ -7,10 +7,14 @@ import os
 import select
 import sys
 
+import structlog
+
 from rackwise_server.store import FellBehindError, NotWriterError, open_journal
 
 
 def main(url, name, padding):
+    # On standard output, another thread's log line could run into one that the test waits for.
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     journal = open_journal(url, identity=name)
     count = int(dict(journal.load()).get("count", 0))
     writing = False
