@@ -286,3 +286,32 @@ def test_a_stateful_sets_pod_goes_back_to_its_volume_and_a_new_one_to_its_class(
     storage = storage_class(), claim("volumeName: disk", "data-db-0"), disk("a")
     found = decisions(*ZONES, *storage, manifest("apps/v1", "StatefulSet", "db", spec=spec))
     assert [[*each["podSets"][0]["nodes"]] for each in found.values()] == [["n1"], ["n2"]]
+
+
+def ray_cluster(pod):
+    workers = [{"groupName": "gpuWorkers", "replicas": 1, "template": pod}]
+    spec = {"headGroupSpec": {"template": template(1)}, "workerGroupSpecs": workers}
+    return manifest("ray.io/v1", "RayCluster", "ray", spec=spec)
+
+
+def torch_job(pod):
+    specs = {"Master": {"template": template(1)}, "Worker": {"template": pod}}
+    return manifest("kubeflow.org/v1", "PyTorchJob", "torch", spec={"pytorchReplicaSpecs": specs})
+
+
+@pytest.mark.parametrize(
+    ("make", "label", "value"),
+    [
+        (ray_cluster, "ray.io/group", "gpuWorkers"),
+        (ray_cluster, "ray.io/identifier", "ray-head"),
+        (torch_job, "training.kubeflow.org/job-role", "master"),
+        (torch_job, "training.kubeflow.org/operator-name", "pytorchjob-controller"),
+    ],
+)
+def test_an_affinity_finds_the_labels_that_an_operator_adds(make, label, value):
+    def outcome(wanted):
+        pod = template(1, affinity=near(term(HOST, {label: wanted})))
+        (decision,) = decisions(*nodes(1), make(pod)).values()
+        return decision["outcome"]
+
+    assert (outcome(value), outcome("other")) == ("placed", "pending")

@@ -44,9 +44,12 @@ _LABELS = {
     Type("kubeflow.org", "MPIJob"): _KUBEFLOW | {f"{_TRAINING}job-role": "{part}"},
     **{
         Type("kubeflow.org", f"{framework}Job"): _KUBEFLOW
+        | {f"{_TRAINING}operator-name": f"{framework.lower()}job-controller"}
+        | {f"{_TRAINING}job-role": "{master}"}
         for framework in ("JAX", "Paddle", "PyTorch", "TF", "XGBoost")
     },
-    Type("ray.io", "RayCluster"): _RAY | {"ray.io/cluster": "{name}"},
+    Type("ray.io", "RayCluster"): _RAY
+    | {"ray.io/cluster": "{name}", "ray.io/identifier": "{name}-{role}"},
     Type("ray.io", "RayJob"): _RAY | {"ray.io/cluster": "{uid}"},
     Type("ray.io", "RayService"): _RAY | {"ray.io/cluster": "{uid}"},
     Type("sparkoperator.k8s.io", "SparkApplication"): {
@@ -62,7 +65,9 @@ def added_by(owner: Owner, part: str) -> dict[str, str]:
         "name": owner.name,
         "uid": owner.uid or f"({owner.type.kind} {owner.name})",
         "part": part,
+        "master": "master" if part in ("master", "chief") else "",
         "group": "headgroup" if part == "head" else part,
         "role": "head" if part == "head" else "worker",
     }
-    return {key: value.format_map(values) for key, value in _LABELS.get(owner.type, {}).items()}
+    labels = _LABELS.get(owner.type, {}).items()
+    return {key: value for key, form in labels if (value := form.format_map(values))}

@@ -91,7 +91,11 @@ def _with_rules(request: Request, rules: GangRules, message: str) -> str:
     if not place_layout(request.layout(loose=True), request.snapshot.available, budget):
         return f"{message}; its pods must keep their {' and '.join(causes)}" if causes else message
     why = [f"break their {' or '.join(causes)}"] if causes else []
-    why += ["need devices that are shared, or have too little left"] if rules.devices else []
+    why += (
+        ["need devices that are shared, too small, or have too little left"]
+        if rules.devices
+        else []
+    )
     return f"there is room, but only where its pods would {', or '.join(why)}" if why else message
 
 

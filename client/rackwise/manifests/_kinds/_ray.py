@@ -8,6 +8,7 @@ from rackwise.manifests._kinds._kind import Part, multiplied
 from rackwise.manifests._kinds._templates import template_of, with_containers
 from rackwise.manifests._limits import INT32
 from rackwise.manifests._manifest import Manifest
+from rackwise.v1.objects_pb2 import PodSet
 
 _AUTOSCALER = {"requests": {"cpu": "500m", "memory": "512Mi"}}
 _SUBMITTER = {"resources": {"requests": {"cpu": "500m", "memory": "200Mi"}}}
@@ -47,4 +48,6 @@ def _cluster(spec: Fields, *sidecars: dict[str, Any]) -> Iterator[Part]:
         hosts = 0 if group.flag("suspend") else max(1, group.count("numOfHosts", 1))
         count = multiplied(group, "replicas", replicas, hosts)
         template = Manifest(group.child("template"))
-        yield Part(group.required("groupName").lower(), count, template, fewest * hosts or None)
+        name = group.required("groupName")
+        as_written = PodSet(labels={"ray.io/group": name})
+        yield Part(name.lower(), count, template, fewest * hosts or None, as_written)
