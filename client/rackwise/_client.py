@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from rackwise import _operations
+from rackwise import _operations, _time_operations
 from rackwise._channels import Tls
 from rackwise._io import (
     AsyncIo,
@@ -73,6 +73,9 @@ class Client(_BaseClient):
     plan_moves = blocking(_operations.plan_moves)
     explain = blocking(_operations.explain)
     what_if = blocking(_operations.what_if)
+    forecast = blocking(_time_operations.forecast)
+    plan_reservation = blocking(_time_operations.plan_reservation)
+    usage = blocking(_time_operations.usage)
     status = blocking(_operations.status)
     workload = blocking(_operations.workload)
     common_ancestor = blocking(_operations.common_ancestor)
@@ -83,6 +86,8 @@ class Client(_BaseClient):
     queues = iterator(_operations.queues)
     workloads = iterator(_operations.workloads)
     problems = iterator(_operations.problems)
+    reservations = iterator(_time_operations.reservations)
+    decisions = iterator(_time_operations.decisions)
     watch = iterator(_operations.watch)
     close = blocking(_close)
 
@@ -119,6 +124,9 @@ class AsyncClient(_BaseClient):
     plan_moves = awaitable(_operations.plan_moves)
     explain = awaitable(_operations.explain)
     what_if = awaitable(_operations.what_if)
+    forecast = awaitable(_time_operations.forecast)
+    plan_reservation = awaitable(_time_operations.plan_reservation)
+    usage = awaitable(_time_operations.usage)
     status = awaitable(_operations.status)
     workload = awaitable(_operations.workload)
     common_ancestor = awaitable(_operations.common_ancestor)
@@ -129,6 +137,8 @@ class AsyncClient(_BaseClient):
     queues = async_iterator(_operations.queues)
     workloads = async_iterator(_operations.workloads)
     problems = async_iterator(_operations.problems)
+    reservations = async_iterator(_time_operations.reservations)
+    decisions = async_iterator(_time_operations.decisions)
     watch = async_iterator(_operations.watch)
     close = awaitable(_close)
 

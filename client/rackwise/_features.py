@@ -19,6 +19,7 @@ _FIRST_RELEASE = {
     "Assignment": 7,
     "HyperNode": 9,
     "Node": 8,
+    "Object": 11,
     "Plan": 12,
     "Pod": 17,
     "PodSet": 11,
@@ -33,6 +34,7 @@ _DISPENSABLE = {
     "PodSet.labels",  # Only pod rules read them.
     "PodSet.node_affinity_note",
     "Queue.closed_reason",
+    "Workload.expected_duration",
     "Workload.movable",  # Only with Policy.moves_per_hour, or PlanMoves.
     "Workload.pause_reason",
 }

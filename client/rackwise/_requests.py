@@ -24,6 +24,7 @@ Stored = (
     | objects.Policy
     | objects.Workload
     | objects.Pod
+    | objects.Reservation
     | Object
 )
 Change = Stored | Event

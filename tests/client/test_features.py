@@ -13,6 +13,14 @@ NEW = api.GetStatusResponse(header=header(1), features=FEATURES)
 APPLIED = api.ApplyResponse(header=header(1))
 PORTS = rw.Workload(name="w", pod_sets=[rw.PodSet(count=1, host_ports=["TCP/80"])])
 PLAIN = rw.Workload(name="w", pod_sets=[rw.PodSet(count=1, labels={"app": "w"})])
+LATER_CALLS = [
+    "PlanMoves",
+    "Forecast",
+    "PlanReservation",
+    "GetUsage",
+    "ListReservations",
+    "ListDecisions",
+]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +31,8 @@ PLAIN = rw.Workload(name="w", pod_sets=[rw.PodSet(count=1, labels={"app": "w"})]
         (lambda client: client.plan("a/b", supposed=[rw.Node(devices=[{}])]), "Node.devices"),
         (lambda client: client.apply(rw.Pod(template={"pod_rules": [{}]})), "PodSet.pod_rules"),
         (lambda client: client.apply(rw.Queue(unsupported={"f": "x"})), "Queue.unsupported"),
+        (lambda client: client.apply(rw.Reservation(name="r")), "Object.reservation"),
+        (lambda client: client.apply(rw.Workload(time_limit={})), "Workload.time_limit"),
         (lambda client: client.apply(rw.Workload(repair_after={})), "Workload.repair_after"),
         (
             lambda client: client.commit(rw.Plan(assignments=[{"devices": ["0"]}])),
@@ -85,7 +95,7 @@ def test_the_server_has_every_feature(tmp_path):
 def test_every_field_of_a_request_is_a_feature_or_was_in_the_first_release():
     methods = api.DESCRIPTOR.services_by_name["Scheduler"].methods
     # An older server refuses a later call whole.
-    fields, waiting = set(), [m.input_type for m in methods if m.name != "PlanMoves"]
+    fields, waiting = set(), [m.input_type for m in methods if m.name not in LATER_CALLS]
     while waiting:
         message = waiting.pop()
         for field in message.fields if message.full_name.startswith("rackwise") else ():

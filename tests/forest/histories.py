@@ -216,7 +216,8 @@ def seen(snapshot):
         "problems": problems(snapshot),
         "plans": [plan_gang(snapshot, one, PlanOptions(10.0, victims=True)) for one in gangs],
         "repairs": [
-            as_plan(one, plan_repair(snapshot, one, failed_nodes(snapshot, one))) for one in gangs
+            as_plan(one, plan_repair(snapshot, one, failed_nodes(snapshot, one), 0.0))
+            for one in gangs
         ],
     }
 

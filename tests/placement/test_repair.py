@@ -131,7 +131,7 @@ def test_a_gang_that_others_started_can_be_planned_for_but_not_committed():
     )
     spec = gang(pods(2), topology=within("rack"), running=Running(seats=reported))
     snapshot = built(*FOUR, node("rack-1/x", 2), spec)
-    assert summary(plan_repair(snapshot, snapshot.gangs[GANG], ["a"])) == {"x": 1}
+    assert summary(plan_repair(snapshot, snapshot.gangs[GANG], ["a"], 0.0)) == {"x": 1}
     with pytest.raises(RefusedError, match="can only be planned"):
         repaired(snapshot, "a")
 

@@ -139,7 +139,7 @@ def _is_outage(books):
 
 def _has_plan(world, gang, spared):
     """Asks the planner, which knows every policy. This catches a gang that nothing woke."""
-    snapshot, gang = as_seen_by(world.snapshot, gang)
+    snapshot, gang = as_seen_by(world.snapshot, gang, world.now)
     demand = make_demand(gang)
     # As in the cycle, history is only asked about a plan that there would otherwise be.
     return not admission_blocker(snapshot, demand) and all(

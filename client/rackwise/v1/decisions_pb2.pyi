@@ -495,6 +495,7 @@ class Hold(_message.Message):
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     BIND_WITHIN_FIELD_NUMBER: _builtins.int
     MOVING_FIELD_NUMBER: _builtins.int
+    START_BY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     queue: _builtins.str
     gathering: _builtins.bool
@@ -513,6 +514,12 @@ class Hold(_message.Message):
     def bind_within(self) -> _duration_pb2.Duration:
         """Passed on to the admission: see CommitRequest."""
 
+    @_builtins.property
+    def start_by(self) -> _timestamp_pb2.Timestamp:
+        """Makes a gathering hold a booking: what is in its way has ended by then, if limits hold. Until
+        then its room is open to work that ends in time.
+        """
+
     def __init__(
         self,
         *,
@@ -524,10 +531,11 @@ class Hold(_message.Message):
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         bind_within: _duration_pb2.Duration | None = ...,
         moving: _builtins.bool = ...,
+        start_by: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["bind_within", b"bind_within", "expire_time", b"expire_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["bind_within", b"bind_within", "expire_time", b"expire_time", "start_by", b"start_by"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "bind_within", b"bind_within", "expire_time", b"expire_time", "gathering", b"gathering", "id", b"id", "moving", b"moving", "queue", b"queue", "victims", b"victims"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assignments", b"assignments", "bind_within", b"bind_within", "expire_time", b"expire_time", "gathering", b"gathering", "id", b"id", "moving", b"moving", "queue", b"queue", "start_by", b"start_by", "victims", b"victims"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -763,9 +771,12 @@ class Decision(_message.Message):
     ADMISSION_FIELD_NUMBER: _builtins.int
     HOLD_FIELD_NUMBER: _builtins.int
     EVICTION_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
     kind: Global___DecisionKind.ValueType
     workload: _builtins.str
     uid: _builtins.str
+    queue: _builtins.str
+    """The workload's queue at the time."""
     @_builtins.property
     def position(self) -> Global___Position: ...
     @_builtins.property
@@ -790,10 +801,11 @@ class Decision(_message.Message):
         admission: Global___Admission | None = ...,
         hold: Global___Hold | None = ...,
         eviction: Global___Eviction | None = ...,
+        queue: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "hold", b"hold", "position", b"position", "reason", b"reason", "record", b"record", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "hold", b"hold", "kind", b"kind", "position", b"position", "reason", b"reason", "record", b"record", "time", b"time", "uid", b"uid", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "eviction", b"eviction", "hold", b"hold", "kind", b"kind", "position", b"position", "queue", b"queue", "reason", b"reason", "record", b"record", "time", b"time", "uid", b"uid", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_record: _TypeAlias = _typing.Literal["admission", "hold", "eviction"]  # noqa: Y015
     _WhichOneofArgType_record: _TypeAlias = _typing.Literal["record", b"record"]  # noqa: Y015

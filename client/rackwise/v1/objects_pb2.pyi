@@ -45,6 +45,7 @@ class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Kind.ValueType],
     KIND_POLICY: _Kind.ValueType  # 9
     KIND_WORKLOAD: _Kind.ValueType  # 10
     KIND_POD: _Kind.ValueType  # 11
+    KIND_RESERVATION: _Kind.ValueType  # 12
 
 class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
 
@@ -60,6 +61,7 @@ KIND_PRIORITY_CLASS: Kind.ValueType  # 8
 KIND_POLICY: Kind.ValueType  # 9
 KIND_WORKLOAD: Kind.ValueType  # 10
 KIND_POD: Kind.ValueType  # 11
+KIND_RESERVATION: Kind.ValueType  # 12
 Global___Kind: _TypeAlias = Kind  # noqa: Y015
 
 class _QuotaModel:
@@ -199,6 +201,7 @@ class Object(_message.Message):
     POLICY_FIELD_NUMBER: _builtins.int
     WORKLOAD_FIELD_NUMBER: _builtins.int
     POD_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def node(self) -> Global___Node: ...
     @_builtins.property
@@ -221,6 +224,8 @@ class Object(_message.Message):
     def workload(self) -> Global___Workload: ...
     @_builtins.property
     def pod(self) -> Global___Pod: ...
+    @_builtins.property
+    def reservation(self) -> Global___Reservation: ...
     def __init__(
         self,
         *,
@@ -235,12 +240,13 @@ class Object(_message.Message):
         policy: Global___Policy | None = ...,
         workload: Global___Workload | None = ...,
         pod: Global___Pod | None = ...,
+        reservation: Global___Reservation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "hyper_node", b"hyper_node", "kind", b"kind", "local_queue", b"local_queue", "namespace", b"namespace", "node", b"node", "pod", b"pod", "policy", b"policy", "priority_class", b"priority_class", "queue", b"queue", "topology", b"topology", "workload", b"workload"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "hyper_node", b"hyper_node", "kind", b"kind", "local_queue", b"local_queue", "namespace", b"namespace", "node", b"node", "pod", b"pod", "policy", b"policy", "priority_class", b"priority_class", "queue", b"queue", "reservation", b"reservation", "topology", b"topology", "workload", b"workload"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "hyper_node", b"hyper_node", "kind", b"kind", "local_queue", b"local_queue", "namespace", b"namespace", "node", b"node", "pod", b"pod", "policy", b"policy", "priority_class", b"priority_class", "queue", b"queue", "topology", b"topology", "workload", b"workload"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "hyper_node", b"hyper_node", "kind", b"kind", "local_queue", b"local_queue", "namespace", b"namespace", "node", b"node", "pod", b"pod", "policy", b"policy", "priority_class", b"priority_class", "queue", b"queue", "reservation", b"reservation", "topology", b"topology", "workload", b"workload"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["node", "topology", "hyper_node", "flavor", "queue", "local_queue", "namespace", "priority_class", "policy", "workload", "pod"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["node", "topology", "hyper_node", "flavor", "queue", "local_queue", "namespace", "priority_class", "policy", "workload", "pod", "reservation"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -1146,6 +1152,7 @@ class Queue(_message.Message):
     NODE_SELECTOR_FIELD_NUMBER: _builtins.int
     SHARES_BY_WEIGHT_FIELD_NUMBER: _builtins.int
     KEEPS_SHARE_FOR_FIRST_FIELD_NUMBER: _builtins.int
+    DEFAULT_TIME_LIMIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
@@ -1198,6 +1205,10 @@ class Queue(_message.Message):
     def node_selector(self) -> Global___LabelSelector:
         """The nodes that its workloads may use. Unset or empty: as for its parent."""
 
+    @_builtins.property
+    def default_time_limit(self) -> _duration_pb2.Duration:
+        """The `time_limit` of its workloads that have none. Unset: as for its parent."""
+
     def __init__(
         self,
         *,
@@ -1223,10 +1234,11 @@ class Queue(_message.Message):
         node_selector: Global___LabelSelector | None = ...,
         shares_by_weight: _builtins.bool = ...,
         keeps_share_for_first: _builtins.bool = ...,
+        default_time_limit: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "flavor_search", b"flavor_search", "namespace_selector", b"namespace_selector", "node_selector", b"node_selector", "preemption", b"preemption", "weight", b"weight"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "default_time_limit", b"default_time_limit", "flavor_search", b"flavor_search", "namespace_selector", b"namespace_selector", "node_selector", b"node_selector", "preemption", b"preemption", "weight", b"weight"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "closed", b"closed", "closed_reason", b"closed_reason", "flavor_search", b"flavor_search", "generation", b"generation", "keeps_share_for_first", b"keeps_share_for_first", "model", b"model", "name", b"name", "namespace_selector", b"namespace_selector", "needs_every_flavor", b"needs_every_flavor", "node_selector", b"node_selector", "parent", b"parent", "preemption", b"preemption", "priority", b"priority", "quotas", b"quotas", "resource_groups", b"resource_groups", "shares_by_weight", b"shares_by_weight", "strict_fifo", b"strict_fifo", "uid", b"uid", "unlimited_prefixes", b"unlimited_prefixes", "unreclaimable", b"unreclaimable", "unsupported", b"unsupported", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_weight", b"_weight", "closed", b"closed", "closed_reason", b"closed_reason", "default_time_limit", b"default_time_limit", "flavor_search", b"flavor_search", "generation", b"generation", "keeps_share_for_first", b"keeps_share_for_first", "model", b"model", "name", b"name", "namespace_selector", b"namespace_selector", "needs_every_flavor", b"needs_every_flavor", "node_selector", b"node_selector", "parent", b"parent", "preemption", b"preemption", "priority", b"priority", "quotas", b"quotas", "resource_groups", b"resource_groups", "shares_by_weight", b"shares_by_weight", "strict_fifo", b"strict_fifo", "uid", b"uid", "unlimited_prefixes", b"unlimited_prefixes", "unreclaimable", b"unreclaimable", "unsupported", b"unsupported", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__weight: _TypeAlias = _typing.Literal["weight"]  # noqa: Y015
     _WhichOneofArgType__weight: _TypeAlias = _typing.Literal["_weight", b"_weight"]  # noqa: Y015
@@ -1372,6 +1384,10 @@ class Policy(_message.Message):
     REFUSAL_BACKOFF_FIELD_NUMBER: _builtins.int
     SEARCH_STEPS_FIELD_NUMBER: _builtins.int
     MOVES_PER_HOUR_FIELD_NUMBER: _builtins.int
+    MAX_BOOKINGS_FIELD_NUMBER: _builtins.int
+    END_GRACE_FIELD_NUMBER: _builtins.int
+    EVICTION_PATIENCE_FIELD_NUMBER: _builtins.int
+    USAGE_HALF_LIFE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
     generation: _builtins.int
@@ -1388,6 +1404,8 @@ class Policy(_message.Message):
     """The step budget of one search. 0: 200,000."""
     moves_per_hour: _builtins.int
     """The most `movable` workloads that the cycle moves in any hour. 0: none."""
+    max_bookings: _builtins.int
+    """The most bookings in one tree of queues. Unset: 8. 0: none."""
     @_builtins.property
     def hold_timeout(self) -> _duration_pb2.Duration:
         """How long a hold waits for its victims before it is planned again. Unset: 10 minutes."""
@@ -1399,6 +1417,24 @@ class Policy(_message.Message):
     @_builtins.property
     def refusal_backoff(self) -> _duration_pb2.Duration:
         """How long a victim is left alone after its eviction is refused. Unset: 5 minutes."""
+
+    @_builtins.property
+    def end_grace(self) -> _duration_pb2.Duration:
+        """How long past its limit work may take to stop. Bookings and reservations allow for it, and only
+        after it does work count as overrunning. Unset: 1 minute.
+        """
+
+    @_builtins.property
+    def eviction_patience(self) -> _duration_pb2.Duration:
+        """A queued gang evicts nobody if work that ends by itself lets it start within this long of when
+        it began to wait. Unset: no time.
+        """
+
+    @_builtins.property
+    def usage_half_life(self) -> _duration_pb2.Duration:
+        """Queues that borrow go in order of their past use over their weight, and use counts half after
+        this long. Unset: past use does not count.
+        """
 
     def __init__(
         self,
@@ -1416,14 +1452,83 @@ class Policy(_message.Message):
         refusal_backoff: _duration_pb2.Duration | None = ...,
         search_steps: _builtins.int = ...,
         moves_per_hour: _builtins.int = ...,
+        max_bookings: _builtins.int | None = ...,
+        end_grace: _duration_pb2.Duration | None = ...,
+        eviction_patience: _duration_pb2.Duration | None = ...,
+        usage_half_life: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["gather_after", b"gather_after", "hold_timeout", b"hold_timeout", "refusal_backoff", b"refusal_backoff"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bookings", b"_max_bookings", "end_grace", b"end_grace", "eviction_patience", b"eviction_patience", "gather_after", b"gather_after", "hold_timeout", b"hold_timeout", "max_bookings", b"max_bookings", "refusal_backoff", b"refusal_backoff", "usage_half_life", b"usage_half_life"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ancestor_reclaim_level", b"ancestor_reclaim_level", "fair_sharing", b"fair_sharing", "gather_after", b"gather_after", "generation", b"generation", "hold_timeout", b"hold_timeout", "moves_per_hour", b"moves_per_hour", "name", b"name", "refusal_backoff", b"refusal_backoff", "sample_percent", b"sample_percent", "search_steps", b"search_steps", "strategy", b"strategy", "uid", b"uid", "zone_label", b"zone_label"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bookings", b"_max_bookings", "ancestor_reclaim_level", b"ancestor_reclaim_level", "end_grace", b"end_grace", "eviction_patience", b"eviction_patience", "fair_sharing", b"fair_sharing", "gather_after", b"gather_after", "generation", b"generation", "hold_timeout", b"hold_timeout", "max_bookings", b"max_bookings", "moves_per_hour", b"moves_per_hour", "name", b"name", "refusal_backoff", b"refusal_backoff", "sample_percent", b"sample_percent", "search_steps", b"search_steps", "strategy", b"strategy", "uid", b"uid", "usage_half_life", b"usage_half_life", "zone_label", b"zone_label"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_bookings: _TypeAlias = _typing.Literal["max_bookings"]  # noqa: Y015
+    _WhichOneofArgType__max_bookings: _TypeAlias = _typing.Literal["_max_bookings", b"_max_bookings"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bookings) -> _WhichOneofReturnType__max_bookings | None: ...
+
+Global___Policy: _TypeAlias = Policy  # noqa: Y015
+
+@_typing.final
+class Reservation(_message.Message):
+    """Keeps nodes for some queues, or for maintenance, for a period. It evicts nobody: work that would
+    run into it is kept off the nodes, and ListReservations says what is still in the way.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    UID_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    NODES_FIELD_NUMBER: _builtins.int
+    NODE_SELECTORS_FIELD_NUMBER: _builtins.int
+    QUEUES_FIELD_NUMBER: _builtins.int
+    LEAD_TIME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    uid: _builtins.str
+    generation: _builtins.int
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Unset: until it is deleted."""
+
+    @_builtins.property
+    def nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its nodes are the union of these two, of which one must be given."""
+
+    @_builtins.property
+    def node_selectors(self) -> _containers.RepeatedCompositeFieldContainer[Global___LabelSelector]:
+        """An empty selector matches every node."""
+
+    @_builtins.property
+    def queues(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Whose work may run there, with the queues below them. Empty: nobody's, as for maintenance."""
+
+    @_builtins.property
+    def lead_time(self) -> _duration_pb2.Duration:
+        """Work with no known end is kept off for this long before it starts. Unset: 1 day."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        uid: _builtins.str = ...,
+        generation: _builtins.int = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        nodes: _abc.Iterable[_builtins.str] | None = ...,
+        node_selectors: _abc.Iterable[Global___LabelSelector] | None = ...,
+        queues: _abc.Iterable[_builtins.str] | None = ...,
+        lead_time: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "lead_time", b"lead_time", "start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "generation", b"generation", "lead_time", b"lead_time", "name", b"name", "node_selectors", b"node_selectors", "nodes", b"nodes", "queues", b"queues", "start_time", b"start_time", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___Policy: _TypeAlias = Policy  # noqa: Y015
+Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
 
 @_typing.final
 class Level(_message.Message):
@@ -1979,6 +2084,9 @@ class Workload(_message.Message):
     MIN_RUNTIME_FIELD_NUMBER: _builtins.int
     BUDGETS_FIELD_NUMBER: _builtins.int
     REPAIR_AFTER_FIELD_NUMBER: _builtins.int
+    TIME_LIMIT_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    EXPECTED_DURATION_FIELD_NUMBER: _builtins.int
     RUNNING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     uid: _builtins.str
@@ -2060,6 +2168,21 @@ class Workload(_message.Message):
         """
 
     @_builtins.property
+    def time_limit(self) -> _duration_pb2.Duration:
+        """The longest that one admission runs. It lets the workload fill room that is booked for later.
+        Rackwise stops it only if it overruns and keeps a booked gang waiting. Unset: its queue's
+        `default_time_limit`, or none.
+        """
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When its source will have stopped it, whenever it starts."""
+
+    @_builtins.property
+    def expected_duration(self) -> _duration_pb2.Duration:
+        """A guess at how long it runs. It shapes forecasts and `eviction_patience`, never a promise."""
+
+    @_builtins.property
     def running(self) -> Global___Running: ...
     def __init__(
         self,
@@ -2094,11 +2217,14 @@ class Workload(_message.Message):
         min_runtime: _duration_pb2.Duration | None = ...,
         budgets: _abc.Iterable[Global___DisruptionBudget] | None = ...,
         repair_after: _duration_pb2.Duration | None = ...,
+        time_limit: _duration_pb2.Duration | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        expected_duration: _duration_pb2.Duration | None = ...,
         running: Global___Running | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "create_time", b"create_time", "eviction_cost", b"eviction_cost", "min_count", b"min_count", "min_runtime", b"min_runtime", "priority", b"priority", "repair_after", b"repair_after", "running", b"running", "topology", b"topology"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "create_time", b"create_time", "end_time", b"end_time", "eviction_cost", b"eviction_cost", "expected_duration", b"expected_duration", "min_count", b"min_count", "min_runtime", b"min_runtime", "priority", b"priority", "repair_after", b"repair_after", "running", b"running", "time_limit", b"time_limit", "topology", b"topology"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "budgets", b"budgets", "create_time", b"create_time", "elastic", b"elastic", "eviction_cost", b"eviction_cost", "flavors", b"flavors", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_resources", b"min_resources", "min_runtime", b"min_runtime", "mode", b"mode", "movable", b"movable", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost", "_min_count", b"_min_count", "_priority", b"_priority", "aliases", b"aliases", "budgets", b"budgets", "create_time", b"create_time", "elastic", b"elastic", "end_time", b"end_time", "eviction_cost", b"eviction_cost", "expected_duration", b"expected_duration", "flavors", b"flavors", "generation", b"generation", "local_queue", b"local_queue", "min_count", b"min_count", "min_resources", b"min_resources", "min_runtime", b"min_runtime", "mode", b"mode", "movable", b"movable", "name", b"name", "namespace", b"namespace", "never_preempts", b"never_preempts", "pause_reason", b"pause_reason", "paused", b"paused", "pod_set_minimums", b"pod_set_minimums", "pod_sets", b"pod_sets", "preempts_above_minimum", b"preempts_above_minimum", "priority", b"priority", "priority_class", b"priority_class", "protected", b"protected", "queue", b"queue", "repair_after", b"repair_after", "running", b"running", "strategy", b"strategy", "sub_groups", b"sub_groups", "time_limit", b"time_limit", "topology", b"topology", "uid", b"uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__eviction_cost: _TypeAlias = _typing.Literal["eviction_cost"]  # noqa: Y015
     _WhichOneofArgType__eviction_cost: _TypeAlias = _typing.Literal["_eviction_cost", b"_eviction_cost"]  # noqa: Y015

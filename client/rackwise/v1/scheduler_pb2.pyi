@@ -1021,6 +1021,8 @@ class WhatIfResponse(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     DRAINED_PODS_FIELD_NUMBER: _builtins.int
+    REPLACED_FIELD_NUMBER: _builtins.int
+    RESERVATIONS_FIELD_NUMBER: _builtins.int
     truncated: _builtins.bool
     """There was too much to work through, and some workloads are not listed."""
     @_builtins.property
@@ -1041,6 +1043,14 @@ class WhatIfResponse(_message.Message):
     def drained_pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___DrainedPod]:
         """Every Pod on a node that is drained or lost, by name, whether or not it is in a workload."""
 
+    @_builtins.property
+    def replaced(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Stored workloads whose place a workload of the same name in `changes` takes."""
+
+    @_builtins.property
+    def reservations(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservationStatus]:
+        """The reservations in `changes`."""
+
     def __init__(
         self,
         *,
@@ -1050,10 +1060,12 @@ class WhatIfResponse(_message.Message):
         waiting: _abc.Iterable[_decisions_pb2.Plan] | None = ...,
         truncated: _builtins.bool = ...,
         drained_pods: _abc.Iterable[Global___DrainedPod] | None = ...,
+        replaced: _abc.Iterable[_builtins.str] | None = ...,
+        reservations: _abc.Iterable[Global___ReservationStatus] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["displaced", b"displaced", "drained_pods", b"drained_pods", "header", b"header", "started", b"started", "truncated", b"truncated", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["displaced", b"displaced", "drained_pods", b"drained_pods", "header", b"header", "replaced", b"replaced", "reservations", b"reservations", "started", b"started", "truncated", b"truncated", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1089,6 +1101,379 @@ class DrainedPod(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DrainedPod: _TypeAlias = DrainedPod  # noqa: Y015
+
+@_typing.final
+class ForecastRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    WORKLOADS_FIELD_NUMBER: _builtins.int
+    SUPPOSED_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    min_revision: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Stored workloads. With neither these nor `workloads`, all that wait."""
+
+    @_builtins.property
+    def workloads(self) -> _containers.RepeatedCompositeFieldContainer[_objects_pb2.Workload]:
+        """Workloads that need not be stored, as if they were queued now."""
+
+    @_builtins.property
+    def supposed(self) -> _containers.RepeatedCompositeFieldContainer[_objects_pb2.Event]:
+        """Forecast as if these had happened. Nothing is stored."""
+
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+        workloads: _abc.Iterable[_objects_pb2.Workload] | None = ...,
+        supposed: _abc.Iterable[_objects_pb2.Event] | None = ...,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_revision", b"min_revision", "names", b"names", "supposed", b"supposed", "workloads", b"workloads"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForecastRequest: _TypeAlias = ForecastRequest  # noqa: Y015
+
+@_typing.final
+class Forecast(_message.Message):
+    """When a waiting workload starts, if nothing else arrives. With neither time it is unknown."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    START_BY_FIELD_NUMBER: _builtins.int
+    EXPECTED_START_FIELD_NUMBER: _builtins.int
+    BOOKED_FIELD_NUMBER: _builtins.int
+    WAITS_FOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
+    workload: _builtins.str
+    booked: _builtins.bool
+    """It has a booking, so work of the same or lower priority that arrives later cannot delay it."""
+    @_builtins.property
+    def start_by(self) -> _timestamp_pb2.Timestamp:
+        """If all work runs to its limit."""
+
+    @_builtins.property
+    def expected_start(self) -> _timestamp_pb2.Timestamp:
+        """If work runs for its `expected_duration`, where it gives one. Never after `start_by`."""
+
+    @_builtins.property
+    def waits_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Some of the workloads that must end first, the last to end first."""
+
+    @_builtins.property
+    def reason(self) -> _decisions_pb2.Reason:
+        """What it waits for, or why that is unknown."""
+
+    @_builtins.property
+    def span(self) -> _decisions_pb2.DomainRef:
+        """Where it would start."""
+
+    def __init__(
+        self,
+        *,
+        workload: _builtins.str = ...,
+        start_by: _timestamp_pb2.Timestamp | None = ...,
+        expected_start: _timestamp_pb2.Timestamp | None = ...,
+        booked: _builtins.bool = ...,
+        waits_for: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _decisions_pb2.Reason | None = ...,
+        span: _decisions_pb2.DomainRef | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expected_start", b"expected_start", "reason", b"reason", "span", b"span", "start_by", b"start_by"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["booked", b"booked", "expected_start", b"expected_start", "reason", b"reason", "span", b"span", "start_by", b"start_by", "waits_for", b"waits_for", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Forecast: _TypeAlias = Forecast  # noqa: Y015
+
+@_typing.final
+class ForecastResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    FORECASTS_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    truncated: _builtins.bool
+    """More wait than one reply holds. Ask for the others by name."""
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def forecasts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Forecast]:
+        """In the order asked; or the soonest first, and then the unknown in queue order."""
+
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """The server's time."""
+
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        forecasts: _abc.Iterable[Global___Forecast] | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        truncated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forecasts", b"forecasts", "header", b"header", "time", b"time", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForecastResponse: _TypeAlias = ForecastResponse  # noqa: Y015
+
+@_typing.final
+class ReservationStatus(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Obstacle(_message.Message):
+        """Work that may not be there, and is not known to end in time."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        WORKLOAD_FIELD_NUMBER: _builtins.int
+        END_TIME_FIELD_NUMBER: _builtins.int
+        NODE_COUNT_FIELD_NUMBER: _builtins.int
+        workload: _builtins.str
+        node_count: _builtins.int
+        """How many of the reserved nodes it is on."""
+        @_builtins.property
+        def end_time(self) -> _timestamp_pb2.Timestamp:
+            """Unset: it has no limit."""
+
+        def __init__(
+            self,
+            *,
+            workload: _builtins.str = ...,
+            end_time: _timestamp_pb2.Timestamp | None = ...,
+            node_count: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "node_count", b"node_count", "workload", b"workload"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    NODE_COUNT_FIELD_NUMBER: _builtins.int
+    SPAN_FIELD_NUMBER: _builtins.int
+    IN_THE_WAY_FIELD_NUMBER: _builtins.int
+    IN_THE_WAY_COUNT_FIELD_NUMBER: _builtins.int
+    node_count: _builtins.int
+    """The nodes that it has now."""
+    in_the_way_count: _builtins.int
+    @_builtins.property
+    def reservation(self) -> _objects_pb2.Reservation: ...
+    @_builtins.property
+    def span(self) -> _decisions_pb2.DomainRef:
+        """The lowest domain that holds them."""
+
+    @_builtins.property
+    def in_the_way(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservationStatus.Obstacle]:
+        """The first 1,000, the last to end first; and how many there are."""
+
+    def __init__(
+        self,
+        *,
+        reservation: _objects_pb2.Reservation | None = ...,
+        node_count: _builtins.int = ...,
+        span: _decisions_pb2.DomainRef | None = ...,
+        in_the_way: _abc.Iterable[Global___ReservationStatus.Obstacle] | None = ...,
+        in_the_way_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["reservation", b"reservation", "span", b"span"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_the_way", b"in_the_way", "in_the_way_count", b"in_the_way_count", "node_count", b"node_count", "reservation", b"reservation", "span", b"span"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReservationStatus: _TypeAlias = ReservationStatus  # noqa: Y015
+
+@_typing.final
+class PlanReservationRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RESERVATION_FIELD_NUMBER: _builtins.int
+    DOMAIN_FIELD_NUMBER: _builtins.int
+    ANY_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    min_revision: _builtins.int
+    @_builtins.property
+    def reservation(self) -> _objects_pb2.Reservation:
+        """With a `domain` or a level it need not give nodes. If it does, only those are considered."""
+
+    @_builtins.property
+    def domain(self) -> _decisions_pb2.DomainRef: ...
+    @_builtins.property
+    def any(self) -> _objects_pb2.Level:
+        """Whichever domain of this level has the least in the way."""
+
+    def __init__(
+        self,
+        *,
+        reservation: _objects_pb2.Reservation | None = ...,
+        domain: _decisions_pb2.DomainRef | None = ...,
+        any: _objects_pb2.Level | None = ...,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["any", b"any", "choice", b"choice", "domain", b"domain", "reservation", b"reservation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any", b"any", "choice", b"choice", "domain", b"domain", "min_revision", b"min_revision", "reservation", b"reservation"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_choice: _TypeAlias = _typing.Literal["domain", "any"]  # noqa: Y015
+    _WhichOneofArgType_choice: _TypeAlias = _typing.Literal["choice", b"choice"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_choice) -> _WhichOneofReturnType_choice | None: ...
+
+Global___PlanReservationRequest: _TypeAlias = PlanReservationRequest  # noqa: Y015
+
+@_typing.final
+class PlanReservationResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def status(self) -> Global___ReservationStatus:
+        """Apply its `reservation` to make it."""
+
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        status: Global___ReservationStatus | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "status", b"status"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanReservationResponse: _TypeAlias = PlanReservationResponse  # noqa: Y015
+
+@_typing.final
+class GetUsageRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    STEP_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    resource: _builtins.str
+    """Empty: every resource that is recorded."""
+    min_revision: _builtins.int
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """Unset: all that is kept; and now."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def step(self) -> _duration_pb2.Duration:
+        """Give a row for each period of this length. Unset: one period."""
+
+    def __init__(
+        self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        step: _duration_pb2.Duration | None = ...,
+        resource: _builtins.str = ...,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "step", b"step", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_revision", b"min_revision", "resource", b"resource", "since", b"since", "step", b"step", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUsageRequest: _TypeAlias = GetUsageRequest  # noqa: Y015
+
+@_typing.final
+class Usage(_message.Message):
+    """What one namespace used of one resource in one queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    START_TIME_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    RESOURCE_FIELD_NUMBER: _builtins.int
+    USED_HOURS_FIELD_NUMBER: _builtins.int
+    LOST_HOURS_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    namespace: _builtins.str
+    resource: _builtins.str
+    used_hours: _builtins.float
+    """The amount times the hours for which it was used: GPU-hours, or thousandths of core-hours."""
+    lost_hours: _builtins.float
+    """Likewise what evictions in this period threw away: all that their victims had run."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Of its period."""
+
+    def __init__(
+        self,
+        *,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        queue: _builtins.str = ...,
+        namespace: _builtins.str = ...,
+        resource: _builtins.str = ...,
+        used_hours: _builtins.float = ...,
+        lost_hours: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lost_hours", b"lost_hours", "namespace", b"namespace", "queue", b"queue", "resource", b"resource", "start_time", b"start_time", "used_hours", b"used_hours"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class GetUsageResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def usage(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]: ...
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """The period that is covered, which is rounded to what is recorded."""
+
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        usage: _abc.Iterable[Global___Usage] | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "since", b"since", "until", b"until", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetUsageResponse: _TypeAlias = GetUsageResponse  # noqa: Y015
 
 @_typing.final
 class Page(_message.Message):
@@ -1203,6 +1588,8 @@ class WorkloadStatus(_message.Message):
     WAITING_FIELD_NUMBER: _builtins.int
     STANDING_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
+    FAILED_NODES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"namespace/name"."""
     state: Global___State.ValueType
@@ -1223,6 +1610,14 @@ class WorkloadStatus(_message.Message):
     def reason(self) -> _decisions_pb2.Reason:
         """Why the cycle last left it waiting. Only the writer knows; Explain works it out anywhere."""
 
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """When it has ended at the latest, if it runs and has a limit."""
+
+    @_builtins.property
+    def failed_nodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of its nodes that are deleted or not ready."""
+
     def __init__(
         self,
         *,
@@ -1235,10 +1630,12 @@ class WorkloadStatus(_message.Message):
         waiting: _builtins.int = ...,
         standing: _decisions_pb2.Standing | None = ...,
         reason: _decisions_pb2.Reason | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
+        failed_nodes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "spec", b"spec", "standing", b"standing"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "reason", b"reason", "spec", b"spec", "standing", b"standing"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nodes", b"nodes", "priority", b"priority", "queue", b"queue", "reason", b"reason", "spec", b"spec", "standing", b"standing", "state", b"state", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "failed_nodes", b"failed_nodes", "name", b"name", "nodes", b"nodes", "priority", b"priority", "queue", b"queue", "reason", b"reason", "spec", b"spec", "standing", b"standing", "state", b"state", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1731,6 +2128,7 @@ class QuotaStatus(_message.Message):
     USED_FIELD_NUMBER: _builtins.int
     BORROWED_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
+    RECENT_USE_FIELD_NUMBER: _builtins.int
     flavor: _builtins.str
     resource: _builtins.str
     share: _builtins.int
@@ -1741,6 +2139,8 @@ class QuotaStatus(_message.Message):
     borrowed: _builtins.int
     """Above its share."""
     held: _builtins.int
+    recent_use: _builtins.float
+    """Its mean use, with the past decayed by the Policy's `usage_half_life`."""
     def __init__(
         self,
         *,
@@ -1752,10 +2152,11 @@ class QuotaStatus(_message.Message):
         used: _builtins.int = ...,
         borrowed: _builtins.int = ...,
         held: _builtins.int = ...,
+        recent_use: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_ceiling", b"_ceiling", "_share", b"_share", "ceiling", b"ceiling", "share", b"share"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ceiling", b"_ceiling", "_share", b"_share", "borrowed", b"borrowed", "ceiling", b"ceiling", "flavor", b"flavor", "floor", b"floor", "held", b"held", "resource", b"resource", "share", b"share", "used", b"used"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ceiling", b"_ceiling", "_share", b"_share", "borrowed", b"borrowed", "ceiling", b"ceiling", "flavor", b"flavor", "floor", b"floor", "held", b"held", "recent_use", b"recent_use", "resource", b"resource", "share", b"share", "used", b"used"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__ceiling: _TypeAlias = _typing.Literal["ceiling"]  # noqa: Y015
     _WhichOneofArgType__ceiling: _TypeAlias = _typing.Literal["_ceiling", b"_ceiling"]  # noqa: Y015
@@ -1909,6 +2310,133 @@ class ListStandingsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListStandingsResponse: _TypeAlias = ListStandingsResponse  # noqa: Y015
+
+@_typing.final
+class ListReservationsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    min_revision: _builtins.int
+    @_builtins.property
+    def page(self) -> Global___Page: ...
+    def __init__(
+        self,
+        *,
+        page: Global___Page | None = ...,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["page", b"page"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_revision", b"min_revision", "page", b"page"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListReservationsRequest: _TypeAlias = ListReservationsRequest  # noqa: Y015
+
+@_typing.final
+class ListReservationsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    RESERVATIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def reservations(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservationStatus]:
+        """By name."""
+
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        reservations: _abc.Iterable[Global___ReservationStatus] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "next_page_token", b"next_page_token", "reservations", b"reservations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListReservationsResponse: _TypeAlias = ListReservationsResponse  # noqa: Y015
+
+@_typing.final
+class ListDecisionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    WORKLOAD_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    KINDS_FIELD_NUMBER: _builtins.int
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    workload: _builtins.str
+    queue: _builtins.str
+    """This queue or one below it."""
+    min_revision: _builtins.int
+    @_builtins.property
+    def page(self) -> Global___Page: ...
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def kinds(self) -> _containers.RepeatedScalarFieldContainer[_decisions_pb2.DecisionKind.ValueType]: ...
+    def __init__(
+        self,
+        *,
+        page: Global___Page | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        workload: _builtins.str = ...,
+        queue: _builtins.str = ...,
+        kinds: _abc.Iterable[_decisions_pb2.DecisionKind.ValueType] | None = ...,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["page", b"page", "since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kinds", b"kinds", "min_revision", b"min_revision", "page", b"page", "queue", b"queue", "since", b"since", "until", b"until", "workload", b"workload"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDecisionsRequest: _TypeAlias = ListDecisionsRequest  # noqa: Y015
+
+@_typing.final
+class ListDecisionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    KEPT_SINCE_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Decision]: ...
+    @_builtins.property
+    def kept_since(self) -> _timestamp_pb2.Timestamp:
+        """Set if older decisions have been dropped: the time of the oldest that is kept."""
+
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        decisions: _abc.Iterable[_decisions_pb2.Decision] | None = ...,
+        next_page_token: _builtins.str = ...,
+        kept_since: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "kept_since", b"kept_since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "header", b"header", "kept_since", b"kept_since", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListDecisionsResponse: _TypeAlias = ListDecisionsResponse  # noqa: Y015
 
 @_typing.final
 class Problem(_message.Message):

@@ -89,6 +89,21 @@ class SchedulerStub:
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.WhatIfRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.WhatIfResponse.FromString,
                 _registered_method=True)
+        self.Forecast = channel.unary_unary(
+                '/rackwise.v1.Scheduler/Forecast',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ForecastRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ForecastResponse.FromString,
+                _registered_method=True)
+        self.PlanReservation = channel.unary_unary(
+                '/rackwise.v1.Scheduler/PlanReservation',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.PlanReservationRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.PlanReservationResponse.FromString,
+                _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/rackwise.v1.Scheduler/GetUsage',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetUsageResponse.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/rackwise.v1.Scheduler/GetStatus',
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetStatusRequest.SerializeToString,
@@ -128,6 +143,16 @@ class SchedulerStub:
                 '/rackwise.v1.Scheduler/ListStandings',
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListStandingsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListStandingsResponse.FromString,
+                _registered_method=True)
+        self.ListReservations = channel.unary_unary(
+                '/rackwise.v1.Scheduler/ListReservations',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListReservationsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListReservationsResponse.FromString,
+                _registered_method=True)
+        self.ListDecisions = channel.unary_unary(
+                '/rackwise.v1.Scheduler/ListDecisions',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsResponse.FromString,
                 _registered_method=True)
         self.ListProblems = channel.unary_unary(
                 '/rackwise.v1.Scheduler/ListProblems',
@@ -219,6 +244,27 @@ class SchedulerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Forecast(self, request, context):
+        """When will waiting workloads start, if nothing else arrives?
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PlanReservation(self, request, context):
+        """Which nodes should a reservation take, and what would be in its way? Nothing is stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetUsage(self, request, context):
+        """Who used how much, and how much of it was lost to evictions?
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -263,6 +309,19 @@ class SchedulerServicer:
 
     def ListStandings(self, request, context):
         """The open decisions. Watch from the first page's revision to miss none that follow.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListReservations(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDecisions(self, request, context):
+        """The decisions that are still kept, the newest first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -339,6 +398,21 @@ def add_SchedulerServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.WhatIfRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_scheduler__pb2.WhatIfResponse.SerializeToString,
             ),
+            'Forecast': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forecast,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ForecastRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ForecastResponse.SerializeToString,
+            ),
+            'PlanReservation': grpc.unary_unary_rpc_method_handler(
+                    servicer.PlanReservation,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.PlanReservationRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.PlanReservationResponse.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetUsageRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.GetUsageResponse.SerializeToString,
+            ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.GetStatusRequest.FromString,
@@ -378,6 +452,16 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.ListStandings,
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListStandingsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListStandingsResponse.SerializeToString,
+            ),
+            'ListReservations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListReservations,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListReservationsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListReservationsResponse.SerializeToString,
+            ),
+            'ListDecisions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDecisions,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsResponse.SerializeToString,
             ),
             'ListProblems': grpc.unary_unary_rpc_method_handler(
                     servicer.ListProblems,
@@ -698,6 +782,87 @@ class Scheduler:
             _registered_method=True)
 
     @staticmethod
+    def Forecast(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/Forecast',
+            rackwise_dot_v1_dot_scheduler__pb2.ForecastRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.ForecastResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PlanReservation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/PlanReservation',
+            rackwise_dot_v1_dot_scheduler__pb2.PlanReservationRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.PlanReservationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/GetUsage',
+            rackwise_dot_v1_dot_scheduler__pb2.GetUsageRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.GetUsageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetStatus(request,
             target,
             options=(),
@@ -903,6 +1068,60 @@ class Scheduler:
             '/rackwise.v1.Scheduler/ListStandings',
             rackwise_dot_v1_dot_scheduler__pb2.ListStandingsRequest.SerializeToString,
             rackwise_dot_v1_dot_scheduler__pb2.ListStandingsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListReservations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/ListReservations',
+            rackwise_dot_v1_dot_scheduler__pb2.ListReservationsRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.ListReservationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDecisions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/ListDecisions',
+            rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -56,6 +56,12 @@ class SchedulerStub:
     """Streams decisions in order. Fails with OUT_OF_RANGE if the position is too old: list again."""
     Explain: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]
     WhatIf: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.WhatIfRequest, _scheduler_pb2.WhatIfResponse]
+    Forecast: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ForecastRequest, _scheduler_pb2.ForecastResponse]
+    """When will waiting workloads start, if nothing else arrives?"""
+    PlanReservation: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PlanReservationRequest, _scheduler_pb2.PlanReservationResponse]
+    """Which nodes should a reservation take, and what would be in its way? Nothing is stored."""
+    GetUsage: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetUsageRequest, _scheduler_pb2.GetUsageResponse]
+    """Who used how much, and how much of it was lost to evictions?"""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetStatusRequest, _scheduler_pb2.GetStatusResponse]
     GetWorkload: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetWorkloadRequest, _scheduler_pb2.GetWorkloadResponse]
     GetCommonAncestor: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.GetCommonAncestorRequest, _scheduler_pb2.GetCommonAncestorResponse]
@@ -65,6 +71,9 @@ class SchedulerStub:
     ListWorkloads: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListWorkloadsRequest, _scheduler_pb2.ListWorkloadsResponse]
     ListStandings: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListStandingsRequest, _scheduler_pb2.ListStandingsResponse]
     """The open decisions. Watch from the first page's revision to miss none that follow."""
+    ListReservations: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListReservationsRequest, _scheduler_pb2.ListReservationsResponse]
+    ListDecisions: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListDecisionsRequest, _scheduler_pb2.ListDecisionsResponse]
+    """The decisions that are still kept, the newest first."""
     ListProblems: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListProblemsRequest, _scheduler_pb2.ListProblemsResponse]
     Dump: _grpc.UnaryStreamMultiCallable[_scheduler_pb2.DumpRequest, _scheduler_pb2.DumpResponse]
     """Streams one whole snapshot."""
@@ -92,6 +101,12 @@ class SchedulerAsyncStub(SchedulerStub):
     """Streams decisions in order. Fails with OUT_OF_RANGE if the position is too old: list again."""
     Explain: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ExplainRequest, _scheduler_pb2.ExplainResponse]  # type: ignore[assignment]
     WhatIf: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.WhatIfRequest, _scheduler_pb2.WhatIfResponse]  # type: ignore[assignment]
+    Forecast: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ForecastRequest, _scheduler_pb2.ForecastResponse]  # type: ignore[assignment]
+    """When will waiting workloads start, if nothing else arrives?"""
+    PlanReservation: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PlanReservationRequest, _scheduler_pb2.PlanReservationResponse]  # type: ignore[assignment]
+    """Which nodes should a reservation take, and what would be in its way? Nothing is stored."""
+    GetUsage: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetUsageRequest, _scheduler_pb2.GetUsageResponse]  # type: ignore[assignment]
+    """Who used how much, and how much of it was lost to evictions?"""
     GetStatus: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetStatusRequest, _scheduler_pb2.GetStatusResponse]  # type: ignore[assignment]
     GetWorkload: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetWorkloadRequest, _scheduler_pb2.GetWorkloadResponse]  # type: ignore[assignment]
     GetCommonAncestor: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.GetCommonAncestorRequest, _scheduler_pb2.GetCommonAncestorResponse]  # type: ignore[assignment]
@@ -101,6 +116,9 @@ class SchedulerAsyncStub(SchedulerStub):
     ListWorkloads: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListWorkloadsRequest, _scheduler_pb2.ListWorkloadsResponse]  # type: ignore[assignment]
     ListStandings: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListStandingsRequest, _scheduler_pb2.ListStandingsResponse]  # type: ignore[assignment]
     """The open decisions. Watch from the first page's revision to miss none that follow."""
+    ListReservations: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListReservationsRequest, _scheduler_pb2.ListReservationsResponse]  # type: ignore[assignment]
+    ListDecisions: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListDecisionsRequest, _scheduler_pb2.ListDecisionsResponse]  # type: ignore[assignment]
+    """The decisions that are still kept, the newest first."""
     ListProblems: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListProblemsRequest, _scheduler_pb2.ListProblemsResponse]  # type: ignore[assignment]
     Dump: _aio.UnaryStreamMultiCallable[_scheduler_pb2.DumpRequest, _scheduler_pb2.DumpResponse]  # type: ignore[assignment]
     """Streams one whole snapshot."""
@@ -193,6 +211,30 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_scheduler_pb2.WhatIfResponse, _abc.Awaitable[_scheduler_pb2.WhatIfResponse]]: ...
 
     @_abc_1.abstractmethod
+    def Forecast(
+        self,
+        request: _scheduler_pb2.ForecastRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ForecastResponse, _abc.Awaitable[_scheduler_pb2.ForecastResponse]]:
+        """When will waiting workloads start, if nothing else arrives?"""
+
+    @_abc_1.abstractmethod
+    def PlanReservation(
+        self,
+        request: _scheduler_pb2.PlanReservationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.PlanReservationResponse, _abc.Awaitable[_scheduler_pb2.PlanReservationResponse]]:
+        """Which nodes should a reservation take, and what would be in its way? Nothing is stored."""
+
+    @_abc_1.abstractmethod
+    def GetUsage(
+        self,
+        request: _scheduler_pb2.GetUsageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.GetUsageResponse, _abc.Awaitable[_scheduler_pb2.GetUsageResponse]]:
+        """Who used how much, and how much of it was lost to evictions?"""
+
+    @_abc_1.abstractmethod
     def GetStatus(
         self,
         request: _scheduler_pb2.GetStatusRequest,
@@ -248,6 +290,21 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ListStandingsResponse, _abc.Awaitable[_scheduler_pb2.ListStandingsResponse]]:
         """The open decisions. Watch from the first page's revision to miss none that follow."""
+
+    @_abc_1.abstractmethod
+    def ListReservations(
+        self,
+        request: _scheduler_pb2.ListReservationsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ListReservationsResponse, _abc.Awaitable[_scheduler_pb2.ListReservationsResponse]]: ...
+
+    @_abc_1.abstractmethod
+    def ListDecisions(
+        self,
+        request: _scheduler_pb2.ListDecisionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ListDecisionsResponse, _abc.Awaitable[_scheduler_pb2.ListDecisionsResponse]]:
+        """The decisions that are still kept, the newest first."""
 
     @_abc_1.abstractmethod
     def ListProblems(

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from rackwise.v1 import decisions_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 
-from ..model.decisions import DecisionKind
+from ..service.decisions import list_decisions
 from ..service.reader import Reader
 from ..state.gang import Gang
-from ..wire import fields
 from ..wire.decisions import write_reason
 from . import models as m
 from .routing import Paging, TheService, TreeName, Under, answer, refuse_unknown_parameters
@@ -157,11 +157,9 @@ async def decisions(
     """Recent admissions, holds and evictions, the newest first."""
 
     def ask(reader: Reader) -> m.DecisionsReply:
-        name = workload and fields.full_name("workload", workload)
-        found, token = reader.recent_decisions(page, name, {DecisionKind[k.upper()] for k in kind})
-        return m.DecisionsReply.model_validate(
-            {"header": reader.view.header(), "decisions": found, "next_page_token": token}
-        )
+        kinds = [decisions_pb2.DecisionKind.Value(f"DECISION_KIND_{k.upper()}") for k in kind]
+        request = pb.ListDecisionsRequest(page=page, workload=workload, kinds=kinds)
+        return m.DecisionsReply.model_validate(list_decisions(reader, request))
 
     return await answer(service, ask)
 

@@ -11,7 +11,7 @@ from ..lifecycle.preemption_history import plan_with_history
 from ..model.decisions import Decision, DecisionKind, Eviction, Outcome, Plan, State
 from ..model.objects import Mode
 from ..model.reasons import TRANSIENT, Code, Reason
-from ..model.values import FlavorResource, counted
+from ..model.values import FlavorResource, counted, show_time
 from ..placement.partial_admission import grown
 from ..placement.with_rules import demand_in
 from ..planner.admission import NO_PODS, admission_blocker, paused
@@ -67,6 +67,8 @@ def waiting_reason(
         return None
     if gang.standing.hold and gang.is_preempting:
         return waiting_for_victims(snapshot, gang.standing.hold)
+    if gang.booked:
+        return _standing_reason(snapshot, gang)
     return _behind(snapshot, gang, ahead) or _obstacle(_plan(snapshot, gang, options), trusted)
 
 
@@ -90,7 +92,7 @@ def explain(
     if gang.waiting:
         found.plan = plan = _plan(snapshot, gang, options)
         found.ahead = [other.name for other in ahead]
-        _add_numbers(found, *as_seen_by(snapshot, gang), options)
+        _add_numbers(found, *as_seen_by(snapshot, gang, options.now), options)
         if found.state is State.PENDING:
             # Its turn would not help it past a lasting cause, so that comes first.
             lasting = plan.outcome is Outcome.PENDING and plan.reason.code not in TRANSIENT
@@ -103,7 +105,12 @@ def explain(
         elif found.state is State.RUNNING:
             message += f"; {gang.waiting} more: {plan.reason.message}"
         elif gang.is_gathering:
-            code, message = Code.GATHERING, f"{message}: {plan.reason.message}"
+            is_patient = plan.outcome is Outcome.PREEMPT and plan.harm
+            message += (
+                "; it evicts only if that takes longer than its patience"
+                if is_patient
+                else f": {plan.reason.message}"
+            )
     if found.could_defragment and found.state is State.PENDING:
         message += f"; `rackwise defrag --for {gang.name}` shows what could move to make room"
     found.reason = Reason(
@@ -156,6 +163,8 @@ def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
     standing = gang.standing
     if standing.eviction:
         return standing.eviction.reason
+    if gang.booked:
+        return Reason(Code.BOOKED, f"room is booked for it by {show_time(gang.start_by)}")
     if gang.is_gathering:
         return Reason(Code.GATHERING, "room is kept for it as running work ends")
     if standing.hold:

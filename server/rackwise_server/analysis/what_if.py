@@ -11,17 +11,16 @@ from msgspec.structs import replace
 
 from ..constraints.node_filters import DRAINED
 from ..lifecycle.commit import adopt
-from ..lifecycle.release import finish_eviction
 from ..lifecycle.repair import repair_or_evict
 from ..lifecycle.transaction import Transaction
-from ..model.changes import Change, Delete
+from ..model.changes import Delete
 from ..model.decisions import Admission, DecisionKind, Eviction, Outcome, Plan, State
 from ..model.objects import Kind, Node, Object, Workload
 from ..model.reasons import Code, Reason
 from ..model.values import counted
 from ..planner.repair import failed_nodes
-from ..preemption.budgets import after_leaving
 from ..state.gang import Gang, with_allocations
+from .control_plane import stop_leaving_pods
 from .drained import DrainedPod, drained_pods
 from .dry_run import DryRun
 
@@ -32,7 +31,7 @@ _CYCLE_WORK = 5_000_000
 """In nodes looked at. Choosing among the queues costs about as much as 20 for each."""
 
 
-class Forecast(Struct):
+class Effects(Struct):
     """What would become of the workloads. Each is in one list at most, with its last plan."""
 
     displaced: list[Plan] = []
@@ -44,7 +43,7 @@ class Forecast(Struct):
 
 def what_if(
     txn: Transaction, drained: Collection[str], changes: Sequence[Object | Delete]
-) -> Forecast:
+) -> Effects:
     lost, before = {*drained, *(c.name for c in changes if _fails_node(c))}, txn.snapshot
     names = {*before.unlocated, *(name for node in lost for name in before.gangs_on.get(node, ()))}
     located = (with_allocations(g, before.located(g)) for g in map(before.gangs.__getitem__, names))
@@ -60,10 +59,10 @@ def what_if(
     play = _Play(txn)
     for gang in hit[:MOST_PLANS]:
         play.vacate(gang.name, lost)
-    forecast = play.run([change.name for change in changes if isinstance(change, Workload)])
-    forecast.truncated |= len(hit) > MOST_PLANS
-    forecast.drained_pods = drained_pods(before, lost) if lost else []
-    return forecast
+    effects = play.run([change.name for change in changes if isinstance(change, Workload)])
+    effects.truncated |= len(hit) > MOST_PLANS
+    effects.drained_pods = drained_pods(before, lost) if lost else []
+    return effects
 
 
 def _fails_node(change: Object | Delete) -> bool:
@@ -91,9 +90,9 @@ class _Play:
         else:
             pods = sum(a.count for a in gang.allocations if a.node in failed)
             self._stopped[name] = f"it goes on without {counted(pods, 'pod')}"
-        self._leave(name)
+        stop_leaving_pods(self._txn, name)
 
-    def run(self, asked_about: Sequence[str]) -> Forecast:
+    def run(self, asked_about: Sequence[str]) -> Effects:
         txn, cycle = self._txn, self._cycle
         cost = len(txn.snapshot.fleet.names) + 20 * len(txn.snapshot.queues) + 1
         most = min(max(_CYCLE_WORK // cost, _FEWEST_PLANS), MOST_PLANS)
@@ -109,7 +108,7 @@ class _Play:
         waiting = sorted((g for g in txn.snapshot.gangs.values() if g.waiting), key=Gang.position)
         untried = [gang.name for gang in waiting if gang.name not in cycle.results]
         truncated = bool(cut and untried) or len(untried) > most
-        return self._forecast([] if cut else untried[:most], truncated)
+        return self._effects([] if cut else untried[:most], truncated)
 
     def _is_half_spent(self) -> bool:
         """The other half of the call's steps is kept for the workloads that must be answered."""
@@ -134,32 +133,16 @@ class _Play:
                 results[name] = Plan(name, decision.uid, Outcome.PLACED, reason, record.assignments)
         self._obeyed = len(txn.decisions)
         for name in dict.fromkeys(victims):
-            self._leave(name)
+            stop_leaving_pods(self._txn, name)
         return bool(victims)
 
-    def _leave(self, name: str) -> None:
-        """Stops the workload's leaving pods. Their controller makes them again, unbound."""
-        if (gang := self._txn.snapshot.gangs.get(name)) is None:
-            return
-        pods = [a.pod for a in gang.allocations if a.pod and a.leaving]
-        changes: list[Change] = [
-            Delete(Kind.POD, pod.name) if pod.terminating else replace(pod, node="") for pod in pods
-        ]
-        # With no source it stays, even if it came with a commit and nothing is decided any more.
-        running = None if gang.spec.running and gang.spec.running.leaving else gang.spec.running
-        specs = after_leaving(self._txn.snapshot, gang)
-        own = replace(specs.pop(name, gang.spec), source="", running=running)
-        self._txn.apply([*changes, own, *specs.values()])
-        if eviction := gang.standing.eviction:
-            finish_eviction(self._txn, self._txn.snapshot.gangs[name], eviction)
-
-    def _forecast(self, untried: Sequence[str], truncated: bool) -> Forecast:
-        txn, forecast = self._txn, Forecast(truncated=truncated)
+    def _effects(self, untried: Sequence[str], truncated: bool) -> Effects:
+        txn, effects = self._txn, Effects(truncated=truncated)
         for name in dict.fromkeys(
             [*self._repaired, *self._cycle.results, *self._stopped, *untried]
         ):
             if name in self._repaired and name not in self._stopped:
-                forecast.displaced.append(self._repaired[name])
+                effects.displaced.append(self._repaired[name])
                 continue
             plan, before = (
                 self._cycle.plan_for(txn, txn.snapshot.gangs[name]),
@@ -170,9 +153,9 @@ class _Play:
                 message = why if spent else f"{why}: {plan.reason.message}"
                 plan = replace(plan, reason=Reason(plan.reason.code, message))
             if why and before and before.charges:
-                forecast.displaced.append(plan)
+                effects.displaced.append(plan)
             elif plan.outcome is not Outcome.PENDING:
-                forecast.started.append(plan)
+                effects.started.append(plan)
             elif not spent and not (before and before.state is State.EVICTING):
-                forecast.waiting.append(plan)
-        return forecast
+                effects.waiting.append(plan)
+        return effects

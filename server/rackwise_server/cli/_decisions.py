@@ -2,11 +2,12 @@
 
 from rackwise import Decision, DecisionKind
 from rackwise_server.cli._plans import leavers, pods_summary
+from rackwise_server.cli._times import show_moment
 from rackwise_server.cli._words import enum_word, some
 
 
 def when(decision: Decision) -> str:
-    return decision.time.ToDatetime().isoformat(timespec="seconds") + "Z"
+    return show_moment(decision.time)
 
 
 def kind_word(decision: Decision) -> str:
@@ -24,6 +25,8 @@ def details(decision: Decision) -> str:
         case DecisionKind.DECISION_KIND_HELD:
             hold = decision.hold
             awaited = some(hold.victims, 4) or "running work to end"
+            if hold.HasField("start_by"):
+                return f"{pods_summary(hold.assignments)}: {decision.reason.message}"
             return f"{pods_summary(hold.assignments)}, waiting for {awaited}"
         case DecisionKind.DECISION_KIND_EVICTING:
             eviction = decision.eviction

@@ -6,18 +6,21 @@ from msgspec import Struct
 
 from ..constraints.pod_rules import describe
 from ..model.decisions import Outcome, Plan, Victim
+from ..model.objects import Reservation
 from ..model.reasons import Code, ConflictError
 from ..model.values import show_amount
 from ..placement.budget import Budget
 from ..placement.with_rules import broken_rule
+from ..planner import backfill
 from ..preemption.candidates import Candidate, CandidateTable, candidates_of
 from ..preemption.context import PreemptionContext
-from ..preemption.holds import awaited, may_take_hold
+from ..preemption.holds import awaited, delayed_bookings, may_take_hold
 from ..preemption.policy import OwnPods, PreemptionPolicy, Preemptor
 from ..preemption.reclaim import policies_that_justify
 from ..state.allocation import Allocation
 from ..state.capacity import Capacity, Load
 from ..state.gang import Gang
+from ..state.snapshot import Snapshot
 from .check_placement import CheckedPlacement
 
 
@@ -32,6 +35,9 @@ class Prerequisites(Struct, frozen=True):
 def check_room(checked: CheckedPlacement, plan: Plan, now: float) -> Prerequisites:
     snapshot = checked.request.snapshot
     demand, charges = checked.request.demand, checked.request.charges
+    if snapshot.backfill and plan.outcome is Outcome.PLACED and not plan.displaced_holds:
+        require_room(checked, snapshot.available)
+        return Prerequisites([], [], [])
     named = filter(None, map(snapshot.gangs.get, dict.fromkeys(plan.displaced_holds)))
     holders = [holder for holder in named if holder.standing.hold]
     preemptor = Preemptor.of(snapshot, demand.gang, charges, holders)
@@ -42,11 +48,13 @@ def check_room(checked: CheckedPlacement, plan: Plan, now: float) -> Prerequisit
     ]
     victims = [candidate for _, found in evictions for candidate in found]
     for holder in holders:
-        if not (victims and holder.is_gathering) and (
+        if not (victims and holder.is_gathering and not holder.booked) and (
             demand.is_met() or not may_take_hold(snapshot, demand.gang, charges, holder)
         ):
             raise ConflictError(Code.ROOM_TAKEN, f"it may not take the hold of {holder.name}")
     load = require_room(checked, preemptor.capacity.without(victims))
+    for booking in delayed_bookings(snapshot, demand.gang, charges, victims, holders):
+        raise ConflictError(Code.QUOTA_TAKEN, f"the quota is booked for {booking.name}; plan again")
     if victims:
         _check_victims(checked, preemptor, victims, load, now)
     if plan.outcome is Outcome.PLACED and (victims or snapshot.available is not preemptor.capacity):
@@ -71,6 +79,16 @@ def require_room(checked: CheckedPlacement, capacity: Capacity) -> Load:
     ):
         raise ConflictError(Code.ROOM_TAKEN, f"its {describe(rule)} would not hold; plan again")
     return load
+
+
+def require_unreserved(
+    snapshot: Snapshot, reservations: Iterable[Reservation], checked: CheckedPlacement
+) -> None:
+    for reservation in reservations:
+        nodes = [snapshot.node_ids[node] for a in checked.assignments for node in a.nodes]
+        if backfill.reserved_nodes(snapshot, reservation)[nodes].any():
+            message = f"it would run into {backfill.describe(reservation)}; plan again"
+            raise ConflictError(Code.RESERVED, message)
 
 
 def _candidates(checked: CheckedPlacement, preemptor: Preemptor, victim: Victim) -> list[Candidate]:

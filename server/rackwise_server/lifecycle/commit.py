@@ -25,7 +25,7 @@ from ..state.allocation import Allocation, joined, ranks_of, run_lengths
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .check_placement import check_placement
-from .check_room import check_room
+from .check_room import check_room, require_unreserved
 from .preemption_history import record_preemption
 from .transaction import COMMITTED, Transaction, dated
 from .transitions import ADMIT, END_HOLD, EVICT, HOLD
@@ -79,8 +79,11 @@ def commit(txn: Transaction, proposal: Proposal, bind_within: float | None = Non
 
 def apply_plan(txn: Transaction, gang: Gang, plan: Plan, bind_within: float | None = None) -> None:
     """Rechecks the plan and carries it out, in one state update. The gang need not be stored."""
-    snapshot, gang = as_seen_by(txn.snapshot, gang)
+    snapshot, gang = as_seen_by(txn.snapshot, gang, txn.now, waits=plan.outcome is Outcome.PREEMPT)
     checked = check_placement(snapshot, gang, plan.assignments)
+    require_unreserved(
+        snapshot, snapshot.backfill.reservations if snapshot.backfill else (), checked
+    )
     needs = check_room(checked, plan, txn.now)
     if needs.evictions and not txn.trusted:
         raise ConflictError(SOURCE_STALE.code, SOURCE_STALE.message)

@@ -8,14 +8,16 @@ from ..model.decisions import Hold, Plan
 from ..model.objects import Mode
 from ..model.reasons import Code, ConflictError, Reason
 from ..model.values import EMPTY, listed
+from ..planner.backfill import reservations_against
 from ..planner.plan import find_plan
 from ..preemption.holds import awaited
 from ..quota.usage import metered
 from ..state.capacity import needs_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
 from .check_placement import CheckedPlacement, check_placement
-from .check_room import require_room
+from .check_room import require_room, require_unreserved
 from .commit import admit, apply_plan, end_hold
 from .moves import with_new_pods
 from .preemption_history import plan_with_history
@@ -63,6 +65,8 @@ def reconcile_hold(txn: Transaction, gang: Gang, hold: Hold, *, recheck: bool) -
         return
     try:
         checked = check_placement(snapshot, gang, hold.assignments)
+        end, queue = latest_end(snapshot.queues, gang, txn.now), snapshot.queue_of(gang)
+        require_unreserved(snapshot, reservations_against(snapshot, queue, txn.now, end), checked)
         if not waiting:
             _start(txn, gang, hold, checked)
     except ConflictError as conflict:

@@ -45,7 +45,8 @@ def _check(txn: Transaction, plan: Plan) -> None:
     """Checks the gang as any plan's is, and that no mover's new nodes are promised twice."""
     snapshot = txn.snapshot
     if gang := snapshot.gangs.get(plan.workload):
-        checked = check_placement(*as_seen_by(snapshot, gang), plan.assignments)
+        seen = as_seen_by(snapshot, gang, txn.now, waits=True, fills=False)
+        checked = check_placement(*seen, plan.assignments)
         require_room(checked, checked.request.snapshot.projected)
     for a in (a for move in plan.victims for a in snapshot.gangs[move.workload].held.allocations):
         if any(snapshot.projected.row(r)[snapshot.node_ids[a.node]] < 0 for r in a.requests):

@@ -22,7 +22,7 @@ def repair(txn: Transaction, gang: Gang, failed: Collection[str]) -> Plan | Unsc
     if (admission := gang.standing.admission) is None:
         message = f"{gang.name} was not admitted by Rackwise, so its repair can only be planned"
         raise RefusedError(Code.WRONG_MODE, message, "commit")
-    if isinstance(plan := plan_repair(txn.snapshot, gang, failed), Plan):
+    if isinstance(plan := plan_repair(txn.snapshot, gang, failed, txn.now), Plan):
         lost = [allocation for allocation in gang.staying() if allocation.node in failed]
         moved = (*without_ranks(admission.assignments, ranks_of(lost)), *plan.assignments)
         with txn.one_update():

@@ -135,8 +135,13 @@ class Transaction:
 
     def announce(self, kind: DecisionKind, of: Standing, reason: Reason, record: Record) -> None:
         position = self.revision, len(self.decisions)
+        if isinstance(record, Eviction):  # It names no queue, and its workload may be gone by now.
+            gang = self.snapshot.gangs.get(of.workload) or self.base.gangs.get(of.workload)
+            queue = gang.queue if gang else ""
+        else:
+            queue = record.queue
         self.decisions.append(
-            Decision(*position, self.now, kind, of.workload, of.uid, reason, record)
+            Decision(*position, self.now, kind, of.workload, of.uid, reason, record, queue)
         )
 
     def new_id(self) -> str:

@@ -100,6 +100,7 @@ class Hold(Struct, frozen=True):
     gathering: bool = False
     bind_within: float | None = None
     moving: bool = False
+    start_by: float | None = None
 
 
 class Eviction(Struct, frozen=True):
@@ -173,6 +174,7 @@ class Decision(Struct, frozen=True):
     uid: str
     reason: Reason
     record: Admission | Hold | Eviction
+    queue: str = ""
 
 
 class State(IntEnum):

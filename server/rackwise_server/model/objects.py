@@ -1,9 +1,10 @@
 """The objects that sources own. proto/rackwise/v1/objects.proto explains each field.
 
-Times are seconds since the epoch, and durations are seconds.
+Times are seconds since the epoch, and durations are seconds. An end that is not known is infinite.
 """
 
 from enum import IntEnum
+from math import inf
 from typing import ClassVar
 
 from msgspec import Struct
@@ -28,6 +29,7 @@ class Kind(IntEnum):
     POLICY = 9
     WORKLOAD = 10
     POD = 11
+    RESERVATION = 12
 
 
 class Strategy(IntEnum):
@@ -160,6 +162,7 @@ class Queue(Object, frozen=True):
     node_selector: Selector = ()
     shares_by_weight: bool = False
     keeps_share_for_first: bool = False
+    default_time_limit: float = inf
 
 
 class LocalQueue(Object, frozen=True):
@@ -183,6 +186,7 @@ class PriorityClass(Object, frozen=True):
 
 
 POLICY_NAME = "policy"
+LEAD_TIME = 86400.0
 
 
 class Policy(Object, frozen=True):
@@ -199,6 +203,21 @@ class Policy(Object, frozen=True):
     refusal_backoff: float = 300.0
     search_steps: int = 200_000
     moves_per_hour: int = 0
+    max_bookings: int = 8
+    end_grace: float = 60.0
+    eviction_patience: float = 0.0
+    usage_half_life: float = 0.0
+
+
+class Reservation(Object, frozen=True):
+    kind: ClassVar[Kind] = Kind.RESERVATION
+
+    start_time: float = 0.0
+    end_time: float = inf
+    nodes: tuple[str, ...] = ()
+    selectors: tuple[Selector, ...] = ()
+    queues: tuple[str, ...] = ()
+    lead_time: float = LEAD_TIME
 
 
 class Level(Struct, frozen=True):
@@ -327,6 +346,9 @@ class Workload(Object, frozen=True):
     min_resources: Resources = EMPTY
     budgets: tuple[DisruptionBudget, ...] = ()
     movable: bool = False
+    time_limit: float = inf
+    end_time: float = inf
+    expected_duration: float = inf
 
     def scheduling_key(self) -> tuple[object, ...]:
         """What it asks for. A plan or a hold stands only while this stays the same."""

@@ -26,6 +26,8 @@ class Code(StrEnum):
     BEHIND_IN_QUEUE = "BEHIND_IN_QUEUE"
     WAITING_FOR_VICTIMS = "WAITING_FOR_VICTIMS"
     GATHERING = "GATHERING"
+    BOOKED = "BOOKED"
+    RESERVED = "RESERVED"
     SOURCE_STALE = "SOURCE_STALE"
     RUNNING = "RUNNING"
     PLANNING_FAILED = "PLANNING_FAILED"
@@ -39,7 +41,12 @@ class Code(StrEnum):
     ALREADY_LEAVING = "ALREADY_LEAVING"
     MOVED = "MOVED"
     NODE_LOST = "NODE_LOST"
+    OVERRAN = "OVERRAN"
     NOT_BOUND = "NOT_BOUND"
+
+    # Why a start cannot be forecast.
+    END_UNKNOWN = "END_UNKNOWN"
+    TOO_FAR_AHEAD = "TOO_FAR_AHEAD"
 
     # Why a decision changed or ended.
     RELEASED = "RELEASED"
@@ -90,8 +97,8 @@ class Code(StrEnum):
     COMPACTION_REFUSED = "COMPACTION_REFUSED"
 
 
-TRANSIENT = (Code.FRAGMENTED, Code.NO_ROOM, Code.QUOTA_SHORT)
-"""The reasons to wait that end when running work does, the nearest to starting first."""
+TRANSIENT = (Code.FRAGMENTED, Code.NO_ROOM, Code.QUOTA_SHORT, Code.RESERVED, Code.BOOKED)
+"""The reasons to wait that end when running work or a reservation does, the mildest first."""
 
 
 class Reason(Struct, frozen=True):

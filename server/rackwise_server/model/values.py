@@ -67,6 +67,8 @@ Charges = Mapping[FlavorResource, int]
 """What some pods count against their queue's quota."""
 
 EMPTY: FrozenMap[Any, Any] = FrozenMap()
+LAST_SECOND = 253402300799
+"""The end of the year 9999, as for a protobuf Timestamp."""
 
 
 def add_into(total: dict[K, int], amounts: Mapping[K, int], times: int = 1) -> None:
@@ -97,6 +99,10 @@ def show_amount(resource: str, amount: int) -> str:
             if abs(amount) >= 2**power:
                 return f"{round(amount / 2**power, 2):.10g}{unit} {resource}"
     return f"{amount} {resource}"
+
+
+def show_time(time: float) -> str:
+    return f"{np.datetime64(int(min(max(time, 0), LAST_SECOND)), 's')}Z"
 
 
 def device_count(requests: Resources) -> int:

@@ -12,6 +12,8 @@ from ..model.values import EMPTY, FrozenMap, device_count, listed
 from ..state.advance import supposing
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..state.timeline import time_limit
+from .backfill import with_backfill
 from .plan import PlanOptions
 from .repair import place_again
 from .restart import restart_blocker
@@ -96,7 +98,10 @@ def place_movers(
     snapshot, moves = supposing(snapshot, going.values()), []
     for gang in order:
         nodes = {a.node for a in snapshot.located(gang)}
-        if not isinstance(plan := place_again(snapshot, gang, nodes, options.call), Plan):
+        restart = options.now + snapshot.policy.hold_timeout
+        end = min(restart + time_limit(snapshot.queues, gang), gang.spec.end_time)
+        seen = with_backfill(snapshot, snapshot.queue_of(gang), options.now, end, fills=False)
+        if not isinstance(plan := place_again(seen, gang, nodes, options.call), Plan):
             is_certain = len(order) == 1 and not plan.incomplete
             return Stuck(gang, f"no room was found for {gang.name} elsewhere", is_certain)
         hold = Hold("", gang.queue, plan.assignments, (), 0.0, moving=True)

@@ -33,7 +33,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .flavors import FlavorAssigner
 from .movers import Movers, Stuck, place_movers, standing_of
-from .passing_limits import as_seen_by
+from .passing_limits import as_seen_by, with_passing_limits
 from .plan import PlanOptions, find_plan, plan_of
 from .unschedulable import Unschedulable
 
@@ -45,8 +45,9 @@ def plan_moves(
     failure = find_plan(snapshot, gang, replace(options, victims=False))
     if isinstance(failure, Plan) or failure.code not in (Code.FRAGMENTED, Code.NO_ROOM):
         return failure
-    plain, gang = as_seen_by(snapshot, gang)
-    snapshot, demand = demand_in(plain, gang)
+    plain = with_passing_limits(snapshot, gang)[0]
+    snapshot, gang = as_seen_by(snapshot, gang, options.now, waits=True, fills=False)
+    snapshot, demand = demand_in(snapshot, gang)
     budget = Budget(snapshot.policy.search_steps, options.call)
     why = "no moves of movable work" if movers.movable_only or movers.commits else "no moves"
     why += " were found that would make room"
@@ -90,7 +91,7 @@ def _requests(
 
 
 class _MoveSearch:
-    """The search for one request. `plain` is its snapshot without the rows for its rules."""
+    """The search for one request. `plain` is its snapshot without what holds for the gang alone."""
 
     def __init__(
         self,

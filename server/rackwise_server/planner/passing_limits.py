@@ -6,6 +6,7 @@ all get them as a snapshot with other shares and ceilings, and need know no more
 
 from collections.abc import Iterator
 
+from ..model.objects import Kind
 from ..model.values import EMPTY, PODS, Charges, FlavorResource, add_into, listed
 from ..placement.budget import Budget
 from ..placement.demand import make_demand
@@ -15,15 +16,33 @@ from ..quota.weights import shares_of
 from ..state.advance import without_hold
 from ..state.gang import Gang
 from ..state.snapshot import Draft, Snapshot
+from ..state.timeline import latest_end
 from ..state.waiting import SHORT_LINE, asked_by, is_in_line, least_asked_by
 from .admission import admission_blocker
+from .backfill import with_backfill
 from .flavors import FlavorAssigner
 
 _Shares = dict[str, dict[FlavorResource, int]]
 
 
-def as_seen_by(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]:
-    """Both as a plan for the gang must take them: without its hold, and with the passing limits."""
+def as_seen_by(
+    snapshot: Snapshot, gang: Gang, now: float, *, waits: bool = False, fills: bool = True
+) -> tuple[Snapshot, Gang]:
+    """Both as a plan for the gang must take them: without its hold, and with its backfill.
+
+    A gang that `waits` for others to leave may start, and so end, as late as its hold expires.
+    """
+    is_due = gang.start_by <= now
+    snapshot, gang = with_passing_limits(snapshot, gang)
+    if not (snapshot.bookings or snapshot.objects[Kind.RESERVATION] or is_due):
+        return snapshot, gang
+    end = latest_end(snapshot.queues, gang, now + waits * snapshot.policy.hold_timeout)
+    queue = snapshot.queue_of(gang)
+    return with_backfill(snapshot, queue, now, end, is_due=is_due, fills=fills), gang
+
+
+def with_passing_limits(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]:
+    """Both without the gang's hold, and with the limits that its queue has for now."""
     snapshot, gang = without_hold(snapshot, gang)
     queue = snapshot.queue_of(gang) if snapshot.lines else None
     if queue is None or queue.children or len(queue.path) == 1:

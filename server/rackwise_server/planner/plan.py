@@ -4,11 +4,12 @@ In order of preference: all the pods with no eviction; as many as fit with no ev
 Only a queue's flavor search, or the workload's `preempts_above_minimum`, puts an eviction first.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from msgspec.structs import replace
 
+from ..model.changes import Change
 from ..model.decisions import Harm, Outcome, Plan
 from ..model.objects import Strategy
 from ..model.reasons import Code, Reason
@@ -32,11 +33,14 @@ from ..preemption.policy import Preemptor
 from ..preemption.preempt import Preemption, VictimOptions, preempt
 from ..preemption.quota_mode import QuotaMode, quota_mode
 from ..quota.tree import QueueNode
+from ..state.advance import supposing
+from ..state.backfill import Backfill
 from ..state.capacity import Capacity, with_footprints
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .admission import admission_blocker
 from .diagnose import diagnose
+from .diagnose_time import blaming_time
 from .flavors import FlavorAssigner
 from .passing_limits import as_seen_by
 from .unschedulable import Unschedulable, as_plan
@@ -64,7 +68,30 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
     """Where the gang's waiting pods should go, or why they cannot. Equal inputs, equal plans."""
     if options.call:  # What a plan costs before any search.
         options.call.spend(100 + gang.waiting + len(snapshot.fleet.nodes) // 100)
-    snapshot, demand = demand_in(*as_seen_by(snapshot, gang))
+    seen, unheld = as_seen_by(snapshot, gang, options.now)
+    found = _plan_in(seen, unheld, options)
+    if isinstance(found, Plan) and found.victims:
+        later = as_seen_by(snapshot, gang, options.now, waits=True)[0]
+        if _in_its_way(later) != _in_its_way(seen):
+            found = _plan_in(seen := later, unheld, options)
+    if isinstance(found, Unschedulable) and found.transient and seen.backfill:
+
+        def start_without(changes: Iterable[Change]) -> Plan | None:
+            without = as_seen_by(supposing(snapshot, changes), gang, options.now)
+            plan = _plan_in(*without, replace(options, victims=False))
+            return plan if isinstance(plan, Plan) else None
+
+        return blaming_time(found, seen, options.now, start_without)
+    return found
+
+
+def _in_its_way(seen: Snapshot) -> tuple[int, int]:
+    backfill = seen.backfill or Backfill()
+    return len(seen.bookings) - len(backfill.passed), len(backfill.reservations)
+
+
+def _plan_in(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Unschedulable:
+    snapshot, demand = demand_in(snapshot, gang)
     if reason := admission_blocker(snapshot, demand):
         return Unschedulable.of(reason)
     if (rules := demand.rules) and options.victims:

@@ -17,7 +17,9 @@ from ..preemption.preempt import Preemption
 from ..state.advance import supposing
 from ..state.gang import Gang, with_allocations
 from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
 from .admission import unsupported
+from .backfill import with_backfill
 from .diagnose_room import diagnose_room
 from .flavors import resources_used
 from .plan import plan_of
@@ -32,15 +34,30 @@ def failed_nodes(snapshot: Snapshot, gang: Gang, named: Collection[str] = ()) ->
 
 
 def plan_repair(
-    snapshot: Snapshot, gang: Gang, failed: Collection[str], call: CallBudget | None = None
+    snapshot: Snapshot,
+    gang: Gang,
+    failed: Collection[str],
+    now: float,
+    call: CallBudget | None = None,
 ) -> Plan | Unschedulable:
-    """Places the lost pods. They keep their flavors and their quota, so that is not asked again."""
+    """Places the lost pods. They keep their flavors and their quota, so that is not asked again.
+
+    They take booked room if there is no other, since a later start costs less than an eviction.
+    """
     if not failed:
         reason = Reason(Code.NOTHING_TO_PLACE, "none of its pods is on a failed node")
         return Unschedulable.of(reason)
     nodes = (node for name in sorted(failed) if (node := snapshot.node(name)) and node.ready)
     marked = [replace(node, ready=False, taints=(*node.taints, FAILED)) for node in nodes]
-    return place_again(supposing(snapshot, marked), gang, failed, call)
+    snapshot = supposing(snapshot, marked)
+    queue, end = snapshot.queue_of(gang), latest_end(snapshot.queues, gang, now)
+    found = place_again(with_backfill(snapshot, queue, now, end), gang, failed, call)
+    if isinstance(found, Plan) or not snapshot.bookings:
+        return found
+    unbooked = supposing(
+        snapshot, [replace(b.standing, hold=None) for b in snapshot.bookings.values()]
+    )
+    return place_again(with_backfill(unbooked, queue, now, end), gang, failed, call)
 
 
 def place_again(

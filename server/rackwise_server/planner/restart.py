@@ -15,7 +15,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .admission import admission_blocker
 from .flavors import FlavorAssigner
-from .passing_limits import as_seen_by
+from .passing_limits import with_passing_limits
 
 
 def restart_blocker(snapshot: Snapshot, gang: Gang) -> str:
@@ -26,7 +26,7 @@ def restart_blocker(snapshot: Snapshot, gang: Gang) -> str:
         *(replace(pod, node="") for pod in gang.pods if pod.node and not pod.terminating),
     ]
     snapshot = supposing(snapshot, stopped)
-    snapshot, again = as_seen_by(snapshot, snapshot.gangs[gang.name])
+    snapshot, again = with_passing_limits(snapshot, snapshot.gangs[gang.name])
     if reason := admission_blocker(snapshot, demand := make_demand(again)):
         return reason.message
     runs = Counter(a.requests for a in gang.staying() for _ in range(a.count))

@@ -11,6 +11,7 @@ from ..quota.usage import QuotaUsage
 from ..state.capacity import Load
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
 from .candidates import Candidate, CandidateTable
 from .policy import Preemptor, priority_bar
 from .reclaim import policies_for, policies_that_justify
@@ -34,10 +35,16 @@ def holds_in_reach(
             alike[holder.queue_key, holder.priority, newer, holder.held.charges].append(holder)
     open_to_it = _evictable(snapshot, gang, charges, [first for first, *_ in alike.values()])
     found = [holder for some in alike.values() if some[0] in open_to_it for holder in some]
-    for holder in snapshot.gathering.values():
+    for holder in gatherers_in_the_way(snapshot):
         if may_take_hold(snapshot, gang, charges, holder, holder.name in protected):
             found.append(holder)
     return sorted(found, key=lambda holder: holder.name)
+
+
+def gatherers_in_the_way(snapshot: Snapshot) -> list[Gang]:
+    """All but the bookings that start after the gang, whose view this is, has ended."""
+    passed = {booking.name for booking in snapshot.backfill.passed} if snapshot.backfill else ()
+    return [holder for holder in snapshot.gatherers() if holder.name not in passed]
 
 
 def may_take_hold(
@@ -48,7 +55,11 @@ def may_take_hold(
         own, theirs = snapshot.queue_of(gang), snapshot.queue_of(holder)
         usage = snapshot.projected.quota
         within_share = own and theirs and not usage.borrowing_level(own, charges)
-        reclaims = within_share and theirs and usage.borrows(theirs, charges)
+        reclaims = (
+            within_share
+            and theirs
+            and usage.plus([(holder.queue, holder.booked, 1)]).borrows(theirs, charges)
+        )
         if gang.priority > holder.priority or reclaims:
             return True
     spared = protected or _is_protected(holder)
@@ -105,6 +116,32 @@ def displaced_holds(
         else:
             after, preemptor = beside, kept
     return tuple(sorted(displaced))
+
+
+def delayed_bookings(
+    snapshot: Snapshot,
+    gang: Gang,
+    charges: Charges,
+    victims: Sequence[Candidate],
+    displaced: Sequence[Gang],
+) -> list[Gang]:
+    """The bookings that would lack their quota, were the gang to start in place of these."""
+    queues, gone, found = snapshot.queues, list(displaced), []
+    for booked in snapshot.backfill.quotas if snapshot.backfill else ():
+        time = booked.booking.start_by
+        entries = [
+            (v.queue, v.charges, -1) for v in victims if latest_end(queues, v.gang, 0) > time
+        ]
+        for holder in gone:
+            runs = holder.booked and holder.start_by <= time
+            runs = runs and time < latest_end(queues, holder, holder.start_by)
+            entries.append((holder.queue, holder.booked if runs else holder.held.charges, -1))
+        usage = snapshot.usage(snapshot.charged_held, booked.change).plus(entries)
+        is_gone = any(holder.name == booked.booking.name for holder in gone)
+        if not is_gone and usage.shortages(snapshot.queue_of(gang), charges):
+            gone.append(booked.booking)
+            found.append(booked.booking)
+    return found
 
 
 def awaited(

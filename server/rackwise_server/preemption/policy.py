@@ -61,7 +61,9 @@ class Preemptor(Struct, frozen=True):
     def of(
         cls, snapshot: Snapshot, gang: Gang, charges: Charges, ignored_holds: Sequence[Gang] = ()
     ) -> Preemptor:
-        capacity = snapshot.projected.without([holder.held for holder in ignored_holds])
+        passed = snapshot.backfill.passed if snapshot.backfill else ()
+        holders = {holder.name: holder for holder in (*ignored_holds, *passed)}
+        capacity = snapshot.projected.without([holder.held for holder in holders.values()])
         queue, usage = snapshot.queue_of(gang), snapshot.usage()
         others = (), under_way(snapshot), snapshot.running
         return cls(gang, queue, charges, charges, snapshot.policy, capacity, usage, *others)

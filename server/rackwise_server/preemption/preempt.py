@@ -25,7 +25,7 @@ from ..state.gang import Gang
 from .candidates import Candidate, CandidateCache, CandidateTable
 from .context import PreemptionContext
 from .cost import VictimCost
-from .holds import awaited, displaced_holds, holds_in_reach
+from .holds import awaited, delayed_bookings, displaced_holds, gatherers_in_the_way, holds_in_reach
 from .incumbent import VictimSet
 from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion, priority_bar
 from .reclaim import policies_for
@@ -94,14 +94,19 @@ def preempt(
     starting = snapshot.holders and not request.demand.is_met()
     ignored = holds_in_reach(snapshot, gang, charges, options.protected) if starting else []
     preemptor, placement, starts = ignoring(ignored)
-    if placement and starts and (ignored or snapshot.leavers):
+    if placement and starts and (ignored or snapshot.leavers or snapshot.backfill):
         return _with_waits(preemptor, placement, [], (), ignored)
     # Room that is only gathering gives way to a plan with victims. Were it to stand, the plan
     # would evict for the gatherer's sake as well as its own.
-    if gathering := [holder for holder in snapshot.gatherers() if holder not in ignored]:
+    if gathering := [holder for holder in gatherers_in_the_way(snapshot) if holder not in ignored]:
         preemptor, placement, starts = ignoring(ignored := ignored + gathering)
         if starts:
             return None
+    # A booking is a promise, so it stands. The work that it waits for is then no use as a victim.
+    if firm := [holder for holder in gathering if holder.booked]:
+        preemptor, placement, _ = ignoring(ignored := [h for h in ignored if h not in firm])
+        booked = (snapshot.gangs_on[a.node] for holder in firm for a in holder.held.allocations)
+        preemptor = replace(preemptor, protected=set(options.protected).union(*booked))
     search = VictimSearch(request, budget, lacks_room=placement is None)
     for policy, table in _policies(request, preemptor, options):
         table = (table if among is None else CandidateTable(snapshot, among)).metered(snapshot)
@@ -115,7 +120,7 @@ def preempt(
         if not (best := search.best()):
             return None
         found = _with_waits(preemptor, best.placement, best.victims, (*_victims(best),), ignored)
-        if not best.victims:
+        if not (found and best.victims):
             return found
         harm, bound = search.harm_and_bound()
         improve = None if exactly or harm == bound else partial(answer, exactly=True)
@@ -154,9 +159,7 @@ def place_after_completions(request: Request, budget: Budget) -> Placement | Non
     snapshot = request.snapshot
     if placement := place(request, snapshot.projected, budget):
         return placement
-    running = sorted(
-        (g for shard in snapshot.running for g in shard.values()), key=lambda g: g.name
-    )
+    running = sorted(snapshot.all_running(), key=lambda gang: gang.name)
     everything = (
         Candidate(g.queue, [a for a in snapshot.located(g) if not a.leaving], g.charges, g)
         for g in running
@@ -198,10 +201,10 @@ def _with_waits(
     evicted: list[Candidate],
     victims: tuple[Victim, ...],
     ignored: list[Gang],
-) -> Preemption:
-    """Adds the gangs that it must wait for, and the holds that it must take."""
+) -> Preemption | None:
+    """Adds the gangs that it must wait for, and the holds that it must take, if it may."""
     snapshot = placement.request.snapshot
-    if not ignored and not snapshot.leavers:
+    if not (ignored or snapshot.leavers or snapshot.backfill):
         return Preemption(placement, evicted, victims)
     load, named = placement.load(), {victim.workload for victim in victims}
     leaving = Reason(Code.ALREADY_LEAVING, "it is leaving anyway, and the room is needed")
@@ -212,4 +215,9 @@ def _with_waits(
         for pods in [tuple(a.pod.name for a in gang.allocations if a.pod and a.leaving)]
     ]
     displaced = displaced_holds(snapshot, preemptor, load, evicted, ignored) if ignored else ()
+    taken = [snapshot.gangs[name] for name in displaced]
+    delayed = delayed_bookings(snapshot, preemptor.gang, preemptor.charges, evicted, taken)
+    if any(booking not in ignored for booking in delayed):
+        return None
+    displaced = tuple(sorted({*displaced, *(booking.name for booking in delayed)}))
     return Preemption(placement, evicted, (*victims, *others), displaced)

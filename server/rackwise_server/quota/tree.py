@@ -7,6 +7,7 @@ floor is what stays reserved for it while it is idle, and a ceiling is the most 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from math import inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -67,6 +68,14 @@ class QueueNode(Struct, eq=False):
         """Whether its use counts: not that of pods, or of an unlimited resource, without quota."""
         is_free = key[1] == PODS or key[1].startswith(self.spec.unlimited_prefixes)
         return not is_free or any(key in above.spec.quotas for above in self.path)
+
+    @property
+    def default_time_limit(self) -> float:
+        """Its own, or its nearest ancestor's."""
+        for above in self.path:
+            if above.spec.default_time_limit < inf:
+                return above.spec.default_time_limit
+        return inf
 
     @property
     def root(self) -> QueueNode:

@@ -21,9 +21,13 @@ from ..model.reasons import Code, RefusedError
 from ..service import writes
 from ..service.access import Access, Role
 from ..service.batch import Batch
+from ..service.decisions import list_decisions
 from ..service.executors import Lane, Limiter
+from ..service.forecasts import forecast
 from ..service.reader import Reader
+from ..service.reservations import list_reservations, plan_reservation
 from ..service.service import Service
+from ..service.usage import get_usage
 from ..service.writer import detach
 from ..wire import limits
 from .errors import Context, refuse
@@ -90,6 +94,9 @@ class GrpcServer:
             "WatchDecisions": (Role.READ, lambda request, _: watchers.watch(request)),
             "Explain": (Role.READ, partial(self._read, Reader.explain, lane=Lane.EXPLANATIONS)),
             "WhatIf": (Role.READ, partial(self._read, Reader.what_if, lane=Lane.WHAT_IFS)),
+            "Forecast": (Role.READ, partial(self._read, forecast, lane=Lane.FORECASTS)),
+            "PlanReservation": (Role.READ, partial(self._read, plan_reservation)),
+            "GetUsage": (Role.READ, partial(self._read, get_usage)),
             "GetStatus": (Role.READ, self._status),
             "GetWorkload": (Role.READ, partial(self._read, Reader.get_workload)),
             "GetCommonAncestor": (Role.READ, partial(self._read, Reader.get_common_ancestor)),
@@ -98,6 +105,8 @@ class GrpcServer:
             "ListQueues": (Role.READ, partial(self._read, Reader.list_queues)),
             "ListWorkloads": (Role.READ, partial(self._read, Reader.list_workloads)),
             "ListStandings": (Role.READ, partial(self._read, Reader.list_standings)),
+            "ListReservations": (Role.READ, partial(self._read, list_reservations)),
+            "ListDecisions": (Role.READ, partial(self._read, list_decisions)),
             "ListProblems": (Role.READ, partial(self._read, Reader.list_problems)),
             "Dump": (Role.READ, self._dump),
         }

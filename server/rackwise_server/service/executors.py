@@ -35,6 +35,7 @@ class Lane(Enum):
     PREEMPTIONS = "preemption plans", 2
     READERS_PLANS = "plans for read tokens", 1
     WHAT_IFS = "what-ifs", 1
+    FORECASTS = "forecasts", 1
     EXPLANATIONS = "explanations", 1
     READS = "reads", 4
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import re
-import sys
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from math import inf
 from typing import Any, TypeVar
@@ -17,7 +15,6 @@ from msgspec.structs import asdict, replace
 from rackwise._features import FEATURES
 from rackwise._version import __version__
 from rackwise.v1 import scheduler_pb2 as pb
-from rackwise.v1.decisions_pb2 import Decision as DecisionMessage
 from rackwise.v1.decisions_pb2 import DomainRef
 from rackwise.v1.decisions_pb2 import Standing as StandingMessage
 from rackwise.v1.objects_pb2 import Event, ObjectRef
@@ -31,7 +28,7 @@ from ..cycle.order import waiting_by_queue
 from ..cycle.pending import equivalence_key, is_queued, is_strict
 from ..lifecycle.commit import digest
 from ..lifecycle.transaction import Transaction
-from ..model.decisions import Decision, DecisionKind, Problem, State
+from ..model.decisions import Decision, Problem, State
 from ..model.objects import Kind, Strategy, Workload, namespace_of
 from ..model.reasons import Code, Reason, RefusedError
 from ..model.values import INT64_MAX
@@ -49,13 +46,12 @@ from ..wire.events import Events
 from ..wire.write_objects import write_object
 from . import statuses
 from .moves import moves_for
-from .pages import fill_page, foreign_token, page_by_name, page_by_offset
+from .pages import page_by_name, page_by_offset
 from .plans import find_domain, find_tree, gang_named, limit_pods
 from .view import View
 
 T = TypeVar("T")
 
-_POSITION = re.compile(r"([0-9]{1,19})\.([0-9]{1,10})")
 _AHEAD_SHOWN = 10
 
 _derived: WeakKeyDictionary[Snapshot, dict[object, Any]] = WeakKeyDictionary()
@@ -238,22 +234,6 @@ class Reader:
             header=self.view.header(), standings=found, next_page_token=token
         )
 
-    def recent_decisions(
-        self, page: pb.Page, workload: str, kinds: Collection[DecisionKind]
-    ) -> tuple[list[DecisionMessage], str]:
-        """The newest first. The token is a position, so later decisions shift no page."""
-        before = self.snapshot.revision + 1, 0
-        if page.token:
-            if not (match := _POSITION.fullmatch(page.token)):
-                raise foreign_token()
-            before = min(before, (int(match[1]), int(match[2])))
-        wanted = (
-            (f"{decision.revision}.{decision.index}", write_decision(decision))
-            for decision in self.view.history.before(before, sys.maxsize)
-            if workload in ("", decision.workload) and (not kinds or decision.kind in kinds)
-        )
-        return fill_page(page, wanted)
-
     def list_problems(
         self, request: pb.ListProblemsRequest, *, code: str = ""
     ) -> pb.ListProblemsResponse:
@@ -349,12 +329,12 @@ class Reader:
         }
         changes = Events("").add_events(request.changes).strictly("changes", snapshot)
         limit_pods("changes", snapshot, (c for c in changes if isinstance(c, Workload)))
-        forecast = what_if(self.scratch(), drained, changes)
-        response = pb.WhatIfResponse(header=self.view.header(), truncated=forecast.truncated)
+        effects = what_if(self.scratch(), drained, changes)
+        response = pb.WhatIfResponse(header=self.view.header(), truncated=effects.truncated)
         for field in ("displaced", "started", "waiting"):
-            for plan in getattr(forecast, field):
+            for plan in getattr(effects, field):
                 write_plan(plan, getattr(response, field).add())
-        response.drained_pods.extend(pb.DrainedPod(**asdict(p)) for p in forecast.drained_pods)
+        response.drained_pods.extend(pb.DrainedPod(**asdict(p)) for p in effects.drained_pods)
         return response
 
     def dry_run(self, events: Sequence[Event], strategy: Strategy) -> pb.PlanResponse:
@@ -383,7 +363,7 @@ class Reader:
         gang = gang_named(self.snapshot, "workload", request.workload)
         response = pb.RepairResponse(header=self.view.header())
         failed = failed_nodes(self.snapshot, gang, request.failed_nodes)
-        plan = plan_repair(self.snapshot, gang, failed, self._options.call)
+        plan = plan_repair(self.snapshot, gang, failed, self.now, self._options.call)
         write_plan(as_plan(gang, plan), response.plan)
         return response
 

@@ -7,6 +7,7 @@ alone, not on the order in which they came.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from math import inf
 from operator import attrgetter, eq
 from typing import Any
 
@@ -39,6 +40,11 @@ _INDEXES: Mapping[str, Callable[[Gang], object]] = {
     "holders": lambda gang: gang.standing.hold,
     "movable": lambda gang: gang.spec.movable and gang.charges and gang.standing.admission,
     "gathering": lambda gang: gang.is_gathering,
+    "bookings": lambda gang: gang.booked,
+    "timed": lambda gang: (
+        min(gang.spec.time_limit, gang.spec.end_time, gang.spec.expected_duration) < inf
+        and gang.charges
+    ),
     "leavers": lambda gang: gang.leaving_charges,
     "unbound": lambda gang: (a := gang.standing.admission) and a.bind_deadline is not None,
     "refused": lambda gang: gang.standing.refusal,
@@ -158,6 +164,9 @@ class _Builder:
             self._pods(edits[Kind.POD], occupancy)
         if Kind.QUEUE in edits:
             new.queues = build_queue_tree(new.objects[Kind.QUEUE])
+            new.has_default_limits = any(
+                queue.default_time_limit < inf for queue in new.objects[Kind.QUEUE].values()
+            )
         if config := not edits.keys() <= _NOT_CONFIG:
             self._references()
         touched = self._gangs(occupancy) if self.dirty or self.pod_events else {}
@@ -359,7 +368,8 @@ class _Builder:
         traits = (
             (
                 (g.queue, g.priority, g.protected, g.spec.min_runtime, g.spec.budgets),
-                g.spec.movable,
+                (g.spec.movable, g.spec.time_limit, g.spec.end_time, g.spec.expected_duration),
+                g.report and g.report.started,
                 g.spec.elastic and (g.minimum(), g.set_minimums()),
                 [pod.name for pod in own if pod and pod.protected],
                 [pod.name for pod in own if pod and pod.evicts_whole],

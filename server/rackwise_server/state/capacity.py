@@ -36,7 +36,7 @@ class Capacity(Struct, frozen=True, eq=False):
     free: Rows
     """By node id. It is negative on a node that is overfull."""
     quotas: tuple[QuotaUsage, ...]
-    """New work must fit each. Only `Snapshot.available` can have more than one."""
+    """New work must fit each. The last is the projected use; any others are of other times."""
     node_ids: Mapping[str, int]
     size: int
     meters: Meters | None = None

@@ -6,6 +6,7 @@ really is, and fills one of the reservations, so that nothing is counted twice.
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from math import inf
 from operator import attrgetter
 from typing import Protocol
 
@@ -58,6 +59,8 @@ class Gang(Struct, frozen=True, eq=False):
     """For the pods that stay."""
     leaving_charges: FrozenMap[FlavorResource, int] = EMPTY
     held: Footprint = Footprint("", (), EMPTY)
+    booked: FrozenMap[FlavorResource, int] = EMPTY
+    """A booking's charges. They count only from its time on, so they are not in `held`."""
     unplaced: Sequence[Pod] = ()
     """Pods with no allocation yet, where pods make up the pod sets."""
     waiting: int = 0
@@ -103,6 +106,12 @@ class Gang(Struct, frozen=True, eq=False):
     @property
     def is_gathering(self) -> bool:
         return (hold := self.standing.hold) is not None and hold.gathering
+
+    @property
+    def start_by(self) -> float:
+        """The time of its booking; infinite if it has none."""
+        hold = self.standing.hold
+        return inf if hold is None or hold.start_by is None else hold.start_by
 
     @property
     def is_preempting(self) -> bool:
@@ -199,7 +208,10 @@ def make_gang(context: Context, spec: Workload, pods: Sequence[Pod], standing: S
     if standing.hold:
         held = [replace(a, held=True) for a in allocations_of(standing.hold.assignments)]
         held = _with_traits(gang, held)
-        gang = replace(gang, held=Footprint(gang.queue, held, total_charges(held)))
+        now, later = total_charges(held), EMPTY
+        if standing.hold.start_by is not None:
+            now, later = later, now
+        gang = replace(gang, held=Footprint(gang.queue, held, now), booked=later)
     return with_waiting(gang)
 
 

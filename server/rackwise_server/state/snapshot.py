@@ -6,12 +6,13 @@ callers need are worked out on first use.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 from immutables import Map
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ..model.decisions import UNDECIDED, Standing
 from ..model.objects import (
@@ -33,6 +34,7 @@ from ..quota.usage import QuotaUsage, UsageByQueue
 from ..topology.fleet import Fleet
 from ..topology.forest import Forest
 from .allocation import Allocation
+from .backfill import Backfill
 from .capacity import Capacity, Meters
 from .gang import Gang, make_gang
 from .inferred_placement import Inference, infer_nodes
@@ -40,6 +42,7 @@ from .neighbours import Neighbours
 from .pod_events import pod_order
 from .pod_mix import PodMix
 from .table import Rows, Table, minus
+from .timeline import Timeline
 from .waiting import WaitingLines
 
 _DEFAULT_POLICY = Policy()
@@ -83,8 +86,11 @@ class Snapshot:
     neighbours: Neighbours = Neighbours()
     meters: Meters | None = None
     """Only in a scratch copy for one gang, whose tables then have rows for its rules."""
+    backfill: Backfill | None = None
+    """Only in a scratch copy for one gang, and only if there are bookings or reservations."""
 
     queues: QueueTree = build_queue_tree({})
+    has_default_limits: bool = False
     charged: UsageByQueue = EMPTY
     charged_leaving: UsageByQueue = EMPTY
     charged_held: UsageByQueue = EMPTY
@@ -104,6 +110,10 @@ class Snapshot:
     """A victim's name to the holders that wait for it."""
     holders: Gangs = Map()
     gathering: Gangs = Map()
+    """Bookings included."""
+    bookings: Gangs = Map()
+    timed: Gangs = Map()
+    """Gangs that run with a limit or an estimate of their own."""
     movable: Gangs = Map()
     """Gangs that were admitted here, and agree to be moved."""
     leavers: Gangs = Map()
@@ -121,6 +131,7 @@ class Snapshot:
     """Gangs that run with less than their `min_resources`."""
     lines: WaitingLines = Map()
     _earlier_inference: Inference = Inference()
+    _earlier_timeline: Timeline = Timeline()
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise TypeError("a Snapshot cannot be changed; use advance()")
@@ -195,6 +206,13 @@ class Snapshot:
     def gatherers(self) -> list[Gang]:
         return self.among(self.gathering)
 
+    def all_running(self) -> Iterator[Gang]:
+        return (gang for shard in self.running for gang in shard.values())
+
+    def has_times(self) -> bool:
+        """Whether anything has a known end or start. If not, the time decides no placement."""
+        return bool(self.timed or self.objects[Kind.RESERVATION] or self.has_default_limits)
+
     def located(self, gang: Gang) -> list[Allocation]:
         """The gang's allocations, each with a node, if need be an inferred one."""
         known = [allocation for allocation in gang.allocations if allocation.node]
@@ -221,13 +239,31 @@ class Snapshot:
     @memoized
     def available(self) -> Capacity:
         """What can be had at once and kept: the lesser of `current` and `projected`."""
-        if not (self._rows[1] or self.charged_leaving):
+        if not (self._rows[1] or self.charged_leaving or self.backfill):
             return self.projected
-        if not self.holders:
+        if not (self.holders or self.backfill):
             return self.current
-        now, later = self.current, self.projected
+        now, later = self.current, self.promised
         free = {r: np.minimum(now.row(r), later.row(r)) for r in {*now.free, *later.free}}
-        return self._capacity(free, now.quota, later.quota)
+        return self._capacity(free, now.quota, *later.quotas)
+
+    @memoized
+    def promised(self) -> Capacity:
+        """As `projected`, but each booking takes only what the gang of `backfill` must leave it."""
+        if not (backfill := self.backfill):
+            return self.projected
+        later = self.projected.without(backfill.freed())
+        booked = (self.usage(*later.quota.terms[1:], b.change) for b in backfill.quotas)
+        return replace(later, quotas=(*booked, later.quota))
+
+    @memoized
+    def timeline(self) -> Timeline:
+        return self._earlier_timeline.updated(self.running, self.queues, self.node_ids)
+
+    @memoized
+    def views(self) -> dict[Hashable, Snapshot]:
+        """The scratch copies with a `backfill` that have been made of it."""
+        return {}
 
     @memoized
     def idle(self) -> Capacity:
@@ -266,6 +302,8 @@ class Draft(Snapshot):
         self.revision = revision
         if "inference" in vars(old):
             self._earlier_inference = old.inference
+        if "timeline" in vars(old):
+            self._earlier_timeline = old.timeline
         for name in _MEMOS:
             vars(self).pop(name, None)
 

@@ -117,6 +117,8 @@ def _write_record(record: Admission | Hold | Eviction, into: pb.Standing | pb.De
         into.hold.victims.extend(record.victims)
         into.hold.gathering, into.hold.moving = record.gathering, record.moving
         f.set_time(into.hold.expire_time, record.expires)
+        if record.start_by is not None:
+            f.set_time(into.hold.start_by, record.start_by)
         if record.bind_within is not None:
             into.hold.bind_within.CopyFrom(f.duration(record.bind_within))
     else:
@@ -162,7 +164,7 @@ def write_decision(d: Decision) -> pb.Decision:
 
 def fill_decision(m: pb.Decision, d: Decision) -> None:
     m.workload, m.uid, m.kind = d.workload, d.uid, pb.DecisionKind.ValueType(d.kind)
-    position = m.position
+    m.queue, position = d.queue, m.position
     position.revision, position.index = d.revision, d.index
     f.set_time(m.time, d.time)
     _set_reason(m.reason, d.reason)
@@ -253,9 +255,9 @@ def _read_admission(m: pb.Admission) -> Admission:
 def _read_hold(m: pb.Hold) -> Hold:
     within = f.seconds("bind_within", m.bind_within) if m.HasField("bind_within") else None
     assignments, expires = _read_assignments(m.assignments), f.moment("expire_time", m.expire_time)
-    return Hold(
-        m.id, m.queue, assignments, tuple(m.victims), expires, m.gathering, within, m.moving
-    )
+    start_by = f.moment("start_by", m.start_by) if m.HasField("start_by") else None
+    terms = tuple(m.victims), expires, m.gathering, within, m.moving, start_by
+    return Hold(m.id, m.queue, assignments, *terms)
 
 
 def _read_eviction(m: pb.Eviction) -> Eviction:
@@ -296,5 +298,5 @@ def read_decision(m: pb.Decision) -> Decision:
     else:
         record = _read_hold(m.hold) if m.HasField("hold") else _read_eviction(m.eviction)
     place, time, reason = m.position, f.moment("time", m.time), _read_reason(m.reason, Code.FITS)
-    kind = DecisionKind(m.kind)
-    return Decision(place.revision, place.index, time, kind, m.workload, m.uid, reason, record)
+    about = DecisionKind(m.kind), m.workload, m.uid, reason, record, intern(m.queue)
+    return Decision(place.revision, place.index, time, *about)

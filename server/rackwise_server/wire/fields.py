@@ -11,7 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from ..model.reasons import Code, RefusedError
-from ..model.values import EMPTY, PODS, FrozenMap, Labels, Resources
+from ..model.values import EMPTY, LAST_SECOND, PODS, FrozenMap, Labels, Resources
 from . import limits, sharing
 from .sharing import intern
 
@@ -19,8 +19,6 @@ M = TypeVar("M")
 T = TypeVar("T")
 
 _stored = ContextVar("stored", default=False)
-_LAST_SECOND = 253402300799
-"""The end of the year 9999, as for a protobuf Timestamp."""
 _LONGEST = 100 * 365 * 86400
 
 
@@ -177,21 +175,28 @@ def member(field: str, value: int, enum: Callable[[int], T]) -> T:
 
 
 def moment(field: str, stamp: Timestamp) -> float:
-    return between(field, stamp.seconds + stamp.nanos / 1e9, -62135596800, _LAST_SECOND)
+    return between(field, stamp.seconds + stamp.nanos / 1e9, -62135596800, LAST_SECOND)
 
 
 def seconds(field: str, duration: Duration) -> float:
     return between(field, duration.seconds + duration.nanos / 1e9, 0, _LONGEST)
 
 
+def period(field: str, duration: Duration) -> float:
+    """A duration for which 0 would be a slip."""
+    if (length := seconds(field, duration)) <= 0 and not _stored.get():
+        raise invalid(field, "it is 0; give a longer time, or leave it unset")
+    return length
+
+
 def timestamp(time: float) -> Timestamp:
-    whole, nanos = _split(min(time, _LAST_SECOND))
+    whole, nanos = _split(min(time, LAST_SECOND))
     return Timestamp(seconds=whole, nanos=nanos)
 
 
 def set_time(into: Timestamp, time: float) -> None:
     """Fills a field in place, which is cheaper than making a message and copying it."""
-    into.seconds, into.nanos = _split(min(time, _LAST_SECOND))
+    into.seconds, into.nanos = _split(min(time, LAST_SECOND))
 
 
 def duration(length: float) -> Duration:

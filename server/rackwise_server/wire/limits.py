@@ -37,7 +37,10 @@ OBJECTS = dict.fromkeys(Kind, 50_000) | {
     Kind.WORKLOAD: 1_000_000,
     Kind.TOPOLOGY: 64,
     Kind.FLAVOR: 1024,
+    Kind.RESERVATION: 1024,
 }
+BOOKINGS = 64
+"""In one tree of queues."""
 
 CALLS = 4096
 """Of every kind, open streams included."""

@@ -1,6 +1,7 @@
 """Objects and events, from the API's messages."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any, TypedDict
 
 from rackwise.v1 import objects_pb2 as pb
@@ -8,6 +9,7 @@ from rackwise.v1 import objects_pb2 as pb
 from ..model.changes import Delete
 from ..model.objects import (
     HYPERNODES,
+    LEAD_TIME,
     POLICY_NAME,
     Device,
     Flavor,
@@ -21,6 +23,7 @@ from ..model.objects import (
     PriorityClass,
     Queue,
     Quota,
+    Reservation,
     ResourceGroup,
     Strategy,
     Topology,
@@ -178,6 +181,9 @@ def _queue(m: pb.Queue, source: str) -> Queue:
         node_selector=f.within("node_selector", selector, m.node_selector),
         shares_by_weight=m.shares_by_weight,
         keeps_share_for_first=m.keeps_share_for_first,
+        default_time_limit=f.period("default_time_limit", m.default_time_limit)
+        if m.HasField("default_time_limit")
+        else inf,
         **_identity(m, source),
     )
 
@@ -214,6 +220,34 @@ def _policy(m: pb.Policy, source: str) -> Policy:
         search_steps=f.between("search_steps", m.search_steps, 0, limits.SEARCH_STEPS)
         or usual.search_steps,
         moves_per_hour=f.not_negative("moves_per_hour", m.moves_per_hour),
+        max_bookings=f.between("max_bookings", m.max_bookings, 0, limits.BOOKINGS)
+        if m.HasField("max_bookings")
+        else usual.max_bookings,
+        end_grace=seconds("end_grace"),
+        eviction_patience=seconds("eviction_patience"),
+        usage_half_life=seconds("usage_half_life"),
+        **_identity(m, source),
+    )
+
+
+def reservation(m: pb.Reservation, source: str) -> Reservation:
+    if not m.HasField("start_time"):
+        raise f.invalid("start_time", "it is not set; say when the reservation starts")
+    start = f.moment("start_time", m.start_time)
+    end = f.moment("end_time", m.end_time) if m.HasField("end_time") else inf
+    if end <= start:
+        raise f.invalid("end_time", "it is not after start_time; give a later time")
+    if not (m.nodes or m.node_selectors):
+        raise f.invalid("nodes", "it reserves no node; give nodes or node_selectors")
+    lead = f.seconds("lead_time", m.lead_time) if m.HasField("lead_time") else LEAD_TIME
+    return Reservation(
+        f.name("name", m.name),
+        start,
+        end,
+        f.names("nodes", m.nodes, limits.MEMBERS),
+        f.each("node_selectors", selector, m.node_selectors),
+        f.names("queues", m.queues),
+        lead,
         **_identity(m, source),
     )
 
@@ -230,6 +264,7 @@ _READERS: dict[str, Callable[[Any, str], Object]] = {
     "policy": _policy,
     "workload": workload,
     "pod": pod,
+    "reservation": reservation,
 }
 
 

@@ -304,6 +304,9 @@ _WORKLOAD_FIELDS: dict[str, Callable[[str, Any], object]] = {
     "eviction_cost": lambda field, value: f.between(field, value, 0, limits.EVICTION_COST),
     "min_runtime": f.seconds,
     "repair_after": f.seconds,
+    "time_limit": f.period,
+    "end_time": f.moment,
+    "expected_duration": f.period,
     "running": lambda field, value: f.within(field, _running, value),
 }
 """Most workloads set few of these, and only those that are set are read."""

@@ -1,6 +1,7 @@
 """The model's objects as the API's messages. Reading one back gives an equal object."""
 
 from collections.abc import Callable
+from math import inf
 from typing import Any
 
 from msgspec.structs import asdict
@@ -90,6 +91,10 @@ def _same(value: object, names: str) -> _Fields:
     return {name: getattr(value, name) for name in names.split()}
 
 
+def _if_finite(write: Callable[[float], object], value: float) -> object:
+    return write(value) if value < inf else None
+
+
 def _workload(w: model.Workload) -> _Fields:
     return {
         **_same(w, "mode priority priority_class queue paused min_count pod_set_minimums strategy"),
@@ -110,6 +115,9 @@ def _workload(w: model.Workload) -> _Fields:
         "eviction_cost": None if w.eviction_cost == 1 else w.eviction_cost,
         "min_runtime": duration(w.min_runtime) if w.min_runtime else None,
         "repair_after": duration(w.repair_after) if w.repair_after else None,
+        "time_limit": _if_finite(duration, w.time_limit),
+        "end_time": _if_finite(timestamp, w.end_time),
+        "expected_duration": _if_finite(duration, w.expected_duration),
         **_same(w, "pause_reason flavors min_resources"),
         "budgets": [
             {
@@ -160,6 +168,7 @@ def _queue(q: model.Queue) -> _Fields:
         **_same(q, "parent closed strict_fifo weight priority unreclaimable"),
         **_same(q, "closed_reason needs_every_flavor unsupported unlimited_prefixes"),
         **_same(q, "shares_by_weight keeps_share_for_first"),
+        "default_time_limit": _if_finite(duration, q.default_time_limit),
         "node_selector": _selector(q.node_selector) if q.node_selector else None,
         "model": pb.QUOTA_MODEL_DIVIDED if q.divided else pb.QUOTA_MODEL_POOLED,
         "quotas": [{"flavor": f, "resource": r, **asdict(n)} for (f, r), n in q.quotas.items()],
@@ -171,11 +180,25 @@ def _queue(q: model.Queue) -> _Fields:
 
 
 def _policy(p: model.Policy) -> _Fields:
-    times = _same(p, "hold_timeout gather_after refusal_backoff")
+    times, usual = _same(p, "hold_timeout gather_after refusal_backoff"), model.Policy()
+    # A server of the first release is not sent these, so they are left out unless they matter.
+    later = _same(p, "end_grace eviction_patience usage_half_life")
+    times |= {name: value for name, value in later.items() if value != getattr(usual, name)}
     return {
         **_same(p, "fair_sharing ancestor_reclaim_level strategy sample_percent"),
         **_same(p, "zone_label search_steps moves_per_hour"),
+        "max_bookings": None if p.max_bookings == usual.max_bookings else p.max_bookings,
         **{name: duration(seconds) for name, seconds in times.items()},
+    }
+
+
+def _reservation(r: model.Reservation) -> _Fields:
+    return {
+        **_same(r, "nodes queues"),
+        "start_time": timestamp(r.start_time),
+        "end_time": _if_finite(timestamp, r.end_time),
+        "node_selectors": [_selector(selector) for selector in r.selectors],
+        "lead_time": duration(r.lead_time),
     }
 
 
@@ -191,6 +214,7 @@ _WRITERS: dict[Kind, Callable[[Any], _Fields]] = {
     Kind.POLICY: _policy,
     Kind.WORKLOAD: _workload,
     Kind.POD: _pod,
+    Kind.RESERVATION: _reservation,
 }
 
 

@@ -1,0 +1,173 @@
+"""When running work ends by itself, and what is free by then.
+
+Each allocation with a known end is a few rows of a table, so that "all that has ended by t" is one
+pass over it. The rows are kept by shard of `Snapshot.running`, and only shards that changed are
+read again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from math import inf
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ..model.values import EMPTY, PODS, Charges, FlavorResource, Floats, Mask
+from ..quota.tree import QueueNode, QueueTree
+from .allocation import Footprint
+from .capacity import Capacity
+from .gang import Gang
+
+_END, _EXPECTED, _SAFE_UNTIL, _IS_DEFAULT, _KIND, _NODE, _AMOUNT = range(7)
+"""The table's columns. A kind is a resource; or a queue's charge, in a row that has no node."""
+_NO_NODE = -1
+_MOST = 2**44
+"""No amount counts for more than this, so that sums of floats stay exact."""
+
+
+def time_limit(queues: QueueTree, gang: Gang) -> float:
+    if gang.spec.time_limit < inf or (queue := queues.get(gang.queue)) is None:
+        return gang.spec.time_limit
+    return queue.default_time_limit
+
+
+def latest_end(queues: QueueTree, gang: Gang, now: float) -> float:
+    """When it has ended if its limits hold, given that it starts now unless it runs already."""
+    start = gang.started if gang.charges else now
+    return min(start + time_limit(queues, gang), gang.spec.end_time)
+
+
+class Trust(Struct, frozen=True):
+    """Which ends to count on. Work that overruns counts only if it could be evicted for that."""
+
+    now: float
+    grace: float
+    evicts: bool = False
+    evicts_by_default: bool = False
+    """Also work whose only limit is its queue's default."""
+    estimates: bool = False
+
+
+class _Shard(Struct, frozen=True):
+    running: Mapping[str, Gang]
+    rows: Floats
+
+
+class Timeline:
+    """The known ends in one snapshot. Pods whose nodes are only inferred free no room."""
+
+    def __init__(self) -> None:
+        self._queues: QueueTree = EMPTY
+        self._shards: list[_Shard] = []
+        self._kinds: dict[Hashable, int] = {}
+        self._table: Floats = np.zeros((_AMOUNT + 1, 0))
+        self.first_end = inf
+
+    def updated(
+        self, running: Iterable[Mapping[str, Gang]], queues: QueueTree, node_ids: Mapping[str, int]
+    ) -> Timeline:
+        new, known = Timeline(), self._shards if queues is self._queues else []
+        new._queues, new._kinds = queues, dict(self._kinds) if known else {}
+        for index, gangs in enumerate(running):
+            if known and known[index].running is gangs:
+                new._shards.append(known[index])
+            else:
+                cells = [cell for gang in gangs.values() for cell in new._cells(gang, node_ids)]
+                new._shards.append(_Shard(gangs, np.array(cells).reshape(-1, _AMOUNT + 1).T))
+        new._table = np.concatenate([shard.rows for shard in new._shards], axis=1)
+        new.first_end = new._table[_END].min(initial=inf)
+        return new
+
+    def _cells(self, gang: Gang, node_ids: Mapping[str, int]) -> list[float]:
+        times, cells, kinds = _times(self._queues, gang), list[float](), self._kinds
+        if times[_EXPECTED] == inf:
+            return cells
+        for a in gang.allocations:
+            for name, n in (*a.requests.items(), (PODS, 1)) if a.node and not a.leaving else ():
+                kind = kinds.setdefault(name, len(kinds))
+                cells += *times, kind, node_ids[a.node], min(n * a.count, _MOST)
+        for key, amount in gang.charges.items() if gang.queue else ():
+            kind = kinds.setdefault((gang.queue, key), len(kinds))
+            cells += *times, kind, _NO_NODE, min(amount, _MOST)
+        return cells
+
+    def ends(self, trust: Trust) -> Ends:
+        return Ends(self._table, _ends(self._table, trust), self._kinds, self._queues, trust)
+
+
+def _times(queues: QueueTree, gang: Gang) -> tuple[float, float, float, bool]:
+    spec, started, end = gang.spec, gang.started, latest_end(queues, gang, 0.0)
+    is_safe = gang.protected or any(pod.protected for pod in gang.pods)
+    safe_until = inf if is_safe else max(gang.standing.spared_until, started + spec.min_runtime)
+    is_default = spec.time_limit == inf and end < spec.end_time
+    return end, min(end, started + spec.expected_duration), safe_until, is_default
+
+
+def _ends(times: Any, trust: Trust) -> Any:
+    """Each row's end, or infinity if it cannot be counted on. It may be given a single row."""
+    counted = times[_END] + trust.grace > trust.now
+    if trust.evicts:
+        is_open = times[_SAFE_UNTIL] <= trust.now
+        counted |= is_open if trust.evicts_by_default else is_open & (times[_IS_DEFAULT] == 0)
+    ends = np.where(counted, times[_END], inf)
+    return (
+        np.where(times[_EXPECTED] > trust.now, times[_EXPECTED], ends) if trust.estimates else ends
+    )
+
+
+class Ends:
+    """The ends that can be counted on."""
+
+    def __init__(
+        self, table: Floats, ends: Floats, kinds: dict[Any, int], queues: QueueTree, trust: Trust
+    ) -> None:
+        self._table, self._ends, self._kinds, self._queues = table, ends, kinds, queues
+        self._on_nodes: Mask = table[_NODE] != _NO_NODE
+        self.trust = trust
+
+    def of(self, gang: Gang) -> float:
+        times = _times(self._queues, gang)
+        if times[_END] > self.trust.now and not self.trust.estimates:
+            return times[_END]
+        return float(_ends(times, self.trust))
+
+    def times(self) -> Floats:
+        """Sorted, each once, and none in the past."""
+        return np.unique(np.maximum(self._ends[self._ends < inf], self.trust.now))
+
+    def nodes_by(self, capacity: Capacity, time: float, gangs: Iterable[Gang]) -> Capacity:
+        """The capacity once all that ends by then has left the nodes. `gangs` are all that run."""
+        if capacity.meters:  # What a pod takes of a rule's row is in no table.
+            ended = (gang for gang in gangs if self.of(gang) <= time)
+            return capacity.without([on_nodes(gang) for gang in ended])
+        rows = ((self._ends <= time) & self._on_nodes).nonzero()[0]
+        kinds, nodes, amounts = self._table[_KIND:].take(rows, axis=1)
+        resources = {name: kind for name, kind in self._kinds.items() if isinstance(name, str)}
+        places = np.zeros(len(self._kinds), np.int64)
+        places[list(resources.values())] = np.arange(len(resources)) * capacity.size
+        cells = places[kinds.astype(np.int64)] + nodes.astype(np.int64)
+        freed = np.bincount(cells, amounts, len(resources) * capacity.size).astype(np.int64)
+        each = zip(resources, freed.reshape(len(resources), capacity.size))
+        return replace(
+            capacity, free={**capacity.free, **{r: capacity.row(r) + n for r, n in each}}
+        )
+
+    def charges_by(self, root: QueueNode, time: float) -> Iterator[tuple[str, Charges]]:
+        """For the queues of a tree, the charges that have ended by then."""
+        rows = ((self._ends <= time) & ~self._on_nodes).nonzero()[0]
+        totals = np.bincount(self._table[_KIND, rows].astype(np.int64), self._table[_AMOUNT, rows])
+        found: dict[str, dict[FlavorResource, int]] = {}
+        kinds = list(self._kinds)
+        for kind in totals.nonzero()[0].tolist():
+            name, key = kinds[kind]
+            if (queue := self._queues.get(name)) and queue.root.name == root.name:
+                found.setdefault(name, {})[key] = int(totals[kind])
+        return iter(found.items())
+
+
+def on_nodes(gang: Gang) -> Footprint:
+    """The room of its pods that stay, without their charges."""
+    return Footprint(gang.queue, [a for a in gang.allocations if a.node and not a.leaving], EMPTY)
