@@ -4,10 +4,11 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from prometheus_client.parser import text_string_to_metric_families
 
 import rackwise
-from rackwise import Mode, Node, Queue
+from rackwise import Mode, Node, Queue, Quota
 from rackwise_server.service.fragmentation import MOST_RESOURCES
-from rackwise_server.service.metrics import MOST_QUEUES
+from rackwise_server.service.queue_metrics import MOST_QUEUES, MOST_QUOTAS
 from tests.admin.clusters import GPU, gang, hardware, node, queue, running
+from tests.admin.support import Site
 from tests.servers import eventually
 
 
@@ -49,6 +50,61 @@ def test_a_preemption_is_counted(site):
     now = Scrape(site)
     assert (now("holds"), now("queue_waiting", queue="metered")) == (0, 1)
     assert 0 < now("queue_longest_wait_seconds", queue="metered") < 3600, "since its eviction"
+
+
+def test_series_exist_before_their_first_event(tmp_path):
+    with Site(tmp_path) as site:
+        site.apply(*hardware(1, 1, 1), queue("new", 8))
+        before = Scrape(site)
+        site.apply(gang("low", 1, queue="new"))
+        site.until("low", "running")
+        site.apply(gang("high", 1, queue="new", priority=9))
+        eventually(lambda: Scrape(site)("queue_evictions_total", queue="new") == 1)
+        site.grpc.release("low")
+        site.until("high", "running")
+        after = Scrape(site)
+
+    def names(scrape):
+        over_http = [s for s in scrape.samples if s.labels.get("method", "").startswith("/")]
+        return {(s.name, *s.labels.values()) for s in scrape.samples if s not in over_http}
+
+    assert names(after) == names(before)
+
+
+def test_use_share_and_borrowing_are_those_of_the_queues_status(site):
+    site.apply(*hardware(1, 1, 4), queue("lender", 24), queue("borrower", 8))
+    site.apply(gang("big", 3, queue="borrower"), gang("huge", 9, queue="lender"))
+    site.until("big", "running")
+    now = Scrape(site)
+    found = {
+        name: [now(f"queue_{what}", queue=name) for what in ("used", "share", "borrowed")]
+        for name in ("lender", "borrower")
+    }
+    assert found == {"lender": [0, 24, 0], "borrower": [24, 8, 16]}
+    statuses = {status.queue.name: status for status in site.grpc.queues()}
+    for name, amounts in found.items():
+        assert [[q.used, q.share, q.borrowed] for q in statuses[name].quotas] == [amounts]
+        assert now("queue_running", queue=name) == statuses[name].running
+    assert now("queue_used", resource=GPU) == 24, "their parent's use would count twice"
+
+
+def test_a_queue_with_work_takes_the_label_of_an_idle_one(site):
+    site.apply(*hardware(1, 1, 1), *(queue(f"q{n:03}", 1) for n in range(MOST_QUEUES + 10)))
+    last = f"q{MOST_QUEUES + 9}"
+    assert not Scrape(site).series("queue_share", queue=last)
+    site.apply(gang("job", 1, queue=last))
+    site.until("job", "running")
+    now = Scrape(site)
+    assert (now("queue_used", queue=last), now("queue_share", queue="(other)")) == (8, 10)
+    assert len(now.series("wait_seconds_count")) == MOST_QUEUES + 2
+
+
+def test_a_queue_with_many_quotas_shows_its_gpus(site):
+    resources = [*(f"a.example/r{index}" for index in range(MOST_QUOTAS)), GPU]
+    quotas = [Quota(resource=resource, share=1) for resource in resources]
+    site.apply(*hardware(1, 1, 1), Queue(name="wide", quotas=quotas))
+    shown = [sample.labels["resource"] for sample in Scrape(site).series("queue_share")]
+    assert len(shown) == MOST_QUOTAS and GPU in shown
 
 
 def test_only_a_change_of_structure_rebuilds_a_tree(site):

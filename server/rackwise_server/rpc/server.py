@@ -140,6 +140,7 @@ class GrpcServer:
 
     def _unary(self, name: str, call: _Unary) -> _Unary:
         observe = self._service.metrics.observe_call
+        self._service.metrics.expect_calls(name)
 
         async def guarded(request: Any, context: Context) -> Any:
             began, outcome = perf_counter(), "CANCELLED"

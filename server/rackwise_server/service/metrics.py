@@ -1,6 +1,5 @@
 """Prometheus metrics. Whatever a cluster holds, each label has a bounded set of values."""
 
-import threading
 from collections import Counter as Tally
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,18 +18,25 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from ..model.decisions import Admission, Decision, DecisionKind, State
 from ..model.objects import Kind
 from ..model.reasons import Code
-from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from .batch import Batch
 from .fragmentation import largest_gangs
+from .queue_metrics import QueueMetrics
 from .reader import Reader
-
-MOST_QUEUES = 200
-OTHER_QUEUES = "(other)"
 
 _LATENCIES = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _STORE_FAULTS = (Code.STORE_FULL, Code.STORE_LOST, Code.COMPACTION_REFUSED)
-_WAITS = (0.1, 1, 10, 60, 300, 1800, 3600, 4 * 3600, 86400)
+_EVICTION_REASONS = (
+    Code.PRIORITY,
+    Code.RECLAIM,
+    Code.RECLAIM_WHILE_BORROWING,
+    Code.FAIR_SHARE,
+    Code.OWN_POD,
+    Code.MOVED,
+    Code.NODE_LOST,
+    Code.OVERRAN,
+    Code.NOT_BOUND,
+)
 
 
 class Metrics:
@@ -55,21 +61,19 @@ class Metrics:
         self._errors = Counter(
             "rackwise_planning_errors", "Errors raised while planning", registry=registry
         )
-        self._waits = Histogram(
-            "rackwise_wait_seconds",
-            "The time from a workload's creation or requeueing to its admission",
-            ["queue"],
-            buckets=_WAITS,
-            registry=registry,
-        )
+        self._queues = QueueMetrics(registry)
         # A counter that first appears above 0 would hide its first increase.
         for kind in DecisionKind:
             self._decisions.labels(kind.name.lower())
         for outcome in ("applied", "refused"):
             self._events.labels(outcome)
+        for reason in _EVICTION_REASONS:
+            self._evictions.labels(reason)
         self._children: dict[tuple[str, str], Histogram] = {}
-        self._named_queues: set[str] = set()
-        self._naming = threading.Lock()
+
+    def expect_calls(self, method: str) -> None:
+        """Makes the series of a method's successes. Those of every failure would be too many."""
+        self._calls.labels(method, "OK")
 
     def observe_call(self, method: str, outcome: str, seconds: float) -> None:
         # Looking a child up by its labels costs several times what observing does.
@@ -84,51 +88,18 @@ class Metrics:
         self._errors.inc(len(batch.txn.errors or ()))
         for kind, count in Tally(decision.kind for decision in batch.txn.decisions).items():
             self._decisions.labels(kind.name.lower()).inc(count)
+        snapshot = batch.txn.snapshot
         for decision in batch.txn.decisions:
             if decision.kind is DecisionKind.EVICTING:
                 self._evictions.labels(decision.reason.code).inc()
-            elif _starts(decision) and (gang := batch.txn.snapshot.gangs.get(decision.workload)):
-                with self._naming:
-                    label = self._label(batch.txn.snapshot, gang.queue)
-                    self._waits.labels(label).observe(max(0.0, decision.time - gang.waiting_since))
-
-    def _label(self, snapshot: Snapshot, queue: str) -> str:
-        """The first queues to be busy keep their names for as long as they exist."""
-        if queue in snapshot.queues and len(self._named_queues) < MOST_QUEUES:
-            self._named_queues.add(queue)
-        return queue if not queue or queue in self._named_queues else OTHER_QUEUES
+                self._queues.observe_eviction(snapshot, decision.queue)
+            elif _starts(decision) and (gang := snapshot.gangs.get(decision.workload)):
+                wait = max(0.0, decision.time - gang.waiting_since)
+                self._queues.observe_wait(snapshot, gang.queue, wait)
 
     def scrape(self, reader: Reader) -> bytes:
-        present = _Families([*_of_server(reader), *self._of_workloads(reader), *_of_room(reader)])
+        present = _Families([*_of_server(reader), *self._queues.collect(reader), *_of_room(reader)])
         return generate_latest(self.registry) + generate_latest(present)
-
-    def _of_workloads(self, reader: Reader) -> Iterator[Metric]:
-        snapshot = reader.snapshot
-        states, lines = reader.cached(_census)
-        with self._naming:
-            for queue in [name for name in self._named_queues if name not in snapshot.queues]:
-                self._named_queues.remove(queue)
-                self._waits.remove(queue)
-            labels = {queue: self._label(snapshot, queue) for queue in lines}
-            depths = dict.fromkeys(("", *self._named_queues, *labels.values()), 0)
-        oldest = dict.fromkeys(depths, reader.now)
-        for queue, line in lines.items():
-            depths[label := labels[queue]] += len(line)
-            oldest[label] = min(oldest[label], *(gang.waiting_since for gang in line))
-        counts = (([state.name.lower()], states[state]) for state in State)
-        yield _gauge("workloads", "Workloads", ["state"], counts)
-        yield _gauge(
-            "queue_waiting",
-            "Workloads that are pending or holding",
-            ["queue"],
-            (([queue], depth) for queue, depth in depths.items()),
-        )
-        yield _gauge(
-            "queue_longest_wait_seconds",
-            "How long the oldest of them has waited",
-            ["queue"],
-            (([queue], reader.now - since) for queue, since in oldest.items()),
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,6 +140,9 @@ def _of_server(reader: Reader) -> Iterator[Metric]:
     yield CounterMetricFamily("rackwise_tree_rebuilds", "Trees built", snapshot.forest.rebuilds)
     counts = (([kind.name.lower()], len(snapshot.objects[kind])) for kind in Kind)
     yield _gauge("objects", "Stored objects", ["kind"], counts)
+    states = reader.cached(_count_states)
+    counts = (([state.name.lower()], states[state]) for state in State)
+    yield _gauge("workloads", "Workloads", ["state"], counts)
 
 
 def _of_room(reader: Reader) -> Iterator[Metric]:
@@ -188,14 +162,8 @@ def _of_room(reader: Reader) -> Iterator[Metric]:
     )
 
 
-def _census(snapshot: Snapshot) -> tuple[Tally[State], dict[str, list[Gang]]]:
-    states: Tally[State] = Tally()
-    lines: dict[str, list[Gang]] = {}
-    for gang in snapshot.gangs.values():
-        states[state := gang.state] += 1
-        if gang.waiting and state <= State.HOLDING:
-            lines.setdefault(gang.queue, []).append(gang)
-    return states, lines
+def _count_states(snapshot: Snapshot) -> Tally[State]:
+    return Tally(gang.state for gang in snapshot.gangs.values())
 
 
 def _starts(decision: Decision) -> bool:
