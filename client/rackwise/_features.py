@@ -34,7 +34,9 @@ _DISPENSABLE = {
     "PodSet.labels",  # Only pod rules read them.
     "PodSet.node_affinity_note",
     "Queue.closed_reason",
+    "Workload.end_time",  # Only bookings and reservations read these three.
     "Workload.expected_duration",
+    "Workload.time_limit",
     "Workload.movable",  # Only with Policy.moves_per_hour, or PlanMoves.
     "Workload.pause_reason",
 }

@@ -80,8 +80,9 @@ def read_definition(resource: Resource, manifest: Json, kinds: Kinds) -> Definit
 def _whole(job: Json) -> Json:
     """Without its progress. Ended pods are taken off in one place, for every kind of gang."""
     conditions = lookup(job, ("status", "conditions"))
-    ends = [c for c in _dicts(conditions) if c.get("type") in ("Complete", "Completed", "Failed")]
-    return job | {"status": {"conditions": ends}}
+    kinds = ("Complete", "Completed", "Failed", "Suspended")
+    kept = [each for each in _dicts(conditions) if each.get("type") in kinds]
+    return job | {"status": {"conditions": kept, "startTime": lookup(job, ("status", "startTime"))}}
 
 
 def definition_of(templates: list[Member]) -> Definition | None:

@@ -345,6 +345,8 @@ def _as_job(metadata: Json, spec: Json, count: int) -> Workload:
     """A pod takes the same queue, priority and rackwise/ marks as a Job, so it is read as one."""
     priority = {key: spec.get(key) for key in ("priority", "priorityClassName")}
     job: Json = {"template": {"spec": {"containers": [{}], **priority}}}
+    if count == 1:
+        job["activeDeadlineSeconds"] = spec.get("activeDeadlineSeconds")
     try:
         found = manifests.convert(
             {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job}

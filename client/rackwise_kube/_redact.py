@@ -34,7 +34,7 @@ _TEXT = _words(
     "completionMode completedIndexes failedIndexes podReplacementPolicy managedBy terminalState "
     "startupPolicy startupPolicyOrder podManagementPolicy launcherCreationPolicy groupName "
     "submissionMode jobDeploymentStatus path cores coreRequest memory memoryOverhead "
-    "memoryOverheadFactor updateRevision"
+    "memoryOverheadFactor updateRevision runningEstimate"
 )
 _NEVER = re.compile(
     r"env(From|Vars)?|.*[sS]ecret.*|(binary|string)?[dD]ata|.*Probe|lifecycle|rayStartParams"

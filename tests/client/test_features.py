@@ -32,7 +32,7 @@ LATER_CALLS = [
         (lambda client: client.apply(rw.Pod(template={"pod_rules": [{}]})), "PodSet.pod_rules"),
         (lambda client: client.apply(rw.Queue(unsupported={"f": "x"})), "Queue.unsupported"),
         (lambda client: client.apply(rw.Reservation(name="r")), "Object.reservation"),
-        (lambda client: client.apply(rw.Workload(time_limit={})), "Workload.time_limit"),
+        (lambda client: client.apply(rw.Policy(max_bookings=0)), "Policy.max_bookings"),
         (lambda client: client.apply(rw.Workload(repair_after={})), "Workload.repair_after"),
         (
             lambda client: client.commit(rw.Plan(assignments=[{"devices": ["0"]}])),

@@ -95,7 +95,10 @@ def test_a_rule_of_a_job_binds_the_workload_that_stands_for_it():
         ),
         (job(annotations={"volcano.sh/task-topology-affinity": "ps,w"}), "affinity between tasks"),
         (volcano_queue("a", "extendClusters: [{name: c}]"), "other clusters"),
-        (configuration("admissionFairSharing: {usageHalfLifeTime: 1h}"), "admission by past usage"),
+        (
+            configuration("admissionFairSharing: {resourceWeights: {cpu: 2}}"),
+            "weights on the past usage of resources",
+        ),
         (
             manifest("v1", "ConfigMap") | {"data": {"volcano-scheduler.conf": "actions: allocate"}},
             "a scheduler's own configuration",

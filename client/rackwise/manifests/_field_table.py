@@ -73,9 +73,9 @@ _POD_TERM = Shape(
 )
 _POD_SPEC = Shape(
     "nodeName nodeSelector priority priorityClassName preemptionPolicy overhead runtimeClassName "
-    "schedulerName schedulingGates schedulingGroup volumes hostNetwork",
+    "schedulerName schedulingGates schedulingGroup volumes hostNetwork activeDeadlineSeconds",
     harmless="ephemeralContainers restartPolicy terminationGracePeriodSeconds dnsPolicy dnsConfig "
-    "activeDeadlineSeconds serviceAccountName serviceAccount automountServiceAccountToken hostPID "
+    "serviceAccountName serviceAccount automountServiceAccountToken hostPID "
     "hostIPC hostUsers shareProcessNamespace securityContext imagePullSecrets hostname subdomain "
     "hostAliases hostnameOverride setHostnameAsFQDN readinessGates enableServiceLinks os "
     "evictionResponders",
@@ -103,8 +103,8 @@ POD_TEMPLATE = Shape(
 _OWN_CONTROLLERS = ("kubernetes.io/job-controller", "jobset.sigs.k8s.io/jobset-controller")
 _MANAGED_BY = Refused("another controller (managedBy)", lambda by, _: by not in _OWN_CONTROLLERS)
 _JOB_SPEC = Shape(
-    "parallelism completions template",
-    harmless="suspend completionMode activeDeadlineSeconds podFailurePolicy successPolicy selector "
+    "parallelism completions template activeDeadlineSeconds",
+    harmless="suspend completionMode podFailurePolicy successPolicy selector "
     "backoffLimit backoffLimitPerIndex maxFailedIndexes manualSelector ttlSecondsAfterFinished "
     "podReplacementPolicy",
     managedBy=_MANAGED_BY,
@@ -134,7 +134,6 @@ _POOL = Shape(
     ),
 )
 _DRAIN = Ignored("the draining of a stopped queue", lambda policy, _: policy == "HoldAndDrain")
-_BY_USAGE = "admission by past usage"
 _CLUSTER_QUEUE = _POOL | Shape(
     "cohort cohortName queueingStrategy admissionChecks",
     stopPolicy=_DRAIN,
@@ -146,14 +145,16 @@ _CLUSTER_QUEUE = _POOL | Shape(
     ),
     admissionChecksStrategy=Shape(admissionChecks=Shape("name onFlavors")),
     admissionScope=Shape(
-        admissionMode=Ignored(_BY_USAGE, lambda mode, _: mode != "NoAdmissionFairSharing")
+        admissionMode=Ignored(
+            "an order among LocalQueues by past usage",
+            lambda mode, _: mode != "NoAdmissionFairSharing",
+        )
     ),
     concurrentAdmissionPolicy=Ignored("concurrent admission"),
 )
 _WORKLOAD = Shape(
     "queueName active priority priorityClassName priorityClassRef priorityClassSource "
-    "preemptionGates",
-    harmless="maximumExecutionTimeSeconds",
+    "preemptionGates maximumExecutionTimeSeconds",
     podSets=Shape(
         "name count minCount template",
         topologyRequest=Shape(
@@ -184,7 +185,11 @@ KUEUE_CONFIGURATION = Shape(
         "excludeResourcePrefixes quotaCheckStrategy deviceClassMappings",
         transformations=Ignored("resource transformations"),
     ),
-    admissionFairSharing=Ignored(_BY_USAGE),
+    admissionFairSharing=Shape(
+        "usageHalfLifeTime",
+        harmless="usageSamplingInterval",
+        resourceWeights=Ignored("weights on the past usage of resources"),
+    ),
     featureGates=Ignored("feature gates"),
 )
 
@@ -207,9 +212,8 @@ _POD_GROUP = Shape(
     ),
 )
 _VOLCANO_JOB = Shape(
-    "queue priorityClassName minAvailable",
-    harmless="schedulerName policies plugins runningEstimate maxRetry ttlSecondsAfterFinished "
-    "minSuccess",
+    "queue priorityClassName minAvailable runningEstimate",
+    harmless="schedulerName policies plugins maxRetry ttlSecondsAfterFinished minSuccess",
     volumes=Ignored("a Volcano Job's own volumes"),
     networkTopology=_NETWORK,
     tasks=Shape(

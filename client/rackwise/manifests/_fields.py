@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from fractions import Fraction
 from functools import partial
 from typing import Any, TypeVar
@@ -18,7 +18,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from rackwise.manifests._errors import ManifestError, show, suggest
-from rackwise.manifests._limits import COPIED_CHARACTERS, INT32
+from rackwise.manifests._limits import COPIED_CHARACTERS, DURATION_SECONDS, INT32
 from rackwise.manifests._quantities import quota, resources
 
 T = TypeVar("T")
@@ -222,7 +222,8 @@ def as_flag(value: object) -> bool:
 
 def as_time(value: object) -> Timestamp:
     try:
-        moment = value if isinstance(value, datetime) else datetime.fromisoformat(as_text(value))
+        text = value.isoformat() if isinstance(value, date) else as_text(value)
+        moment = datetime.fromisoformat(text if text[10::9] == "TZ" else _as_iso(text))
         moment = moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise ManifestError(
@@ -235,6 +236,12 @@ def as_time(value: object) -> Timestamp:
     return Timestamp(seconds=(moment - _EPOCH) // timedelta(seconds=1), nanos=nanos)
 
 
+def _as_iso(text: str) -> str:
+    """RFC 3339 allows lower case, and YAML allows single digits and a space before the zone."""
+    joined = re.sub(r" +(?=[Z+-])", "", re.sub(r"UTC$", "Z", text.strip().upper()))
+    return re.sub(r"(?<=[ T+-])([0-9])(?![0-9])", r"0\1", joined)
+
+
 def as_duration(value: object) -> Duration:
     text = as_label(value)
     if text != "0" and not re.fullmatch(f"(?:{_SPAN}){{1,7}}", text):
@@ -244,6 +251,14 @@ def as_duration(value: object) -> Duration:
         raise ManifestError(f"{show(value)} is over 10,000 years; write a shorter duration")
     whole, nanos = divmod(int(seconds * 10**9), 10**9)
     return Duration(seconds=whole, nanos=nanos)
+
+
+def as_period(value: object) -> Duration:
+    """A duration for which 0 would be a slip."""
+    duration = as_duration(value)
+    if not 0 < duration.ToNanoseconds() <= DURATION_SECONDS * 10**9:
+        raise ManifestError(f"{show(value)} is 0 or over 100 years; correct it, or leave it out")
+    return duration
 
 
 def as_enum(value: object, numbers: Mapping[str, int]) -> int:

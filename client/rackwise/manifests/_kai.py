@@ -36,8 +36,7 @@ _PREEMPTIBLE = {"preemptible": True, "non-preemptible": False}
 def queue(manifest: Manifest) -> api.Queue:
     spec, quotas = manifest.spec, [_quota(manifest, *resource) for resource in _RESOURCES]
     weight = spec.child("resources").child("gpu").read("overQuotaWeight", _as_number)
-    return api.Queue(
-        **manifest.identity(),
+    return manifest.queue(
         parent=spec.text("parentQueue") or ("" if manifest.name == "root" else "root"),
         model=api.QUOTA_MODEL_DIVIDED,
         quotas=quotas,

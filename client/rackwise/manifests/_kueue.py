@@ -79,7 +79,7 @@ def local_queue(manifest: Manifest) -> api.LocalQueue:
 def cohort(manifest: Manifest) -> api.Queue:
     spec = manifest.spec
     parent = spec.text("parentName") or spec.text("parent")
-    return api.Queue(**manifest.identity(COHORT_PREFIX), **_pool(manifest, parent))
+    return manifest.queue(COHORT_PREFIX, **_pool(manifest, parent))
 
 
 def cluster_queue(manifest: Manifest) -> api.Queue:
@@ -90,8 +90,7 @@ def cluster_queue(manifest: Manifest) -> api.Queue:
     settings, inactive = configuration(manifest.context), _why_inactive(manifest)
     reclaim = preemption.choice("reclaimWithinCohort", _RECLAIM, api.VICTIM_RULE_NEVER)
     is_strict = spec.choice("queueingStrategy", _STRICT_FIFO, False)
-    return api.Queue(
-        **manifest.identity(),
+    return manifest.queue(
         **_pool(manifest, spec.text("cohortName") or spec.text("cohort")),
         preemption=api.Preemption(
             within_queue=preemption.choice(

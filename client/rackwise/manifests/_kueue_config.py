@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from google.protobuf.duration_pb2 import Duration
+
 from rackwise.manifests import _documents, _selectors
 from rackwise.manifests._context import Context
 from rackwise.manifests._errors import ManifestError
-from rackwise.manifests._fields import Fields, as_text
+from rackwise.manifests._fields import Fields, as_duration, as_text
 from rackwise.manifests._manifest import Manifest, Type
 from rackwise.v1.objects_pb2 import LabelSelector, Requirement
 
@@ -30,6 +32,7 @@ class Configuration:
     device_classes: dict[str, str] = field(default_factory=dict)
     """The resource under which quota counts the devices of each class."""
     fair_sharing: bool = False
+    usage_half_life: Duration | None = None
     manages_all_jobs: bool = False
     namespaces: LabelSelector = field(default_factory=_usual_namespaces)
     requeues_by_eviction: bool = True
@@ -63,6 +66,7 @@ def _read(manifest: Manifest) -> Configuration:
             for name in mapping.each("deviceClassNames", as_text)
         },
         fair_sharing=fair.flag("enable", is_on),
+        usage_half_life=given.child("admissionFairSharing").read("usageHalfLifeTime", as_duration),
         manages_all_jobs=given.flag("manageJobsWithoutQueueName"),
         namespaces=_selectors.label_selector(given.child("managedJobsNamespaceSelector"))
         if given.has("managedJobsNamespaceSelector")

@@ -69,11 +69,14 @@ def _keep_growth(old: Workload, new: Workload) -> None:
 
 
 def configured_policy(entries: list[Entry], context: Context) -> list[Entry]:
-    """Turns on fair sharing if Kueue has it. Returns a Policy to add, if the files have none."""
-    if not configuration(context).fair_sharing:
+    """Gives the Policy Kueue's fairness settings. Returns one to add, if the files have none."""
+    settings = configuration(context)
+    if not (settings.fair_sharing or settings.usage_half_life):
         return []
-    for entry in entries:
-        if entry.converted.HasField("policy"):
-            entry.converted.policy.fair_sharing = True
-            return []
-    return [Entry(Object(policy=Policy(fair_sharing=True)), Origin("Kueue", "Configuration"))]
+    own = next((entry for entry in entries if entry.converted.HasField("policy")), None)
+    entry = own or Entry(Object(policy=Policy()), Origin("Kueue", "Configuration"))
+    policy = entry.converted.policy
+    policy.fair_sharing |= settings.fair_sharing
+    if settings.usage_half_life and not policy.HasField("usage_half_life"):
+        policy.usage_half_life.CopyFrom(settings.usage_half_life)
+    return [] if own else [entry]

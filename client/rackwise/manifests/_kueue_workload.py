@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from rackwise.manifests import _kueue, _kueue_topology, _pod_spec
+from rackwise.manifests import _kueue, _kueue_topology, _pod_spec, _time_limits
 from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._fields import Fields, as_short_text, as_time
 from rackwise.manifests._kueue_config import configuration
@@ -48,6 +48,7 @@ def workload(manifest: Manifest) -> api.Workload | None:
         flavors=[name.strip() for name in allowed if name.strip()],
         running=running,
     )
+    _time_limits.add_deadline(converted, _time_limits.of_kueue_workload(manifest))
     if running is None:
         pause(converted, _kueue.gate_of(manifest) or _held_back(manifest))
         refuse(converted, rules_of(manifest))

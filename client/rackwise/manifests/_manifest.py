@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from rackwise.manifests._context import ALONE, Context
-from rackwise.manifests._fields import Fields, as_duration, as_enum, as_real, as_time
+from rackwise.manifests._fields import Fields, as_duration, as_enum, as_period, as_real, as_time
 from rackwise.manifests._limits import INT64
-from rackwise.v1.objects_pb2 import STRATEGY_UNSPECIFIED, Strategy, Workload
+from rackwise.v1.objects_pb2 import STRATEGY_UNSPECIFIED, Queue, Strategy, Workload
 
 
 class Type(NamedTuple):
@@ -134,6 +134,11 @@ class Manifest:
             if condition.label("status").lower() == "true"
         }
 
+    def queue(self, prefix: str = "", **fields: Any) -> Queue:
+        """A Queue with this object's identity, its rackwise/ annotation, and `fields`."""
+        limit = self.annotations.read("rackwise/default-time-limit", as_period)
+        return Queue(**self.identity(prefix), default_time_limit=limit, **fields)
+
     def workload(self, **fields: Any) -> Workload:
         """A Workload with this object's identity, its rackwise/ annotations, and `fields`."""
         notes = self.annotations
@@ -145,6 +150,9 @@ class Manifest:
             eviction_cost=notes.read("rackwise/eviction-cost", as_real),
             min_runtime=notes.read("rackwise/min-runtime", as_duration),
             movable=notes.flag("rackwise/movable"),
+            time_limit=notes.read("rackwise/time-limit", as_period),
+            end_time=notes.read("rackwise/end-time", as_time),
+            expected_duration=notes.read("rackwise/expected-duration", as_period),
             **fields,
         )
 

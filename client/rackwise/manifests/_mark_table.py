@@ -30,11 +30,12 @@ _KUEUE = _group(
     "kueue.x-k8s.io",
     "queue-name priority-class job-min-parallelism pod-group-name pod-group-total-count "
     "pod-group-pod-index podset workload prebuilt-workload-name admission-gated-by "
-    "workload-slice-name workload-slice-replacement-for workload-allowed-resource-flavors",
+    "workload-slice-name workload-slice-replacement-for workload-allowed-resource-flavors "
+    "max-exec-time-seconds",
     harmless="cluster-queue-name local-queue-name managed job-uid job-owner-gvk job-owner-name "
     "role-hash is-group-workload retriable-in-group pod-group-serving pod-suspending-parent "
     "pod-group-pod-index-label pod-index-offset component-workload-index elastic-job "
-    "job-completions-equal-parallelism max-exec-time-seconds stopping tas "
+    "job-completions-equal-parallelism stopping tas "
     "safe-to-forcefully-delete raycluster-generation raycluster-podset-replica-sizes "
     "multikueue-origin multikueue-origin-uid multikueue-worker-workload-pod",
     priority_boost=Ignored("a priority boost"),
@@ -110,7 +111,8 @@ _HAMI = _group(
 )
 _OWN = _group(
     "rackwise",
-    "strategy eviction-cost min-runtime movable",
+    "strategy eviction-cost min-runtime movable time-limit end-time expected-duration "
+    "default-time-limit",
     harmless="bound-as steered-to suspended suspended-pods",
 )
 

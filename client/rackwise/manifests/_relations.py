@@ -5,7 +5,7 @@ from collections.abc import Callable, MutableMapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rackwise.manifests import _exclusive, _jobs, _kai, _kueue, _volcano, _volumes
+from rackwise.manifests import _exclusive, _jobs, _kai, _kueue, _time_limits, _volcano, _volumes
 from rackwise.manifests._context import Context, Origin
 from rackwise.manifests._kinds._claims import Claim
 from rackwise.manifests._kinds._describe import Description, Form
@@ -165,6 +165,9 @@ def _implied_workload(manifest: Manifest, pod: Pod) -> Workload | None:
         return None
     workload = manifest.workload(**_kueue.queueing(manifest, [manifest]))
     _kai.add_marks(workload, POD, manifest, [manifest])
+    _time_limits.add_kueue_label(workload, manifest)
+    if is_lone:
+        _time_limits.add_deadline(workload, _time_limits.of_pod(manifest))
     if is_grouped:
         # A group outlives any one of its pods, so it cannot take a pod's identity.
         workload.name, workload.uid, workload.generation = pod.workload, "", 0
@@ -227,8 +230,10 @@ def join_pod_groups(entries: list[Entry], notes: list[str]) -> list[Entry]:
     for group, owners in members.items():
         workload = group.converted.workload
         for owner in owners:
-            inherit(workload, owner.converted.workload)
+            _inherit_rules(workload, owner.converted.workload)
             group.templates += owner.templates
+        longest = _time_limits.of_last_to_end([owner.converted.workload for owner in owners])
+        _time_limits.tighten(workload, longest)
         if (workload.namespace, workload.name) not in with_pods:
             _take_pod_sets(workload, [owner.converted.workload for owner in owners])
     if absent:
@@ -352,6 +357,11 @@ def find_stateful_volumes(gangs: list[Gang]) -> None:
 
 def inherit(winner: Workload, loser: Workload) -> None:
     """Keeps what only the dropped object may say."""
+    _inherit_rules(winner, loser)
+    _time_limits.tighten(winner, loser)
+
+
+def _inherit_rules(winner: Workload, loser: Workload) -> None:
     winner.aliases.extend(alias for alias in loser.aliases if alias not in winner.aliases)
     winner.protected |= loser.protected
     winner.movable |= loser.movable

@@ -8,7 +8,7 @@ from rackwise.manifests._context import Context
 from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._errors import ManifestError
 from rackwise.manifests._fields import Fields, as_duration, as_integer, as_label, as_text
-from rackwise.manifests._limits import INT32
+from rackwise.manifests._limits import DURATION_SECONDS, INT32
 from rackwise.manifests._manifest import POD_GROUP, VOLCANO_JOB, Manifest, Owner, Type
 from rackwise.manifests._refusals import CANNOT_HONOUR, refuse, rules_of
 from rackwise.v1 import objects_pb2 as api
@@ -59,8 +59,8 @@ def queue(manifest: Manifest) -> api.Queue:
     guarantee = spec.child("guarantee").amounts("resource")
     rules = rules_of(manifest)
     parent = spec.text("parent") or ("" if manifest.name == "root" else "root")
-    return api.Queue(
-        **manifest.identity(_prefix(manifest.context, manifest.name)),
+    return manifest.queue(
+        _prefix(manifest.context, manifest.name),
         parent=qualified(manifest.context, parent),
         model=api.QUOTA_MODEL_DIVIDED,
         quotas=[
@@ -226,6 +226,9 @@ def job(manifest: Manifest) -> api.Workload | None:
     workload = _gang(manifest, minimum, templates)
     workload.pod_sets.extend(pod_sets)
     workload.paused = phase in _STOPPING_PHASES
+    estimate = spec.read("runningEstimate", as_duration)
+    if estimate and estimate.ToNanoseconds() and not workload.HasField("expected_duration"):
+        workload.expected_duration.seconds = min(max(1, estimate.seconds), DURATION_SECONDS)
     return workload
 
 

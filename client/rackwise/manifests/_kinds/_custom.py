@@ -12,10 +12,12 @@ from rackwise.manifests._kinds._kind import (
     PodSets,
     Suspend,
     WorkloadKind,
+    follow,
 )
 from rackwise.manifests._kinds._table import KINDS
 from rackwise.manifests._manifest import Manifest, Type
 from rackwise.manifests._native import GROUP
+from rackwise.manifests._time_limits import Deadline, in_field
 
 WORKLOAD_KIND = Type(GROUP, "WorkloadKind")
 
@@ -38,6 +40,11 @@ def read(described: Manifest) -> WorkloadKind:
     def parts(manifest: Manifest) -> Iterator[Part]:
         return (part for each in pod_sets for part in each(manifest))
 
+    deadline = spec.read("deadline", _as_path) or ""
+
+    def ends_by(manifest: Manifest) -> Deadline | None:
+        return in_field(*follow(manifest.fields, deadline))
+
     staged, suspend = spec.flag("staged"), spec.read("suspend", _as_path)
     finished = _finished(spec.child("finished"))
     texts = (finished.phase, *(path for each in pod_sets for path in (each.name_field, each.count)))
@@ -49,7 +56,9 @@ def read(described: Manifest) -> WorkloadKind:
         pods=_pod_labels(spec.child("podLabels")),
         staged=lambda _: staged,
         suspend=Suspend(suspend) if suspend else None,
-        deadline=spec.read("deadline", _as_path) or "",
+        deadline=deadline,
+        # Only its name tells its unit.
+        ends_by=ends_by if deadline.lower().endswith("seconds") else None,
         replaces_pods=spec.flag("replacesPods"),
         text_keys=tuple(path.rpartition(".")[2] for path in texts),
     )

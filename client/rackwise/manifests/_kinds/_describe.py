@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from rackwise.manifests import _kai, _kueue, _kueue_topology, _pod_spec, _volcano
+from rackwise.manifests import _kai, _kueue, _kueue_topology, _pod_spec, _time_limits, _volcano
 from rackwise.manifests._controller_labels import added_by
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._kinds._claims import Claim, Table
@@ -89,6 +89,7 @@ def describe(kind: WorkloadKind, manifest: Manifest, table: Table) -> Descriptio
     parts = [part._replace(template=manifest.template(part.template.fields)) for part in parts]
     templates = [part.template for part in parts]
     workload = _with_rules(_workload(kind, manifest, parts), manifest)
+    _time_limits.add_deadline(workload, kind.ends_by(manifest) if kind.ends_by else None)
     found = Description(kind, workload, staged=kind.staged(manifest), templates=templates)
     if kind.groups:
         found.form, found.groups = (
@@ -117,7 +118,8 @@ def pause_if_suspended(found: Description, manifest: Manifest) -> None:
 
 
 def _with_rules(workload: Workload, manifest: Manifest) -> Workload:
-    """With what any kind may say: the rules that are refused, and a cooldown."""
+    """With what any kind may say: the rules that are refused, a cooldown and a limit."""
+    _time_limits.add_kueue_label(workload, manifest)
     refuse(workload, rules_of(manifest))
     _volcano.add_cooldown(workload, max(map(_volcano.cooldown, (manifest, *manifest.templates))))
     return workload

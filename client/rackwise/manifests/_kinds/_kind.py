@@ -10,6 +10,7 @@ from rackwise.manifests._controller_labels import VARIES
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._limits import INT32
 from rackwise.manifests._manifest import Manifest, Type
+from rackwise.manifests._time_limits import Deadline
 from rackwise.v1.objects_pb2 import PodSet, Workload
 
 
@@ -158,6 +159,8 @@ class WorkloadKind:
     suspend: Suspend | None = None
     deadline: str = ""
     """The path of a time limit that runs while it is not suspended."""
+    ends_by: Callable[[Manifest], Deadline | None] | None = None
+    """When its controller has stopped all its pods, if it says."""
     replaces_pods: bool = False
     """An evicted pod is made again, and is not held against it."""
     vital: str = ""

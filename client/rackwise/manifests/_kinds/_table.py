@@ -1,6 +1,6 @@
 """The kinds of workload that Rackwise knows: one entry each."""
 
-from rackwise.manifests import _jobs, _volcano
+from rackwise.manifests import _jobs, _time_limits, _volcano
 from rackwise.manifests._controller_labels import LWS
 from rackwise.manifests._kinds import _ray, _serving, _spark, _wrappers
 from rackwise.manifests._kinds._kind import (
@@ -38,6 +38,7 @@ def _kubeflow(kind: str, field: str, *, is_mpi: bool = False) -> WorkloadKind:
         staged=lambda job: job.spec.text("launcherCreationPolicy") == "WaitForWorkersReady",
         suspend=Suspend("spec.runPolicy.suspend"),
         deadline="spec.runPolicy.activeDeadlineSeconds",
+        ends_by=_time_limits.of_mpi_job if is_mpi else _time_limits.of_kubeflow_job,
     )
 
 
@@ -48,6 +49,7 @@ KINDS = {
             type=JOB,
             plural="jobs",
             parts=_jobs.job_parts,
+            ends_by=_time_limits.of_job,
             finished=Finished(("Complete", "Failed")),
             suspend=Suspend(),
         ),
@@ -55,6 +57,7 @@ KINDS = {
             type=JOB_SET,
             plural="jobsets",
             parts=_jobs.job_set_parts,
+            ends_by=_time_limits.of_job_set,
             finished=Finished(("Completed", "Failed")),
             suspend=Suspend(),
         ),
@@ -115,6 +118,7 @@ KINDS = {
             plural="trainjobs",
             wraps=_wrappers.train_job_parts,
             deadline="spec.activeDeadlineSeconds",
+            ends_by=lambda job: _time_limits.in_field(job.spec),
             finished=Finished(("Complete", "Failed")),
             suspend=Suspend(),
         ),
@@ -135,6 +139,7 @@ KINDS = {
                 phases=("Complete", "Failed", "ValidationFailed"),
             ),
             deadline="spec.activeDeadlineSeconds",
+            ends_by=_time_limits.of_ray_job,
             suspend=Suspend(needs="spec.shutdownAfterJobFinishes"),
         ),
         WorkloadKind(
