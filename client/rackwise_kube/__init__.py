@@ -11,6 +11,7 @@ It keeps nothing that it cannot read back from those two, so it may be killed at
 from rackwise_kube._bridge import run
 from rackwise_kube._clean_up import CleanUpError, clean_up
 from rackwise_kube._kubeconfig import default_kubeconfigs
+from rackwise_kube._lease import LeaseLostError
 from rackwise_kube._report import Comparison, compare
 from rackwise_kube._save import SaveError, save
 from rackwise_kube._settings import Access, Settings, SettingsError
@@ -19,6 +20,7 @@ __all__ = [
     "Access",
     "CleanUpError",
     "Comparison",
+    "LeaseLostError",
     "SaveError",
     "Settings",
     "SettingsError",

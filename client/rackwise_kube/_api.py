@@ -1,15 +1,17 @@
 """Calls to the Kubernetes API server, in raw JSON: the typed models are five times slower."""
 
 import asyncio
+import copy
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
 
 import aiohttp
 
 from rackwise import __version__
+from rackwise_kube import _metrics
 from rackwise_kube._login import Login
 from rackwise_kube._settings import Access
 
@@ -64,9 +66,22 @@ class ApiError(Exception):
         """Whether the bridge's account lacks the right."""
         return not self.denied and self.status == 403 and " cannot " in str(self)
 
+    @property
+    def outcome(self) -> str:
+        """Its label in the metrics."""
+        kinds = {
+            "denied": self.denied,
+            "forbidden": self.forbidden,
+            "unavailable": self.passing,
+            "outdated": self.outdated or self.status == 410,
+        }
+        return next((kind for kind, holds in kinds.items() if holds), "error")
+
 
 class Api:
     def __init__(self, access: Access) -> None:
+        self.may_act: Callable[[], bool] = lambda: True
+        """Asked before each write, since another bridge may have taken over."""
         self._may_write = access.enforce
         self._login = Login(access)
 
@@ -77,6 +92,14 @@ class Api:
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+
+    @asynccontextmanager
+    async def side_channel(self) -> AsyncIterator[Self]:
+        """One that may always write. It has its own connections, so it waits behind no binds."""
+        side = copy.copy(self)
+        side._may_write, side.may_act = True, lambda: True
+        async with aiohttp.ClientSession() as side._session:
+            yield side
 
     async def get(self, path: str, **query: str | int) -> Json:
         async with self._open("GET", path, query=query) as response:
@@ -132,7 +155,12 @@ class Api:
             ("User-Agent", f"rackwise-bridge/{__version__}"),
             *credentials.headers,
         ]
-        with _as_api_error(credentials.url):
+        if method != "GET" and not self.may_act():
+            raise ApiError(
+                0, "the bridge could not renew its Lease, and writes nothing until it can"
+            )
+        verb = "read" if method == "GET" else "write"
+        with _as_api_error(credentials.url, verb):
             async with self._session.request(
                 method,
                 credentials.url + path,
@@ -146,10 +174,12 @@ class Api:
                 server_hostname=credentials.server_name,
             ) as response:
                 if response.status < 300:
+                    _metrics.API_REQUESTS.labels(verb, "ok").inc()
                     yield response
                     return
                 status, delay = _status(await response.read()), response.headers.get("Retry-After")
                 failure = ApiError.of(response.status, status, delay or "")
+        _metrics.API_REQUESTS.labels(verb, failure.outcome).inc()
         if failure.status == 401:
             await self._login.renew()
         raise failure
@@ -177,10 +207,11 @@ def pod_path(name: str, subresource: str = "") -> str:
 
 
 @contextmanager
-def _as_api_error(host: str) -> Iterator[None]:
+def _as_api_error(host: str, verb: str) -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientError, OSError, json.JSONDecodeError) as error:
+        _metrics.API_REQUESTS.labels(verb, "unavailable").inc()
         raise ApiError(0, f"no answer from {host}: {str(error) or type(error).__name__}") from None
 
 

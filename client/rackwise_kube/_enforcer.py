@@ -25,6 +25,7 @@ from rackwise import (
     Unavailable,
     WatchExpired,
 )
+from rackwise_kube import _metrics
 from rackwise_kube._api import Api
 from rackwise_kube._binder import Binder, Placement, placements_of
 from rackwise_kube._cluster import Cluster
@@ -74,11 +75,11 @@ class Enforcer:
         self._settings = settings
         self._timeout = settings.gang_timeout
         self._binder = Binder(api, cluster)
-        self._taints = Taints(api)
-        cluster.on_node = self._taints.take_node
+        self.taints = Taints(api)
+        cluster.on_node = self.taints.take_node
         self._suspender = Suspender(api, cluster, settings)
         stopper = Stopper(api, cluster, self._suspender, settings)
-        self._evictor = Evictor(api, client, cluster, mirror, stopper, self._taints, settings)
+        self._evictor = Evictor(api, client, cluster, mirror, stopper, self.taints, settings)
         self._reporter = Reporter(api, client, cluster, mirror)
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
         self._watches: dict[str, _Watch] = {}
@@ -87,7 +88,7 @@ class Enforcer:
     async def run(self) -> None:
         await self._adopt_taints()
         async with self._tasks:
-            for part in (self._taints, self._suspender, self._evictor, self._reporter):
+            for part in (self.taints, self._suspender, self._evictor, self._reporter):
                 self._tasks.create_task(part.run())
             self._cluster.on_gang_change = self._stir
             try:
@@ -108,7 +109,7 @@ class Enforcer:
             if self._gang(standing.workload):
                 assignments = (*standing.hold.assignments, *standing.admission.assignments)
                 nodes = (node for assignment in assignments for node in assignment.nodes)
-                self._taints.keep(standing.workload, filter(self._taints.is_tainted, nodes))
+                self.taints.keep(standing.workload, filter(self.taints.is_tainted, nodes))
 
     async def _follow_decisions(self) -> None:
         try:
@@ -203,7 +204,7 @@ class Enforcer:
             sum(p.pod in gang.shape.placeholders for p in placements) if gang.shape.staged else 0
         )
         if work and len(work) + len(gang.staying) + later >= gang.shape.workload.min_count:
-            if not self._taints.are_settled(contested & {placement.node for placement, _ in work}):
+            if not self.taints.are_settled(contested & {placement.node for placement, _ in work}):
                 return _TAINT_SECONDS
             after_binding = await self._bind(gang, standing, work, watch)
             if after_binding is None:
@@ -216,7 +217,7 @@ class Enforcer:
         return min(pause, await self._time_out(gang, standing, placements, watch))
 
     def _let_go(self, name: str) -> float:
-        self._taints.keep(name, ())
+        self.taints.keep(name, ())
         self._suspender.may_resume.discard(name)
         return math.inf
 
@@ -244,13 +245,13 @@ class Enforcer:
                 or (member.pod.terminating and shape.expects_pods)
             ):
                 open_nodes.add(placement.node)
-            elif member is None and self._taints.is_tainted(placement.node):
+            elif member is None and self.taints.is_tainted(placement.node):
                 kept.add(placement.node)
         assignments, contested = standing.admission.assignments, open_nodes
         if not shares_devices(self._cluster, assignments):
             contested = set(rivals(self._cluster, assignments, open_nodes))
-        self._taints.keep(
-            gang.name, {*kept, *contested, *filter(self._taints.is_tainted, open_nodes)}
+        self.taints.keep(
+            gang.name, {*kept, *contested, *filter(self.taints.is_tainted, open_nodes)}
         )
         return contested
 
@@ -261,13 +262,16 @@ class Enforcer:
     async def _bind(
         self, gang: Gang, standing: Standing, work: list[tuple[Placement, Member]], watch: _Watch
     ) -> float | None:
-        outcome = await self._binder.bind(
-            gang, work, lambda: self._mirror.ready and not watch.outdated
-        )
+        with _metrics.BIND_SECONDS.time():
+            outcome = await self._binder.bind(
+                gang, work, lambda: self._mirror.ready and not watch.outdated
+            )
+        _metrics.BOUND_PODS.inc(outcome.bound)
         if outcome.bound:
             watch.since.pop(_SHORT, None)
             log.info("bound", gang=gang.name, pods=outcome.bound, of=len(work))
         if outcome.failure:
+            _metrics.BIND_FAILURES.inc()
             log.warning("cannot bind", gang=gang.name, cause=str(outcome.failure))
             if outcome.failure.passing:
                 return None

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import structlog
 
 from rackwise import AsyncClient, Hold, NotFound, RackwiseError, Standing
-from rackwise_kube import _notices
+from rackwise_kube import _metrics, _notices
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._members import Member
@@ -287,6 +287,7 @@ class Evictor:
             order.gang, order.id, message=why, retry_after=pause
         ):
             return
+        _metrics.REFUSED_EVICTIONS.inc()
         log.warning("did not evict", gang=order.gang, cause=why)
         for member in sorted(order.pods, key=lambda member: member.name)[:1]:
             message = f"{why} (workload {order.gang})"

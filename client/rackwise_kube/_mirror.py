@@ -16,6 +16,7 @@ from rackwise import (
     Workload,
     deletion,
 )
+from rackwise_kube import _metrics
 from rackwise_kube._catalog import Key
 from rackwise_kube._cluster import Cluster
 from rackwise_kube._settings import Settings
@@ -55,6 +56,14 @@ class Mirror:
         self._changed.set()
         await waiter
 
+    async def stand_by(self, has_all: Callable[[], bool], until: asyncio.Task[None]) -> None:
+        """Converts the cluster's changes and sends none. `has_all` says if it has been read."""
+        while not until.done():
+            await self._cluster.prepare()
+            if has_all():
+                self._cluster.changes()
+            await asyncio.wait([until], timeout=_TICK_SECONDS)
+
     async def run(self) -> None:
         while True:
             # A replace with half the cluster would delete the other half.
@@ -80,6 +89,7 @@ class Mirror:
             gone = [name for name in kept if self._cluster.get(Kind.KIND_WORKLOAD, name) is None]
             await stream.send(*(deletion(Workload, name) for name in gone))
             log.info("mirrored the cluster", objects=len(objects))
+            _metrics.RESYNCS.inc()
             self._open = True
             while True:
                 await self._send_changes(stream)

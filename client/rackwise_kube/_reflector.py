@@ -47,6 +47,10 @@ class Reflector:
         self._complaint = ""
         self._pause = _FIRST_PAUSE_SECONDS
 
+    def rewind(self) -> None:
+        """Has the next `run` begin with a list."""
+        self.current, self._position = False, ""
+
     async def run(self) -> None:
         while True:
             try:

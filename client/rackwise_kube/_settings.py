@@ -39,6 +39,9 @@ class Settings(Access):
     """A cap on how long pods tolerate a node that is not ready."""
     kueue_admits: bool = False
     """Kueue keeps quota and picks the victims, and Rackwise only places what it has admitted."""
+    lease: str | None = None
+    """The Lease, as "namespace/name", that a bridge must hold to act."""
+    lease_duration: int = 15
     workload_kinds: Sequence[WorkloadKind] = ()
     """From files: kinds of the user's own."""
 

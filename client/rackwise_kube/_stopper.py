@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
-from rackwise_kube import _notices
+from rackwise_kube import _metrics, _notices
 from rackwise_kube._api import Api, ApiError, in_parallel, pod_path
 from rackwise_kube._budgets import Allowance
 from rackwise_kube._cluster import Cluster
@@ -123,6 +123,7 @@ class Stopper:
                 raise refusal_of(error, f"patch {owner.kind.resource}") from None
             order.attempt.begun = True
             order.attempt.suspended.add(owner.uid)
+            _metrics.STOPPED_PODS.labels(order.reason).inc(len(pods))
             self._suspended += [(time.monotonic(), member) for member in pods]
             await in_parallel(
                 _notices.record(self._api, m, order.reason, order.message) for m in pods
@@ -131,6 +132,7 @@ class Stopper:
             await self._take_turn(1)
             await self._evict(member, dry_run=False)
             order.attempt.begun, self._evicted[member.name] = True, member.pod.uid
+            _metrics.STOPPED_PODS.labels(order.reason).inc()
             await _notices.record(self._api, member, order.reason, order.message)
 
     async def _take_turn(self, pods: int) -> None:

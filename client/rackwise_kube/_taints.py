@@ -76,6 +76,10 @@ class Taints:
         if new != old:
             self._changed.set()
 
+    @property
+    def count(self) -> int:
+        return len(self._tainted_at)
+
     def is_tainted(self, node: str) -> bool:
         return node in self._tainted_at
 

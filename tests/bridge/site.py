@@ -5,6 +5,7 @@ import subprocess
 import uuid
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from rackwise import Client, NotFound
 from tests.bridge import objects
@@ -38,6 +39,15 @@ class Bridge:
             return httpx.get(url, trust_env=False, verify=False).is_success
         except httpx.TransportError:
             return False
+
+    def metrics(self):
+        """By name, without its prefix, and then the values of its labels."""
+        text = httpx.get(f"http://{self._health}/metrics", trust_env=False, verify=False).text
+        return {
+            " ".join([s.name.removeprefix("rackwise_bridge_"), *s.labels.values()]): s.value
+            for family in text_string_to_metric_families(text)
+            for s in family.samples
+        }
 
     def log(self):
         return self._log.read_text()

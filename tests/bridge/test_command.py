@@ -45,6 +45,7 @@ def bridge(tmp_path, monkeypatch):
         pytest.param(["--kubeconfig=serverless"], "no `server`", id="no address is assumed"),
         pytest.param(["--kubeconfig=empty", "-f", "node.json"], "the node n1", id="node in a file"),
         pytest.param(["--kubeconfig=empty", "--health=7090"], "HOST:PORT", id="bare port"),
+        pytest.param(["--kubeconfig=empty", "--lease=bridge"], "NAMESPACE/NAME", id="bare lease"),
         pytest.param(["--kubeconfig=empty", "--gang-timeout=0"], "gang-timeout", id="no time"),
     ],
 )

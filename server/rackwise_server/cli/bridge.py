@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import re
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
@@ -34,6 +35,14 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     if not (host and port.isascii() and port.isdigit() and len(port) < 6 and 0 < int(port) < 65536):
         raise click.BadParameter(f"{text!r} is not HOST:PORT, such as 0.0.0.0:7090.")
     return host.strip("[]"), int(port)
+
+
+def _lease_name(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is not None and not re.fullmatch(r"[a-z0-9-]{1,63}/[a-z0-9][a-z0-9.-]{0,252}", text):
+        raise click.BadParameter(
+            f"{text!r} is not NAMESPACE/NAME in lower case, such as rackwise/rackwise-bridge."
+        )
+    return text
 
 
 @click.command("bridge")
@@ -83,7 +92,22 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     show_default=True,
     help="After this long without word of the cluster, the service issues no eviction.",
 )
-@click.option("--health", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz.")
+@click.option(
+    "--lease",
+    metavar="NAMESPACE/NAME",
+    callback=_lease_name,
+    help="Act only while holding this Lease, so that a second bridge can stand by.",
+)
+@click.option(
+    "--lease-duration",
+    type=click.IntRange(3, 3600),
+    default=15,
+    show_default=True,
+    help="Seconds after which a standby takes a Lease that is not renewed.",
+)
+@click.option(
+    "--health", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz, /metrics."
+)
 @click.option(
     "--report",
     is_flag=True,
@@ -122,7 +146,7 @@ def command(
       rackwise bridge --report
     """
     need_kube_extra("the bridge")
-    from rackwise_kube import CleanUpError, Settings, SettingsError
+    from rackwise_kube import CleanUpError, LeaseLostError, Settings, SettingsError
 
     undoer = "--lift-gates" if lift_gates else "--clean-up" if clean_up else ""
     if report and undoer:
@@ -141,7 +165,7 @@ def command(
     settings = Settings(objects=found.objects, workload_kinds=found.workload_kinds, **flags)
     try:
         asyncio.run(_clean_up(settings, lift_gates) if undoer else _run(server, settings))
-    except CleanUpError as error:
+    except (CleanUpError, LeaseLostError) as error:
         raise FailedError(str(error)) from None
     except SettingsError as error:
         raise BadInputError(str(error)) from None
