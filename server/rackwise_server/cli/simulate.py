@@ -1,6 +1,7 @@
 """`rackwise simulate`."""
 
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,13 +23,15 @@ from rackwise_server.replay.cluster import Cluster, Rules, grid
 from rackwise_server.replay.engine import replay
 from rackwise_server.replay.fill import fill
 from rackwise_server.replay.measures import Result, measure
-from rackwise_server.replay.trace import ROLES, Dialect, Trace, read_trace
+from rackwise_server.replay.trace import ROLES, Dialect, Trace, column_flag, read_trace
 from rackwise_server.wire import limits
 
 _STRATEGIES = {enum_word(strategy.name, ""): strategy for strategy in Strategy if strategy}
 _GRID = ("gpus_per_node", "nodes_per_rack", "racks_per_block")
 _COUNT = click.IntRange(1, limits.OBJECTS[Kind.NODE])
 _RULES = Rules()
+_FACTORS = re.compile(r"(\d{1,6}(?:\.\d+)?)x?(?: ?(?:-|–|to|\.\.) ?(\d{1,6}(?:\.\d+)?)x?)?")
+_OVER_TIME = ("jitter", "seed", "time_limit_factor", "over_time_limit")
 
 
 def _duration(_context: click.Context, _option: click.Parameter, text: str) -> float:
@@ -36,6 +39,16 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str) -> f
         return Spelling().duration(text)
     except ValueError as error:
         raise click.BadParameter(f"{text!r} {error}.") from None
+
+
+def _factors(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    if text is None:
+        return None
+    match = _FACTORS.fullmatch(text.strip())
+    least, most = (float(match[1]), float(match[2] or match[1])) if match else (0, 0)
+    if not 0 < least <= most:
+        raise click.BadParameter(f"{text!r} is not a factor above 0 or a range; write 1.5 or 2-5.")
+    return least, most
 
 
 def _priorities(_context: click.Context, _option: click.Parameter, pairs: Sequence[str]) -> Any:
@@ -51,7 +64,7 @@ def _priorities(_context: click.Context, _option: click.Parameter, pairs: Sequen
 def _column_options(callback: Callback) -> Callback:
     for role, meaning in reversed(ROLES.items()):
         help = f"Says {meaning}.  [default: {role}]"
-        callback = click.option(f"--{role}-column", metavar="TITLE", help=help)(callback)
+        callback = click.option(column_flag(role), metavar="TITLE", help=help)(callback)
     return callback
 
 
@@ -75,6 +88,27 @@ def _column_options(callback: Callback) -> Callback:
     default=1.0,
     metavar="FACTOR",
     help="Submit the jobs this many times as fast. They run as long as before.",
+)
+@click.option(
+    "--jitter",
+    metavar="TIME",
+    default="0",
+    callback=_duration,
+    help="Submit each job up to this much earlier or later, at random.",
+)
+@click.option(
+    "--time-limit-factor",
+    metavar="FACTOR",
+    callback=_factors,
+    help="Give each job a limit of its run time times this: 1, or a range to draw from, as in 2-5.",
+)
+@click.option("--seed", type=int, metavar="N", default=0, help="For --jitter and a range.")
+@click.option(
+    "--over-time-limit",
+    metavar="TIME",
+    default="0",
+    callback=_duration,
+    help="How long past its limit a job runs before it is ended.",
 )
 @files_option("The cluster's nodes, topology, queues and Policy.")
 @click.option(
@@ -148,6 +182,10 @@ def command(path: str, html: Path | None, as_json: bool, **given: Any) -> None:
     """Replay a CSV file of jobs through the scheduler, on a virtual clock, to compare policies.
 
     The cluster comes from -f, from --nodes, or from both. No server is used.
+
+    \b
+    The output of Slurm's sacct is read as it comes:
+      sacct -aXP -S now-30days -o JobID,Account,Submit,Elapsed,Timelimit,AllocTRES
     """
     _check_flags(path, html, given)
     trace = _read_trace(path, given)
@@ -197,7 +235,16 @@ def _check_flags(path: str, html: Path | None, given: dict[str, Any]) -> None:
             f"--{typed.replace('_', '-')} shapes the nodes of --nodes; give that too"
         )
     if was_typed("seeds") and not given["percents"]:
-        raise BadInputError("--seeds repeats the experiment of --fill; give that too")
+        raise BadInputError("--seeds repeats the experiment of --fill; give that too, or --seed")
+    if given["percents"] and (typed := next(filter(was_typed, _OVER_TIME), None)):
+        raise BadInputError(
+            f"--{typed.replace('_', '-')} shapes a replay over time, and --fill has none; give one"
+        )
+    least, most = given["time_limit_factor"] or (1, 1)
+    if was_typed("seed") and not given["jitter"] and least == most:
+        raise BadInputError("--seed would change nothing; give --jitter, or a range of factors")
+    if given["time_limit_factor"] and given["time_limit_column"]:
+        raise BadInputError("give --time-limit-factor or --time-limit-column, but not both")
     if html and given["percents"]:
         raise BadInputError("--html charts a replay over time, and --fill has none; give one")
     if math.isnan(given["speedup"]):
@@ -221,7 +268,10 @@ def _read_trace(path: str, given: dict[str, Any]) -> Trace:
     trace = read_trace(data, "standard input" if path == "-" else path, dialect)
     for line in trace.notes:
         note(f"note: {line}")
-    return trace.part(given["first"], given["speedup"])
+    trace = trace.part(given["first"], given["speedup"])
+    if factors := given["time_limit_factor"]:
+        trace = trace.with_limits(factors[0], factors[1], given["seed"])
+    return trace.jittered(given["jitter"], given["seed"]) if given["jitter"] else trace
 
 
 def _objects(paths: Sequence[str]) -> list[Object]:
@@ -230,7 +280,9 @@ def _objects(paths: Sequence[str]) -> list[Object]:
         note(
             f"note: a replay starts empty, so the files' workloads and pods ({count:,}) went unused"
         )
-    kinds = (kind for kind in Kind if kind not in (Kind.WORKLOAD, Kind.POD))
+    if stored[Kind.RESERVATION]:
+        note("note: a replay has a clock of its own, so the files' reservations went unused")
+    kinds = (kind for kind in Kind if kind not in (Kind.WORKLOAD, Kind.POD, Kind.RESERVATION))
     return [stored[kind][name] for kind in kinds for name in sorted(stored[kind])]
 
 

@@ -54,6 +54,8 @@ class Rules:
     eviction_delay: float = 30.0
     checkpoint_every: float = 0.0
     """0: an evicted job starts over."""
+    over_time_limit: float = 0.0
+    """How long past its limit a job runs before it is ended."""
     movable_up_to: int = 0
     """Jobs of at most this many GPUs agree to be moved."""
 
@@ -182,6 +184,7 @@ class Cluster:
             queue=job.queue,
             topology=self._topology if pods > 1 else ANYWHERE,
             movable=0 < job.gpus <= self.rules.movable_up_to,
+            time_limit=job.time_limit,
         )
 
 

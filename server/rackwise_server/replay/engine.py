@@ -1,8 +1,9 @@
 """Plays the control plane and the clock for the real cycle.
 
 A job is submitted, runs for its duration once admitted, and is then deleted. If it is evicted, it
-leaves after a delay, keeps the work up to its last checkpoint, and waits again. The clock jumps to
-the next of these events, or to the cycle's next timer. Deciding takes no virtual time.
+leaves after a delay, keeps the work up to its last checkpoint, and waits again. One that outruns
+its limit is ended for good, as under Slurm. The clock jumps to the next of these events, or to the
+cycle's next timer. Deciding takes no virtual time.
 """
 
 import heapq
@@ -23,6 +24,8 @@ from ..model.objects import Kind
 from ..model.reasons import Code, Reason
 from ..planner.plan import PlanOptions
 from ..preemption.candidates import CandidateCache
+from ..state.snapshot import Snapshot
+from ..state.timeline import time_limit
 from .cluster import Cluster
 from .trace import Job
 
@@ -49,6 +52,8 @@ class JobResult:
     remaining: float
     runs: list[Run] = field(default_factory=list)
     finished: bool = False
+    timed_out: bool = False
+    """It was finished by its limit, with work left to do."""
     moved: bool = False
     reason: Reason | None = None
     """Why it was still waiting when nothing else was left to happen."""
@@ -56,8 +61,9 @@ class JobResult:
 
 class _Event(IntEnum):
     FINISH = 0
-    LEAVE = 1
-    SUBMIT = 2
+    TIME_OUT = 1
+    LEAVE = 2
+    SUBMIT = 3
 
 
 def replay(
@@ -88,7 +94,7 @@ class _Replay:
             while cycle.run(txn, _ATTEMPTS):
                 pass
             for decision in txn.decisions:
-                self._obey(decision)
+                self._obey(decision, txn.snapshot)
             snapshot = txn.snapshot
         options = PlanOptions(now, (), cache, victims=True)
         for line in waiting_by_queue(snapshot).values():
@@ -107,8 +113,9 @@ class _Replay:
                 submitted.append(self._cluster.workload(name, result.job))
             elif runs != len(result.runs) or result.runs[-1].end < inf:
                 continue  # That run has ended the other way.
-            elif event is _Event.FINISH:
+            elif event is not _Event.LEAVE:
                 result.runs[-1].end, result.finished = txn.now, True
+                result.timed_out = event is _Event.TIME_OUT
                 finished.append(Delete(Kind.WORKLOAD, name))
                 self._on_finish()
             else:
@@ -125,15 +132,18 @@ class _Replay:
         result.moved |= eviction.reason.code is Code.MOVED
         release(txn, Release(name, eviction.id))
 
-    def _obey(self, decision: Decision) -> None:
+    def _obey(self, decision: Decision, snapshot: Snapshot) -> None:
         name, now, record = decision.workload, decision.time, decision.record
-        result = self._results[name]
+        result, rules = self._results[name], self._cluster.rules
         if decision.kind is DecisionKind.ADMITTED:
             assert isinstance(record, Admission)
             result.runs.append(Run(now, frozenset(n for a in record.assignments for n in a.nodes)))
-            due, event = now + result.remaining, _Event.FINISH
+            most = time_limit(snapshot.queues, snapshot.gangs[name]) + rules.over_time_limit
+            length, event = min((result.remaining, _Event.FINISH), (most, _Event.TIME_OUT))
         elif decision.kind is DecisionKind.EVICTING:
-            due, event = now + self._cluster.rules.eviction_delay, _Event.LEAVE
+            # Started again, it would overrun again, and two such jobs would never end.
+            overran = decision.reason.code is Code.OVERRAN
+            length, event = rules.eviction_delay, _Event.TIME_OUT if overran else _Event.LEAVE
         else:
             return
-        heapq.heappush(self._events, (due, event, name, len(result.runs)))
+        heapq.heappush(self._events, (now + length, event, name, len(result.runs)))

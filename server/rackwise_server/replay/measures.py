@@ -57,6 +57,7 @@ class Result:
     utilisation: float
     evictions: int
     jobs_moved: int
+    jobs_timed_out: int
     gpu_hours: float
     gpu_hours_lost: float
     racks_per_gang: float | None
@@ -96,6 +97,7 @@ def measure(name: str, cluster: Cluster, results: Sequence[JobResult]) -> Result
         utilisation=round(float(_mean_gpus(busy, np.array([0, window]))[0]) / cluster.gpus, 4),
         evictions=sum(run.lost is not None for run, _ in runs),
         jobs_moved=sum(result.moved for result in results),
+        jobs_timed_out=sum(result.timed_out for result in results),
         gpu_hours=round(sum((until - since) * gpus for since, until, gpus in busy) / 3600, 3),
         gpu_hours_lost=round(
             sum((run.lost or 0) * job.milligpus for run, job in runs) / WHOLE / 3600, 3

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -11,6 +12,8 @@ from ..model.reasons import Code, RefusedError
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 50
+_RULED = re.compile(r"^(.*\w.*)\n( *-+(?: +-+)+) *$", re.MULTILINE)
+"""A header, and under each of its titles a run of dashes that gives the column's width."""
 # UTF-32 first, since its little-endian mark begins with UTF-16's.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -45,6 +48,10 @@ class Sheet:
 def read_sheet(data: bytes, name: str, wanted: Sequence[str]) -> Sheet:
     """The header is the first of the early rows that has the most of the `wanted` titles."""
     text, keys = _decode(data, name), set(map(_key, wanted))
+    if ruled := _RULED.search("\n".join(text[: 1 << 16].splitlines()[:_MOST_TITLE_ROWS])):
+        sheet = _fixed_width(text, name, ruled)
+        if len(keys.intersection(map(_key, sheet.header[1]))) > 1:
+            return sheet
     candidates = [(d, row) for d in _DELIMITERS for row in _early_rows(text, d)]
     if not candidates:
         raise refusal(
@@ -68,6 +75,18 @@ def read_sheet(data: bytes, name: str, wanted: Sequence[str]) -> Sheet:
             )
         rows.append((line, cells))
     return Sheet(name, delimiter, header, rows)
+
+
+def _fixed_width(text: str, name: str, ruled: re.Match[str]) -> Sheet:
+    starts = [dashes.start() for dashes in re.finditer("-+", ruled[2])]
+    spans = [slice(*ends) for ends in zip(starts, [*starts[1:], None])]
+    first = ruled.string.count("\n", 0, ruled.start()) + 1
+    header, *rows = (
+        (number, [line[span].strip() for span in spans])
+        for number, line in enumerate(text.splitlines(), 1)
+        if number >= first and line.strip(" -")
+    )
+    return Sheet(name, ",", header, [row for row in rows if row[1] != header[1]])
 
 
 def _key(title: str) -> str:

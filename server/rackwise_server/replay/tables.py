@@ -28,6 +28,7 @@ _OVERALL: dict[str, Callable[[Result], str]] = {
     "Longest wait": _wait("max"),
     "Evictions": lambda r: f"{r.evictions:,}",
     "Jobs moved": lambda r: f"{r.jobs_moved:,}",
+    "Jobs ended at their limit": lambda r: f"{r.jobs_timed_out:,}",
     "GPU-hours used": lambda r: f"{r.gpu_hours:,.1f}",
     "GPU-hours lost to eviction": lambda r: f"{r.gpu_hours_lost:,.1f}",
     "Racks per gang": lambda r: f"{r.racks_per_gang:.2f}" if r.racks_per_gang else "-",

@@ -5,10 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from math import inf
+from random import Random
 from typing import TypeVar
 
 from ..model.values import counted
 from ..wire import limits
+from . import sacct
 from .cells import SERIAL, Spelling, decimal_mark
 from .sheet import Row, Sheet, read_sheet, refusal
 
@@ -19,6 +22,7 @@ ROLES = {
     "duration": "how long it ran",
     "start": "when it started, to go with its end",
     "end": "when it ended, in place of a duration",
+    "time_limit": "the longest that it may run",
     "gpus": "its GPUs in all",
     "pods": "how many pods share those GPUs",
     "queue": "its queue",
@@ -33,8 +37,9 @@ ROLES = {
 WHOLE = 1000
 """The thousandths in a GPU."""
 
-_TIMES = ("submit", "duration", "start", "end")
+_TIMES = ("submit", "duration", "start", "end", "time_limit")
 _NO_VALUE = {"", "-", "n/a", "na", "nan", "none", "null", "unknown"}
+_NO_LIMIT = {*_NO_VALUE, "unlimited", "infinite", "inf", "partition_limit", "invalid"}
 _MOST_LOOKALIKES = 10
 _INT32 = 2**31 - 1
 _SERIALS = (36_526, 73_051)
@@ -58,6 +63,7 @@ class Job:
     """The thousandths that it takes of each GPU."""
     models: tuple[str, ...] = ()
     """Empty: any."""
+    time_limit: float = inf
 
     @property
     def milligpus(self) -> int:
@@ -76,6 +82,18 @@ class Trace:
         jobs = [replace(job, submit=job.submit / speedup) for job in self.jobs[:first]]
         return replace(self, jobs=jobs)
 
+    def with_limits(self, least: float, most: float, seed: int) -> "Trace":
+        """Each job's limit is its run time, times a factor that is drawn evenly from this range."""
+        rng = Random(f"limits {seed}")
+        limits = (max(1.0, job.duration * rng.uniform(least, most)) for job in self.jobs)
+        return replace(self, jobs=[replace(j, time_limit=t) for j, t in zip(self.jobs, limits)])
+
+    def jittered(self, most: float, seed: int) -> "Trace":
+        """Each job is submitted up to this much earlier or later."""
+        rng = Random(f"jitter {seed}")
+        jobs = [replace(job, submit=job.submit + rng.uniform(-most, most)) for job in self.jobs]
+        return replace(self, jobs=_from_zero(sorted(jobs, key=lambda job: job.submit)))
+
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
@@ -91,17 +109,19 @@ class Dialect:
 
 
 def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
-    titles = {role: title for role in ROLES if (title := dialect.titles.get(role, role))}
-    titles = {role: title for role, title in titles.items() if dialect.timed or role not in _TIMES}
-    sheet = read_sheet(data, name, list(titles.values()))
-    reader = _JobReader(sheet, _find_columns(sheet, titles, dialect), dialect)
+    sheet = read_sheet(data, name, [*_titles(dialect).values(), *sacct.TITLES])
+    notes: list[str] = []
+    if sacct.is_sacct(sheet):
+        sheet, titles, notes = sacct.as_trace(sheet, dialect.titles)
+        dialect = replace(dialect, titles=titles)
+    reader = _JobReader(sheet, _find_columns(sheet, _titles(dialect), dialect), dialect)
     jobs, skipped = [], defaultdict(list)
     for row in sheet.rows:
         if isinstance(job := reader.job(row), Job):
             jobs.append(job)
         else:
             skipped[job].append(row[0])
-    notes = [
+    notes += [
         f"left out {counted(len(lines), 'job')} with {lack}, the first on line {lines[0]}"
         for lack, lines in skipped.items()
     ]
@@ -115,7 +135,20 @@ def read_trace(data: bytes, name: str, dialect: Dialect) -> Trace:
             f"{name}, line {jobs[0].line}: times such as {jobs[0].submit:g} look like a "
             f"spreadsheet's dates; give --time-format {SERIAL} if they are, or else --time-unit s"
         )
-    return Trace(name, [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes)
+    return Trace(name, _from_zero(jobs), notes)
+
+
+def _titles(dialect: Dialect) -> dict[str, str]:
+    roles = (role for role in ROLES if dialect.timed or role not in _TIMES)
+    return {role: title for role in roles if (title := dialect.titles.get(role, role))}
+
+
+def _from_zero(jobs: list[Job]) -> list[Job]:
+    return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs]
+
+
+def column_flag(role: str) -> str:
+    return f"--{role.replace('_', '-')}-column"
 
 
 def _models(text: str) -> tuple[str, ...]:
@@ -155,7 +188,7 @@ def _find_columns(sheet: Sheet, titles: Mapping[str, str], dialect: Dialect) -> 
             listed = ", ".join(title[:40] for title in found[:40] if title)
             raise refusal(
                 f"{sheet.name}, line {line}: no column is named {titles.get(role, role)!r}; give "
-                f"--{role}-column the one that says {ROLES[role]}. The columns are: {listed}"
+                f"{column_flag(role)} the one that says {ROLES[role]}. The columns are: {listed}"
             )
     return columns
 
@@ -172,10 +205,10 @@ class _JobReader:
     def job(self, row: Row) -> Job | str:
         """Or what it lacks, if it is to be left out."""
         spelling, columns = self._spelling, self._columns
-        submit = self._read(row, "submit", spelling.moment) if self._timed else 0.0
         for role in ("duration", "start", "end"):
             if role in columns and self._read(row, role, str.casefold) in _NO_VALUE:
                 return f"no {role}"
+        submit = self._read(row, "submit", spelling.moment) if self._timed else 0.0
         gpus = self._read(row, "gpus", lambda text: spelling.whole(text, 0, limits.PODS_IN_A_GANG))
         millicpus = self._read(row, "millicpus", self._amount)
         if not gpus and (self._timed or not millicpus):
@@ -199,7 +232,12 @@ class _JobReader:
             self._read(row, "mebibytes", self._amount),
             self._read(row, "milligpus", self._part) if gpus else WHOLE,
             self._read(row, "models", _models),
+            self._read(row, "time_limit", self._limit),
         )
+
+    def _limit(self, text: str) -> float:
+        """As for Slurm, 0 is no limit."""
+        return inf if text.casefold() in _NO_LIMIT else self._spelling.duration(text) or inf
 
     def _amount(self, text: str) -> int:
         return self._spelling.whole(text, 0, _INT32) if text else 0
