@@ -7,6 +7,7 @@ import traceback
 from collections import Counter
 
 from tests.simulation.simulate import Simulation
+from tests.simulation.times import Punctual, Timed
 
 
 def main():
@@ -17,11 +18,14 @@ def main():
     parser.add_argument("--large", action="store_true", help="more nodes, flavors and events")
     parser.add_argument("--passing-limits", action="store_true", help="weights, lenders that wait")
     parser.add_argument("--moves", action="store_true", help="most work is movable")
+    parser.add_argument("--times", action="store_true", help="limits and reservations")
+    parser.add_argument("--punctual", action="store_true", help="limits hold; checks forecasts")
     options = parser.parse_args()
     kinds = {name: getattr(options, name) for name in ("large", "passing_limits", "moves")}
+    kind = Punctual if options.punctual else Timed if options.times else Simulation
     failures, decisions = 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
-        simulation = Simulation(seed, **kinds)
+        simulation = kind(seed, **kinds)
         try:
             decisions += simulation.run()
         except Exception as error:
@@ -31,8 +35,8 @@ def main():
             print(f"seed {seed}: {error!r}", flush=True)
         if (done := seed - options.first + 1) % 250 == 0:
             print(f"{done} done in {time.process_time():.0f} s of CPU", file=sys.stderr)
-    for (kind, code), times in sorted(decisions.items()):
-        print(f"{times:8} {kind.name} {code}")
+    for (decided, code), times in sorted(decisions.items()):
+        print(f"{times:8} {decided.name} {code}")
     print(f"{failures} of {options.seeds} seeds failed")
     return 1 if failures else 0
 

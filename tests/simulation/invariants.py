@@ -139,11 +139,23 @@ def _is_outage(books):
 
 def _has_plan(world, gang, spared):
     """Asks the planner, which knows every policy. This catches a gang that nothing woke."""
-    snapshot, gang = as_seen_by(world.snapshot, gang, world.now)
+    is_patient = world.now < gang.waiting_since + world.snapshot.policy.eviction_patience
+    return all(
+        _has_plan_in(
+            *as_seen_by(world.snapshot, gang, world.now, waits=waits),
+            world.now,
+            spared,
+            victims=not (is_patient and gang.standing.hold),
+        )
+        for waits in ((False, True) if world.snapshot.has_times() else [False])
+    )
+
+
+def _has_plan_in(snapshot, gang, now, spared, *, victims):
     demand = make_demand(gang)
     # As in the cycle, history is only asked about a plan that there would otherwise be.
     return not admission_blocker(snapshot, demand) and all(
-        Planner(snapshot, demand, PlanOptions(world.now, protected, victims=True)).decide()
+        Planner(snapshot, demand, PlanOptions(now, protected, victims=victims)).decide()
         for protected in ((), spared)
     )
 
@@ -246,7 +258,11 @@ def _eviction_is_sound(txn, index, books, before):
     if name != preemptor.name:
         require(held and name in getattr(held.record, "victims", ()), f"{fault} holds nothing")
         require(not preemptor.never_preempts, f"{fault} it never preempts")
-        _has_grounds(books, preemptor, victim, fault)
+        if decision.reason.code is Code.OVERRAN:
+            is_late = books.end_of(name) + txn.snapshot.policy.end_grace <= now
+            require(is_late, f"{fault} that has not overrun")
+        else:
+            _has_grounds(books, preemptor, victim, fault)
     standing = books.standings[name]
     run = standing.admission or victim.running
     require(not victim.protected, f"{fault} that is protected")
@@ -258,7 +274,7 @@ def _eviction_is_sound(txn, index, books, before):
     # Its own queue's work may also go to bring the queue within its share, for a reclaim
     # or under a passing limit.
     others = [d for d in txn.decisions if d.kind is DecisionKind.EVICTING]
-    reclaims = any(d.reason.code not in (Code.PRIORITY, Code.OWN_POD) for d in others)
+    reclaims = any(d.reason.code not in (Code.PRIORITY, Code.OWN_POD, Code.OVERRAN) for d in others)
     reclaims |= bool(txn.snapshot.lines)
     if (reclaims and victim.queue == preemptor.queue) or not before:
         return

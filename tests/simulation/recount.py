@@ -1,6 +1,7 @@
 """Who takes what, worked out naively from the objects and standings, with no server code."""
 
 from collections import Counter, defaultdict
+from math import inf
 from typing import NamedTuple
 
 from rackwise_server.model.decisions import UNDECIDED
@@ -60,6 +61,14 @@ class Recount:
             return self.classes[spec.priority_class].value
         return spec.priority or 0
 
+    def end_of(self, name):
+        """When a workload that runs should have ended."""
+        spec = self.workloads[name]
+        defaults = (queue.default_time_limit for queue in self.lineage(self.queue_of(spec)))
+        limit = next((each for each in (spec.time_limit, *defaults) if each < inf), inf)
+        run = self.standings.get(name, UNDECIDED).admission or spec.running
+        return min((run.started if run else spec.created) + limit, spec.end_time)
+
     def _uses_of(self, spec):
         standing, queue = self.standings.get(spec.name, UNDECIDED), self.queue_of(spec)
         admission, hold, eviction = standing.admission, standing.hold, standing.eviction
@@ -114,9 +123,13 @@ class Recount:
                 total[use.node, resource] += amount
         return total
 
+    def is_booked(self, use):
+        return use.phase == GATHERED and self.standings[use.workload].hold.start_by is not None
+
     def in_queues(self, phases, extra=()):
-        total = Counter()
-        for use in [*(use for use in self.uses if use.phase in phases), *extra]:
+        """A booking takes no quota until it starts."""
+        total, uses = Counter(), (use for use in self.uses if not self.is_booked(use))
+        for use in [*(use for use in uses if use.phase in phases), *extra]:
             for resource, amount in use.requests.items():
                 total[use.queue, (use.flavors.get(resource, ""), resource)] += amount
         return total

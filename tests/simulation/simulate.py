@@ -30,6 +30,7 @@ class Simulation:
             objects = list(map(generate.with_passing_limits, objects))
         if moves:
             objects = generate.with_moves(self.rng, objects)
+        objects = self.objects(objects)
         self.world = World(*objects, auditor=auditor or Auditor(brute_force=not passing_limits))
         self.story = self.world.story
         self._numbers = count()
@@ -40,9 +41,12 @@ class Simulation:
         self._lost = []
         self._lull = False
 
-    def run(self):
-        """Returns how often each kind of decision was made, by its reason."""
-        weights = {
+    def objects(self, drawn):
+        return drawn
+
+    def weights(self):
+        """How often each event comes."""
+        return {
             self.arrive: 12,
             self.finish: 2,
             self.fail_node: 1.2,
@@ -54,6 +58,10 @@ class Simulation:
             self.restart: 0.6,
             self.lose_touch: 0.3,
         }
+
+    def run(self):
+        """Returns how often each kind of decision was made, by its reason."""
+        weights = self.weights()
         length = self.rng.choice(_LENGTHS) * (3 if self._large else 1)
         events = self.rng.choices([*weights], weights.values(), k=length)
         for event in [self.arrive, self.arrive, *events]:

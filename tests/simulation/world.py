@@ -87,6 +87,10 @@ class World:
         self.cycle = cycle.Cycle(self.snapshot)
         self.apply()
 
+    def has_ends_due(self):
+        """Whether work that should end at this very time has yet to. A simulation may know."""
+        return False
+
     def standing(self, name):
         return self.snapshot.standings.get(name, UNDECIDED)
 

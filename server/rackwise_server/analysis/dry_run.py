@@ -1,6 +1,7 @@
 """Plans on a scratch transaction, each plan seeing those before it as committed."""
 
 from collections.abc import Sequence
+from math import inf
 
 from ..cycle.cycle import Cycle
 from ..cycle.order import waiting_by_queue
@@ -10,6 +11,7 @@ from ..lifecycle.transaction import Transaction
 from ..model.decisions import Plan
 from ..model.objects import Workload
 from ..model.reasons import Code, ConflictError, Reason
+from ..model.values import show_time
 from ..planner.plan import PlanOptions, find_plan
 from ..planner.unschedulable import Unschedulable, as_plan
 from ..state.gang import Gang
@@ -17,7 +19,7 @@ from ..state.snapshot import Snapshot
 
 
 class DryRun(Cycle):
-    """The cycle over workloads of every mode. Each gets one plan; none is repaired or gathers."""
+    """The cycle over workloads of every mode. Each gets one plan; some book, but none gathers."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.results: dict[str, Plan | Unschedulable] = {}
@@ -44,6 +46,9 @@ class DryRun(Cycle):
         result = self.results[gang.name] = self.start(txn, gang)
         if isinstance(result, Unschedulable):
             self.sleep(txn, gang, result.code)
+            if (time := txn.snapshot.gangs[gang.name].start_by) < inf:
+                booked = f"room is booked for it by {show_time(time)}"
+                self.results[gang.name] = result.noting(lambda: [booked])
 
     def plan_for(self, txn: Transaction, gang: Gang) -> Plan:
         """The gang's result; or, if the cycle never came to it, what holds it back."""

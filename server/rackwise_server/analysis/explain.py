@@ -1,6 +1,7 @@
 """Why a workload is where it is, with the numbers."""
 
 from collections.abc import Iterable, Sequence
+from math import inf
 
 from msgspec import Struct
 
@@ -11,7 +12,7 @@ from ..lifecycle.preemption_history import plan_with_history
 from ..model.decisions import Decision, DecisionKind, Eviction, Outcome, Plan, State
 from ..model.objects import Mode
 from ..model.reasons import TRANSIENT, Code, Reason
-from ..model.values import FlavorResource, counted, show_time
+from ..model.values import FlavorResource, counted, listed, show_time
 from ..placement.partial_admission import grown
 from ..placement.with_rules import demand_in
 from ..planner.admission import NO_PODS, admission_blocker, paused
@@ -20,9 +21,11 @@ from ..planner.diagnose_room import hardest_shape, removed_by_filters
 from ..planner.moves import has_enough_in_all
 from ..planner.passing_limits import as_seen_by
 from ..planner.plan import Planner, PlanOptions, find_plan, refusal_of
+from ..planner.repair import failed_nodes
 from ..planner.unschedulable import as_plan
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
 
 _WHO_STARTS_IT = {
     Mode.OBSERVED: "it is only observed, so another scheduler must start it",
@@ -68,7 +71,7 @@ def waiting_reason(
     if gang.standing.hold and gang.is_preempting:
         return waiting_for_victims(snapshot, gang.standing.hold)
     if gang.booked:
-        return _standing_reason(snapshot, gang)
+        return standing_reason(snapshot, gang)
     return _behind(snapshot, gang, ahead) or _obstacle(_plan(snapshot, gang, options), trusted)
 
 
@@ -82,7 +85,7 @@ def explain(
     trusted: bool,
 ) -> Explanation:
     """Explains a workload, given the gangs ahead of it in its queue and its recent decisions."""
-    standing, found = gang.standing, Explanation(gang.state, _standing_reason(snapshot, gang))
+    standing, found = gang.standing, Explanation(gang.state, standing_reason(snapshot, gang))
     eviction = standing.eviction or standing.last_eviction or _last_eviction(story)
     found.evicted_by = eviction.preemptor if eviction else ""
     found.awaited = still_leaving(snapshot, standing.hold) if standing.hold else []
@@ -159,7 +162,7 @@ def _evicted(eviction: Eviction | None) -> str:
     return f"; it was evicted: {eviction.reason.message}" if eviction else ""
 
 
-def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
+def standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
     standing = gang.standing
     if standing.eviction:
         return standing.eviction.reason
@@ -175,7 +178,12 @@ def _standing_reason(snapshot: Snapshot, gang: Gang) -> Reason:
         pods = sum(a.count for a in gang.allocations)
         nodes = {a.node for a in gang.allocations if a.node}
         where = f" with {counted(pods, 'pod')} on {counted(len(nodes), 'node')}" if nodes else ""
-        return Reason(Code.RUNNING, f"it runs{where}")
+        if failed := sorted(failed_nodes(snapshot, gang)):
+            gone = f"{listed(failed)} {'is' if len(failed) == 1 else 'are'} deleted or not ready"
+            return Reason(Code.RUNNING, f"it is damaged: it ran{where}, but {gone}")
+        end = latest_end(snapshot.queues, gang, 0.0)
+        limit = f"; its time is up at {show_time(end)}" if end < inf else ""
+        return Reason(Code.RUNNING, f"it runs{where}{limit}")
     if standing.finished:
         return Reason(Code.RELEASED, "it was released as done")
     return paused(gang) if gang.spec.paused else NO_PODS

@@ -56,12 +56,13 @@ class Minimum(Struct, frozen=True):
     total: tuple[int, ...] = ()
 
 
-def minimum_of(gang: Gang) -> tuple[Profile, Minimum]:
+def minimum_of(gang: Gang, *, with_hold: bool = False) -> tuple[Profile, Minimum]:
     """Each pod that it needs is counted as its pod set's, or else as the least of all its pods."""
     members, floors, growing = gang.members(), gang.set_minimums(), gang.is_growing()
     # A holder has room of its own, and a running gang's new pod may evict one of its old ones.
     short_set = any(members.get(name, 0) < floor for name, floor in floors.items())
-    if gang.standing.hold or gang.lacks_pods() or (growing and (gang.unplaced or short_set)):
+    holds = gang.standing.hold and not with_hold
+    if holds or gang.lacks_pods() or (growing and (gang.unplaced or short_set)):
         return Profile(gang.queue_key), Minimum()
     runs: list[tuple[int, Resources, Filters]] = [
         (max(0, floors[s.name] - members.get(s.name, 0)), s.requests, s.filters)
@@ -104,7 +105,7 @@ class EquivalenceClass(Struct, eq=False):
     tried: bool = False
 
 
-WAKES_ON, PRIORITY, CREATED, SINCE, COUNT, AMOUNTS = range(6)
+WAKES_ON, PRIORITY, CREATED, SINCE, LIMIT, END, COUNT, AMOUNTS = range(8)
 """The columns of a ClassTable. `pod` and then `total` begin at the last."""
 
 
@@ -144,7 +145,9 @@ class ClassTable:
                 self._columns = np.concatenate([self._columns, self._columns], axis=1)
                 self._names = np.concatenate([self._names, self._names])
         least, since = alike.minimum, inf if self.profile.growing else first.waiting_since
-        values = Event.NOTHING, first.priority, first.created, since, least.count
+        # A gang that runs has begun to use up its limit, so it counts as about to end.
+        times = 0.0 if first.charges else first.spec.time_limit, first.spec.end_time
+        values = Event.NOTHING, first.priority, first.created, since, *times, least.count
         self._columns[:, alike.row] = *values, *least.pod, *least.total
         self._names[alike.row] = first.name
 

@@ -14,6 +14,7 @@ from math import inf
 from immutables import Map
 from sortedcontainers import SortedSet
 
+from ..lifecycle.bookings import claim_booking
 from ..lifecycle.commit import apply_plan, end_hold
 from ..lifecycle.preemption_history import plan_with_history
 from ..lifecycle.reconcile import next_deadline, reconcile
@@ -28,7 +29,9 @@ from ..planner.movers import settled_at
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..state.timeline import known_times
 from .backlog import Event
+from .booking import keep_booking, wait_patiently
 from .gathering import keep_gathering
 from .moving import MoveAllowance, may_move
 from .node_health import NodeFailures
@@ -56,12 +59,14 @@ class Cycle:
         """For each of those, how long it waits, and until when."""
         self._seen, self._trusted = snapshot, True
         self._timers: SortedSet[tuple[float, str]] = SortedSet()
+        self._renewals: SortedSet[tuple[float, str]] = SortedSet()
         self._restrained: set[str] = set()
         """Gangs that sleep only because of their preemption history."""
         self._nodes, self._moves = NodeFailures(snapshot), MoveAllowance(snapshot)
         self._check_for_repair = dict.fromkeys(sorted(snapshot.standings))
         for gang in snapshot.gangs.values():
             self._observe_gang(gang, None, -1.0)
+        self._watch_reservations(snapshot, -1.0)
 
     def run(self, txn: Transaction, most: int) -> bool:
         """Takes in the transaction, and makes up to `most` steps. Returns whether more are due."""
@@ -74,10 +79,14 @@ class Cycle:
 
     def next_wake(self, snapshot: Snapshot) -> float | None:
         """When it must run again, if nothing changes before."""
+        first = min(self.next_news(snapshot), self._renewals[0][0] if self._renewals else inf)
+        return first if first < inf else None
+
+    def next_news(self, snapshot: Snapshot) -> float:
+        """As `next_wake`, but for the renewals of gathering holds, which go on for ever."""
         overdue = self.pending.next_overdue(snapshot.policy.gather_after or inf)
         deadline = next_deadline(snapshot) if self._trusted else inf
-        first = min(overdue, deadline, self._timers[0][0] if self._timers else inf)
-        return first if first < inf else None
+        return min(overdue, deadline, self._timers[0][0] if self._timers else inf)
 
     def _observe(self, txn: Transaction) -> None:
         """Reconciles what has happened, and wakes the gangs that it may help."""
@@ -107,6 +116,10 @@ class Cycle:
         for name in self._nodes.observe(new, nodes, txn.now):
             self._check_for_repair |= dict.fromkeys(new.gangs_on.get(name, ()))
         event = self._event(old, new, nodes) if len(pending) else None
+        if new.objects[Kind.RESERVATION] is not old.objects[Kind.RESERVATION]:
+            self._watch_reservations(new, txn.now)
+        if event is not Event.CONFIG_CHANGED and any(_may_let_book(old, new, n) for n in names):
+            event = min(event or Event.CAPACITY_FREED, Event.CAPACITY_FREED)
         if txn.trusted != self._trusted:
             event = Event.CONFIG_CHANGED
         while self._timers and self._timers[0][0] <= txn.now:
@@ -115,6 +128,8 @@ class Cycle:
             else:
                 pending.wake_gang(name)
                 self._check_for_repair[name] = None
+        while self._renewals and self._renewals[0][0] <= txn.now:
+            pending.wake_gang(self._renewals.pop(0)[1])
         if event:
             self._wake(event)
         pending.wake_overdue(txn.now, new.policy.gather_after or inf)
@@ -167,6 +182,11 @@ class Cycle:
             self._set_timer(settled_at(self._seen, gang), _ANY, now)
         for name in (_ANY, gang.name) if gang.standing.spared_until else ():
             self._set_timer(gang.standing.spared_until, name, now)
+
+    def _watch_reservations(self, snapshot: Snapshot, now: float) -> None:
+        for reservation in snapshot.objects[Kind.RESERVATION].values():
+            for time in reservation.start_time, reservation.end_time:
+                self._set_timer(time, _ANY, now)
 
     def enqueue(self, gang: Gang) -> None:
         if is_queued(gang):
@@ -251,7 +271,7 @@ class Cycle:
             self.failures = self.failures.delete(name)
 
     def try_gang(self, txn: Transaction, gang: Gang) -> None:
-        """Starts the gang, or else puts it to sleep, perhaps with room gathering for it."""
+        """Starts the gang, or else puts it to sleep, perhaps with room booked or gathering."""
         if gang.is_preempting:
             # It keeps its place, so that a strict queue stays behind it.
             self.sleep(txn, gang, Code.WAITING_FOR_VICTIMS)
@@ -259,13 +279,22 @@ class Cycle:
             self.sleep(txn, gang, Code.TOO_FEW_PODS)
         elif isinstance(failure := self.start(txn, gang), Unschedulable):
             self.sleep(txn, gang, failure.code)
-            if failure.transient and not gang.is_growing():
-                self._set_timer(keep_gathering(txn, gang, failure) or inf, gang.name, txn.now)
-            elif gang.standing.hold and failure.code is not Code.SOURCE_STALE:
-                end_hold(txn, gang, failure.reason())
+            self._keep_hold(txn, txn.snapshot.gangs[gang.name], failure)
+
+    def _keep_hold(self, txn: Transaction, gang: Gang, failure: Unschedulable) -> None:
+        """Gathers room for a gang that has no booking, and sets the timers of its hold."""
+        hold, lacks_room = gang.standing.hold, failure.transient and not gang.is_growing()
+        if not lacks_room and failure.code is not Code.SOURCE_STALE:
+            end_hold(txn, gang, failure.reason())
+        elif hold and (gang.booked or failure.code is Code.BOOKED):
+            patient_until = gang.waiting_since + txn.snapshot.policy.eviction_patience
+            for time in gang.start_by, hold.expires, patient_until:
+                self._set_timer(time, gang.name, txn.now)
+        elif lacks_room and (due := keep_gathering(txn, gang, failure)):
+            (self._renewals if txn.standing(gang).hold else self._timers).add((due, gang.name))
 
     def start(self, txn: Transaction, gang: Gang) -> Plan | Unschedulable:
-        """Plans the gang, and admits it or gives it a hold if it has a plan."""
+        """Plans the gang, and admits it or gives it a hold. With no plan it may get a booking."""
         self.attempts += 1
         result, barred_until = plan_with_history(txn.snapshot, gang, txn.plan_options)
         if barred_until:
@@ -274,12 +303,20 @@ class Cycle:
         for time in barred_until:
             self._set_timer(time, gang.name, txn.now)
         try:
+            is_harmless = isinstance(result, Plan) and not result.victims
+            if gang.booked and not is_harmless and (claimed := claim_booking(txn, gang)):
+                return claimed
             if may_move(txn.snapshot):
                 if moved := self._moves.try_moves(txn, gang, result):
                     return moved
                 self._set_timer(self._moves.next_rise() or inf, _ANY, txn.now)
-            if isinstance(result, Plan):
-                apply_plan(txn, gang, result)
+            if isinstance(result, Unschedulable):
+                if result.transient and not gang.is_growing():
+                    return keep_booking(txn, gang, result) or result
+            elif waits := wait_patiently(txn, gang, result):
+                return waits
+            else:
+                apply_plan(txn, txn.snapshot.gangs[gang.name], result)
         except ConflictError as conflict:
             return Unschedulable.of(Reason(conflict.code, conflict.message))
         return result
@@ -296,11 +333,23 @@ def _is_same(a: Gang, b: Gang) -> bool:
     return (a.spec.uid, a.spec.scheduling_key()) == (b.spec.uid, b.spec.scheduling_key())
 
 
+def _may_let_book(old: Snapshot, new: Snapshot, name: str) -> bool:
+    """Whether the gang has given up a booking, or got another end while it runs."""
+    before, gang = old.gangs.get(name), new.gangs.get(name)
+    if not before or not gang:
+        return False
+    if before.booked:
+        return before.standing.hold is not gang.standing.hold
+    if not (gang.charges and before.allocations and new.has_times()):
+        return False
+    return known_times(old.queues, before) != known_times(new.queues, gang)
+
+
 def _wakes_on(snapshot: Snapshot, gang: Gang, code: Code) -> Event:
     by_room = code in (*TRANSIENT, Code.NEVER_FITS, Code.ROOM_TAKEN)
     if by_room and any(pod_set.rules for pod_set in pod_sets_of(gang)):
         return Event.PODS_CHANGED
     if code in (*TRANSIENT, Code.SOURCE_STALE, Code.VICTIM_CHANGED, Code.ROOM_TAKEN):
-        return capacity_event(snapshot, gang.queue_key, gang.is_growing())
+        return capacity_event(snapshot, gang.queue_key, gang.priority, gang.is_growing())
     by_nodes = code in (Code.NEVER_FITS, Code.EXCEEDS_QUOTA, Code.UNKNOWN_LEVEL, Code.NO_FLAVOR)
     return Event.NODES_CHANGED if by_nodes else Event.CONFIG_CHANGED

@@ -15,14 +15,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..constraints.node_filters import eligible
-from ..model.values import PODS, FlavorResource, Ints, Mask
+from ..model.values import LAST_SECOND, PODS, FlavorResource, Ints, Mask
+from ..planner.backfill import closed_nodes, reservations_against, with_backfill
+from ..planner.booking import Future
 from ..preemption.candidates import CandidateCache
+from ..preemption.holds import gatherers_in_the_way
 from ..preemption.policy import priority_bar
 from ..quota.tree import QueueNode
-from ..state.capacity import pods_that_fit
+from ..state.capacity import Capacity, pods_that_fit
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import add_at
+from ..state.timeline import Trust
 from .backlog import Profile
 
 T = TypeVar("T")
@@ -61,13 +65,59 @@ class Room(Struct, frozen=True):
 
 
 class Headroom:
-    """The bounds in one snapshot. It keeps what it works out, since many queues ask the same."""
+    """The bounds in one snapshot. It keeps what it works out, since many queues ask the same.
 
-    def __init__(self, snapshot: Snapshot, candidates: CandidateCache) -> None:
-        self.snapshot, self._candidates = snapshot, candidates
+    With a `capacity`, they are of that alone: nothing more may be taken.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        candidates: CandidateCache,
+        now: float,
+        capacity: Capacity | None = None,
+    ) -> None:
+        self.snapshot, self._candidates, self.now = snapshot, candidates, now
+        self._given, self._capacity = capacity, capacity or snapshot.promised
         self._lowest = min(snapshot.running_priorities, default=inf)
         self._known: dict[Hashable, Any] = {}
-        self._quotas: dict[tuple[QueueNode, str], float] = {}
+        self._quotas: dict[tuple[QueueNode, str, bool], float] = {}
+
+    def is_for(self, snapshot: Snapshot, now: float) -> bool:
+        return self.snapshot is snapshot and self.now == now
+
+    def ending_at(self, queue: QueueNode | None, end: float) -> "Headroom":
+        """As a queue's gang that would end then sees it, among bookings and reservations."""
+        if (view := with_backfill(self.snapshot, queue, self.now, end)) is self.snapshot:
+            return self
+        return self._once(view, lambda: Headroom(view, self._candidates, self.now))
+
+    def to_book(self, queue: QueueNode | None, priority: int) -> "Headroom":
+        """Once all that has a known end has ended, for a gang of at most this priority."""
+        snapshot, now = self.snapshot, self.now
+        lower = [holder for holder in snapshot.gathering.values() if holder.priority < priority]
+        closed = reservations_against(snapshot, queue, now, now)
+        lasting = [reservation for reservation in closed if reservation.end_time == inf]
+
+        def work_out() -> Headroom:
+            ends = snapshot.timeline.ends(Trust(now, snapshot.policy.end_grace, evicts=True))
+            future = Future(snapshot, ends, queue, lower)
+            capacity = future.nodes_at(LAST_SECOND, closed_nodes(snapshot, lasting))
+            capacity = replace(capacity, quotas=(future.quota_at(LAST_SECOND, booked=False),))
+            return Headroom(snapshot, self._candidates, now, capacity)
+
+        return self._once(("book", queue and queue.root, len(lower), *lasting), work_out)
+
+    def to_gather(self) -> "Headroom":
+        """With no work at all, but without the nodes that this view's reservations close."""
+        snapshot, backfill = self.snapshot, self.snapshot.backfill
+
+        def work_out() -> Headroom:
+            closed = closed_nodes(snapshot, backfill.reservations if backfill else ())
+            free = {**snapshot.idle.free, PODS: snapshot.idle.row(PODS) * ~closed}
+            return Headroom(snapshot, self._candidates, self.now, replace(snapshot.idle, free=free))
+
+        return self._once("gather", work_out)
 
     def _once(self, key: Hashable, work_out: Callable[[], T]) -> T:
         value: T | None = self._known.get(key)
@@ -76,7 +126,7 @@ class Headroom:
     def reach(self, profile: Profile, priority: int, totals: Sequence[int]) -> Reach:
         """What a gang of at most this priority, that needs at least these totals, might take."""
         snapshot, queue = self.snapshot, self.snapshot.queues.get(profile.queue)
-        if profile.growing:
+        if profile.growing or self._given:
             return NOBODY
         own = others = -inf
         if not profile.never_preempts:
@@ -95,11 +145,11 @@ class Headroom:
             if others > self._lowest:
                 found = self._if_any(Reach(profile.queue, found.own, others))
         holders = {h.name for h in near if h.priority < (own if h in mine else others)}
-        for holder in snapshot.gathering.values():
+        # Waiting for those that leave counts as evicting, to which all but a booking gives way.
+        evicts = found.evicts() or snapshot.charged_leaving or holders
+        for holder in self._once("gatherers", lambda: gatherers_in_the_way(snapshot)):
             if (
-                found.evicts()
-                or snapshot.charged_leaving  # Waiting for those that leave counts as evicting.
-                or holders
+                (evicts and not holder.booked)
                 or holder.priority < priority
                 or (queue and holder not in mine and self._is_within_share(queue, profile, totals))
             ):
@@ -177,7 +227,7 @@ class Headroom:
 
         def work_out() -> Sequence[Ints]:
             held = [self.snapshot.holders[name].held for name in reach.holders]
-            capacity = self.snapshot.projected.without(held)
+            capacity = self._capacity.without(held)
             rows: Any = [capacity.row(resource) for resource in resources]
             if reach.evicts():
                 table, gone = self._candidates.table_for(self.snapshot), self._evictable(reach)
@@ -205,23 +255,25 @@ class Headroom:
         if (queue := self.snapshot.queues.get(profile.queue)) is None:
             return []
         if reach is NOBODY:
-            return [self._quota(queue, resource) for resource in profile.resources]
+            return [self._quota(queue, resource, booked=True) for resource in profile.resources]
         freed = self._freed_quota(profile.resources, reach)
         return [self._quota(queue, r) + more for r, more in zip(profile.resources, freed)]
 
-    def _quota(self, queue: QueueNode, resource: str) -> float:
+    def _quota(self, queue: QueueNode, resource: str, *, booked: bool = False) -> float:
+        """What is left of it; if `booked`, also once each booking in the way has started."""
         if resource == PODS:
             return inf
-        if (total := self._quotas.get((queue, resource))) is None:
-            usage, total = self.snapshot.projected.quota, 0
+        if (total := self._quotas.get((queue, resource, booked))) is None:
+            usages, total = self._capacity.quotas[0 if booked else -1 :], 0
             for key in _keys(queue, resource):
-                total += inf if (left := usage.headroom(queue, key)) is None else max(0, left)
-            self._quotas[queue, resource] = total
+                left = (usage.headroom(queue, key) for usage in usages)
+                total += max(0, min(inf if amount is None else amount for amount in left))
+            self._quotas[queue, resource, booked] = total
         return total
 
     def most_free(self, resources: tuple[str, ...]) -> list[int]:
         """The most of each resource that is free on any one node."""
-        rows = map(self.snapshot.projected.row, resources)
+        rows = map(self._capacity.row, resources)
         return self._once(resources, lambda: [int(row.max(initial=0)) for row in rows])
 
     def room(self, profile: Profile, reach: Reach, least: tuple[int, ...]) -> Room:

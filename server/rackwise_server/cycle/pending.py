@@ -196,11 +196,11 @@ class PendingQueue:
     def next(self, snapshot: Snapshot, now: float, candidates: CandidateCache) -> Gang | None:
         """The gang to try: of each queue's first that might start, the first between queues."""
         while True:
-            if self._stale and not (self._headroom and self._headroom.snapshot is snapshot):
-                self._headroom = Headroom(snapshot, candidates)
+            if self._stale and not (self._headroom and self._headroom.is_for(snapshot, now)):
+                self._headroom = Headroom(snapshot, candidates, now)
             for name in self._stale:
                 queue = self._queues.get(name)
-                self._order.put(name, self._head(queue, snapshot, now) if queue else None)
+                self._order.put(name, self._head(queue, snapshot) if queue else None)
             self._stale.clear()
             if (gang := self._order.first(snapshot)) is None:
                 return None
@@ -208,7 +208,7 @@ class PendingQueue:
                 return gang
             self._stale[gang.queue_key] = None  # Others may have taken its room since.
 
-    def _head(self, queue: QueueState, snapshot: Snapshot, now: float) -> Gang | None:
+    def _head(self, queue: QueueState, snapshot: Snapshot) -> Gang | None:
         queue.headroom = headroom = self._headroom
         assert headroom
         if is_strict(snapshot, queue.name):
@@ -219,7 +219,7 @@ class PendingQueue:
         for table in list(queue.awake):
             slept: set[Event] = set()
             if self._sifts:
-                first = first_hopeful(table, headroom, now, slept)
+                first = first_hopeful(table, headroom, slept)
             else:
                 first = table.first(awake) if len((awake := table.awake()).rows) else None
             if first:
@@ -261,6 +261,6 @@ def equivalence_key(gang: Gang) -> Hashable:
         spec.scheduling_key(),
         namespace_of(gang.name),
         rights,
-        spec.strategy,
+        (spec.strategy, spec.time_limit, spec.end_time),
         frozenset(pods.items()),
     )

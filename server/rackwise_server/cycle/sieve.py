@@ -11,13 +11,17 @@ from operator import le
 
 import numpy as np
 
-from ..model.objects import VictimRule
+from ..model.objects import Kind, VictimRule
 from ..model.values import Floats, Mask
+from ..planner.backfill import reservations_against, root_of, runs_into
 from ..planner.moves import free_in_all
+from ..preemption.policy import outranks_anyone
 from ..state.snapshot import Snapshot
 from .backlog import (
     AMOUNTS,
     COUNT,
+    END,
+    LIMIT,
     PRIORITY,
     SINCE,
     ClassTable,
@@ -27,36 +31,81 @@ from .backlog import (
     Profile,
     Selection,
 )
+from .booking import books, largest_node, priority_to_book
 from .headroom import NOBODY, Headroom, Room
 from .moving import may_move
 
 
 def first_hopeful(
-    table: ClassTable, headroom: Headroom, now: float, slept: set[Event]
+    table: ClassTable, headroom: Headroom, slept: set[Event]
 ) -> EquivalenceClass | None:
-    """The first class that is awake and might start or gather. `slept` gets the others' events."""
+    """The first class that is awake and might start or hold. `slept` gets the others' events."""
     left, profile = table.awake(), table.profile
     while len(left.rows):
         first = table.first(left)
         # Planning a lone newcomer costs about as much as a bound, and says more.
         if not profile.resources or (len(left.rows) == 1 and not first.tried):
             return first
-        if _might_fit_now(profile, first.minimum, headroom):
+        seen, among = _view_of(first, left, headroom)
+        if _might_fit_now(profile, first.minimum, seen):
             return first
-        is_first = left.rows == first.row
-        exempt = _may_gather(headroom.snapshot, profile, left, now)
-        if may_move(headroom.snapshot) and not profile.growing:
-            exempt |= _has_enough_in_all(profile, left, headroom)
-        if (exempt & is_first).any() or not (ruled_out := _rule_out(left, first, headroom)):
+        if not (ruled_out := _hopeless(among, first, seen, headroom)):
             return first
-        hopeless, event = (ruled_out[0] | is_first) & ~exempt, ruled_out[1]
+        hopeless, event = ruled_out
         slept.add(event)
-        if hopeless.all():
+        if among is left and hopeless.all():
             table.put_to_sleep(left.rows, event)
             break
-        table.put_to_sleep(left.rows[hopeless], event)
-        left = left.without(hopeless)
+        table.put_to_sleep(among.rows[hopeless], event)
+        left = left.without(hopeless) if among is left else table.awake()
     return None
+
+
+def _view_of(
+    first: EquivalenceClass, left: Selection, headroom: Headroom
+) -> tuple[Headroom, Selection]:
+    """The headroom that bookings and reservations leave the first, and those that have no more."""
+    snapshot, now = headroom.snapshot, headroom.now
+    if not (snapshot.bookings or snapshot.objects[Kind.RESERVATION]):
+        return headroom, left
+    queue = snapshot.queues.get(first.table.profile.queue)
+    limits, stops = left.columns[LIMIT], left.columns[END]
+    if queue and queue.default_time_limit < inf:
+        limits = np.where(limits == inf, queue.default_time_limit, limits)
+    ends = np.minimum(now + limits, np.where(stops > now, stops, inf))
+    end = float(ends[left.rows == first.row][0])
+    times = [booking.start_by for booking in snapshot.bookings.values()]
+    others = ends <= max((time for time in times if time < end), default=-inf)
+    for reservation in reservations_against(snapshot, queue, now, end):
+        others |= ~runs_into(reservation, now, ends, snapshot.policy.end_grace)
+    return headroom.ending_at(queue, end), left.without(others) if others.any() else left
+
+
+def _hopeless(
+    among: Selection, first: EquivalenceClass, seen: Headroom, headroom: Headroom
+) -> tuple[Mask, Event] | None:
+    """If the first can neither start, move others, book nor gather: which others cannot either."""
+    snapshot, profile, is_first = headroom.snapshot, first.table.profile, among.rows == first.row
+    queue, bounds = snapshot.queues.get(profile.queue), list[tuple[Mask, Headroom]]()
+    may_book, exempt = _may_hold(snapshot, profile, among, headroom.now)
+    if seen.snapshot.backfill and seen.snapshot.backfill.reservations and exempt[is_first]:
+        bounds, exempt = [(exempt, seen.to_gather())], np.zeros_like(exempt)
+    if may_move(snapshot) and not profile.growing:
+        exempt |= _has_enough_in_all(profile, among, headroom)
+    if exempt[is_first] or not (ruled_out := _rule_out(among, first, seen)):
+        return None
+    hopeless, event = (ruled_out[0] | is_first) & ~exempt, ruled_out[1]
+    if may_book is not None and may_book[is_first]:
+        priority = int(first.table.column(PRIORITY)[first.row])
+        bounds.append((may_book, headroom.to_book(queue, priority)))
+    elif may_book is not None:
+        hopeless &= ~may_book
+    for applies, bound in bounds:
+        if not (ruled_out := _rule_out(among, first, bound)):
+            return None
+        hopeless &= ruled_out[0] | is_first | ~applies
+        event = min(event, ruled_out[1])
+    return hopeless, event
 
 
 def _might_fit_now(profile: Profile, need: Minimum, headroom: Headroom) -> bool:
@@ -68,14 +117,21 @@ def _might_fit_now(profile: Profile, need: Minimum, headroom: Headroom) -> bool:
     )
 
 
-def _may_gather(snapshot: Snapshot, profile: Profile, among: Selection, now: float) -> Mask:
-    """Which of these have waited long enough to gather room, and outrank any gang that does."""
+def _may_hold(
+    snapshot: Snapshot, profile: Profile, among: Selection, now: float
+) -> tuple[Mask | None, Mask]:
+    """Which of these would book room if they found any, if any would; and which would gather it."""
     overdue: Mask = among.columns[SINCE] + (snapshot.policy.gather_after or inf) <= now
-    root = (queue := snapshot.queues.get(profile.queue)) and queue.root
+    root, may_book = queue.root.name if (queue := snapshot.queues.get(profile.queue)) else "", None
+    if books(snapshot) and not profile.growing:
+        largest = np.array([largest_node(snapshot, resource) for resource in profile.resources])
+        is_wide = among.columns[AMOUNTS + len(largest) :] > largest[:, None]
+        has_turn = among.columns[PRIORITY] > priority_to_book(snapshot, root)
+        may_book, overdue = (overdue | is_wide.any(axis=0)) & has_turn, overdue & has_turn
     for rival in snapshot.gathering.values():
-        if ((theirs := snapshot.queue_of(rival)) and theirs.root) is root:
+        if not rival.booked and root_of(snapshot, rival) == root:
             overdue &= among.columns[PRIORITY] > rival.priority
-    return overdue
+    return may_book, overdue
 
 
 def _has_enough_in_all(profile: Profile, among: Selection, headroom: Headroom) -> Mask:
@@ -109,7 +165,8 @@ def _beyond_headroom(
     """As `_rule_out`, by the headroom of a gang with the first's priority and the `least` needs."""
     table, need, width = first.table, first.minimum, len(first.minimum.pod)
     profile, amounts = table.profile, among.columns[AMOUNTS:]
-    reach = headroom.reach(profile, int(table.column(PRIORITY)[first.row]), least[width:])
+    priority = int(table.column(PRIORITY)[first.row])
+    reach = headroom.reach(profile, priority, least[width:])
     limits = headroom.quota(profile, reach)
     if not all(map(le, need.total, limits)):
         too_much: Mask = np.logical_or.reduce(amounts[width:] > np.array(limits)[:, None])
@@ -124,7 +181,7 @@ def _beyond_headroom(
             if amount > smallest:
                 as_large &= column >= amount
         hopeless |= as_large
-    return hopeless, capacity_event(headroom.snapshot, profile.queue, profile.growing)
+    return hopeless, capacity_event(headroom.snapshot, profile.queue, priority, profile.growing)
 
 
 def _probes(
@@ -143,14 +200,13 @@ def _probes(
                         yield *least[:index], size, *least[index + 1 :]
 
 
-def capacity_event(snapshot: Snapshot, queue_key: str, growing: bool) -> Event:
+def capacity_event(snapshot: Snapshot, queue_key: str, priority: int, growing: bool) -> Event:
     """What a gang that lacks room or quota must wait for."""
     # Once another queue borrows, all its work is open to a reclaim: the old as well as the new.
     queue = snapshot.queues.get(queue_key)
     reclaims = queue and len(queue.path) > 1 and queue.spec.reclaim is not VictimRule.NEVER
     # Nobody evicts while gathered room would do, so it may begin to when that is no longer so.
-    return (
-        Event.USAGE_GREW
-        if (reclaims and not growing) or snapshot.gathering
-        else Event.CAPACITY_FREED
-    )
+    gathers = len(snapshot.gathering) > len(snapshot.bookings)
+    if snapshot.bookings and not gathers:
+        gathers = outranks_anyone(queue, priority, min(snapshot.running_priorities, default=inf))
+    return Event.USAGE_GREW if (reclaims and not growing) or gathers else Event.CAPACITY_FREED

@@ -8,6 +8,7 @@ when a booking starts, so the gang fits throughout if it fits now and at each of
 
 from collections.abc import Collection, Iterable, Sequence
 from math import inf
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -40,6 +41,13 @@ def is_entitled(reservation: Reservation, queue: QueueNode | None) -> bool:
     return queue is not None and any(above.name in reservation.queues for above in queue.path)
 
 
+def runs_into(reservation: Reservation, start: float, end: Any, grace: float) -> Any:
+    """Whether work that runs from `start` to `end` is there once it has begun. It takes arrays."""
+    begins, is_known = reservation.start_time, end < inf
+    is_near = start + reservation.lead_time > begins
+    return (start >= begins) | (is_known & (end + grace > begins)) | ((end == inf) & is_near)
+
+
 def reservations_against(
     snapshot: Snapshot, queue: QueueNode | None, start: float, end: float
 ) -> list[Reservation]:
@@ -48,12 +56,7 @@ def reservations_against(
         reservation
         for reservation in snapshot.objects[Kind.RESERVATION].values()
         if start < reservation.end_time and not is_entitled(reservation, queue)
-        if start >= reservation.start_time
-        or (
-            start + reservation.lead_time > reservation.start_time
-            if end == inf
-            else end + snapshot.policy.end_grace > reservation.start_time
-        )
+        if runs_into(reservation, start, end, snapshot.policy.end_grace)
     ]
     return sorted(found, key=lambda reservation: (reservation.start_time, reservation.name))
 
@@ -82,6 +85,10 @@ def change_by(
     return with_charges(EMPTY, snapshot.queues, entries)
 
 
+def bookings_in(snapshot: Snapshot, root: str) -> list[Gang]:
+    return by_time(b for b in snapshot.bookings.values() if root_of(snapshot, b) == root)
+
+
 def runs_at(snapshot: Snapshot, booking: Gang, time: float) -> bool:
     start = booking.start_by
     return start == time or start < time < latest_end(snapshot.queues, booking, start)
@@ -93,20 +100,18 @@ def with_backfill(
     now: float,
     end: float,
     *,
-    is_due: bool = False,
     fills: bool = True,
 ) -> Snapshot:
     """The snapshot for a queue's gang that would run from `now` to `end`.
 
-    A gang whose own booking `is_due` was promised its quota before the others that wait were.
     Unless it `fills`, a gang leaves every booking all its room.
     """
     closed = reservations_against(snapshot, queue, now, end)
     bookings = by_time(snapshot.bookings.values())
     crossed = [b for b in bookings if not fills or b.start_by < end or b.start_by <= now]
     root = queue and queue.root
-    key = root and root.name, len(crossed), *(r.name for r in closed), is_due, fills
-    if not (bookings or closed or (is_due and snapshot.gathering)):
+    key = root and root.name, len(crossed), *(r.name for r in closed), fills
+    if not (bookings or closed):
         return snapshot
     # Only an overrun makes the answer depend on the time itself.
     moment = now if crossed and _may_have_overrun(snapshot, now) else None
@@ -116,11 +121,9 @@ def with_backfill(
         if crossed and (fills or own):
             ends = ends_in(snapshot, now)
             spare += [_ending_on(snapshot, ends, booking) for booking in crossed] if fills else []
-            for b in own if root and not is_due else ():
+            for b in own:
                 assert root
                 quotas.append(BookedQuota(b, change_by(snapshot, ends, root, b.start_by, own)))
-        for other in snapshot.gathering.values() if is_due else ():
-            spare.append(Footprint(other.queue, (), other.held.charges))
         draft = Draft(snapshot, snapshot.revision)
         draft.backfill = Backfill(bookings[len(crossed) :], spare, quotas, closed)
         if closed:

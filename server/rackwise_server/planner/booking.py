@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..model.objects import Kind
+from ..model.objects import Kind, Reservation
 from ..model.values import PODS, Floats, Mask
 from ..placement.budget import Budget
 from ..placement.demand import Counts, Demand
@@ -26,7 +26,7 @@ from ..state.capacity import Capacity
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import Ends, latest_end, time_limit
-from .backfill import change_by, closed_nodes, nodes_of, reservations_against, root_of
+from .backfill import change_by, closed_nodes, is_entitled, nodes_of, reservations_against, root_of
 from .flavors import FlavorAssigner
 
 
@@ -48,32 +48,52 @@ class Future:
         """Those whose quota counts."""
         self._taken = nodes_of(snapshot, standing)
         self._base = snapshot.projected.without([holder.held for holder in ignored])
+        self._preemptors = [
+            (latest_end(snapshot.queues, holder, hold.expires), holder.held)
+            for holder in snapshot.holders.values()
+            if (hold := holder.standing.hold) and not hold.gathering
+        ]
+
+    def _without_preemptors(self, time: float) -> Capacity:
+        """The base, less the holds of those that will have started and ended by then."""
+        return self._base.without([held for end, held in self._preemptors if end <= time])
 
     def nodes_at(self, time: float, closed: Mask | None = None) -> Capacity:
-        capacity = self.ends.nodes_by(self._base, time, self.snapshot.all_running())
+        capacity = self.ends.nodes_by(
+            self._without_preemptors(time), time, self.snapshot.all_running()
+        )
         taken = self._taken if closed is None else self._taken | closed
         return replace(capacity, free={**capacity.free, PODS: capacity.row(PODS) * ~taken})
 
-    def quota_at(self, time: float) -> QuotaUsage:
-        quota = self._base.quota
+    def quota_at(self, time: float, *, booked: bool = True) -> QuotaUsage:
+        quota = self._without_preemptors(time).quota
         if not self._queue:
             return quota
-        change = change_by(self.snapshot, self.ends, self._queue.root, time, self.bookings)
+        bookings = self.bookings if booked else ()
+        change = change_by(self.snapshot, self.ends, self._queue.root, time, bookings)
         return replace(quota, terms=(*quota.terms, change))
 
     def during(self, gang: Gang, start: float) -> Capacity:
         """What the gang would have throughout, if it started then."""
         snapshot, end = self.snapshot, latest_end(self.snapshot.queues, gang, start)
         reserved = reservations_against(snapshot, self._queue, start, end)
+        # Work that a reservation lets in may outlast it, so no end there is known until it is over.
+        reserved += (r for r in self._others_reservations() if r.end_time <= start)
         times = {start, *(b.start_by for b in self.bookings if start < b.start_by < end)}
         capacity = self.nodes_at(start, closed_nodes(snapshot, reserved) if reserved else None)
         return replace(capacity, quotas=tuple(map(self.quota_at, sorted(times))))
+
+    def _others_reservations(self) -> Iterator[Reservation]:
+        for r in self.snapshot.objects[Kind.RESERVATION].values():
+            if r.queues and r.end_time > self.ends.trust.now and not is_entitled(r, self._queue):
+                yield r
 
     def times(self) -> Floats:
         """When more may come free: sorted, and none in the past."""
         queues, now = self.snapshot.queues, self.ends.trust.now
         others = [r.end_time for r in self.snapshot.objects[Kind.RESERVATION].values()]
         others += (latest_end(queues, b, b.start_by) for b in self.bookings)
+        others += (end for end, _ in self._preemptors)
         return np.union1d(self.ends.times(), [time for time in others if now < time < inf])
 
 
@@ -82,7 +102,7 @@ def earliest_start(
 ) -> Booking | None:
     """`demand` must have been made in the future's snapshot. It looks only at earlier times."""
     times = future.times()
-    times = times[: times.searchsorted(before)]
+    times = times[: times.searchsorted(min(before, demand.gang.spec.end_time))]
     if not len(times):
         return None
     requests = requests_for(future.snapshot, demand, counts)
@@ -93,8 +113,7 @@ def earliest_start(
             found[time] = place_at(future, requests, time)
         return found[time] is not None
 
-    # A gang that could never start, even at the end, is not worth a search among the gaps.
-    if not (requests and (before < inf or fits(float(times[-1])))):
+    if not requests:
         return None
     for span in _spans(future, demand.gang, times):
         if fits(span[-1]):
@@ -119,8 +138,6 @@ def requests_for(snapshot: Snapshot, demand: Demand, counts: Counts) -> list[Req
 
 def place_at(future: Future, requests: Sequence[Request], time: float) -> Placement | None:
     snapshot, gang = future.snapshot, requests[0].demand.gang
-    if time >= gang.spec.end_time:
-        return None
     capacity, budget = future.during(gang, time), Budget(snapshot.policy.search_steps)
     for request in requests:
         is_short = capacity.shortages(snapshot.queue_of(gang), request.charges)

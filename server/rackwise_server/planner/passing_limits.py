@@ -32,13 +32,12 @@ def as_seen_by(
 
     A gang that `waits` for others to leave may start, and so end, as late as its hold expires.
     """
-    is_due = gang.start_by <= now
     snapshot, gang = with_passing_limits(snapshot, gang)
-    if not (snapshot.bookings or snapshot.objects[Kind.RESERVATION] or is_due):
+    if not (snapshot.bookings or snapshot.objects[Kind.RESERVATION]):
         return snapshot, gang
     end = latest_end(snapshot.queues, gang, now + waits * snapshot.policy.hold_timeout)
     queue = snapshot.queue_of(gang)
-    return with_backfill(snapshot, queue, now, end, is_due=is_due, fills=fills), gang
+    return with_backfill(snapshot, queue, now, end, fills=fills), gang
 
 
 def with_passing_limits(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]:
@@ -55,6 +54,8 @@ def with_passing_limits(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]
         return snapshot, gang
     draft = Draft(snapshot, snapshot.revision)
     draft.queues = {**snapshot.queues, **{each.name: each for each in limited}}
+    if snapshot.bookings:  # Other shares change no end.
+        vars(draft)["timeline"] = snapshot.timeline
     return draft.frozen(), gang
 
 

@@ -39,6 +39,12 @@ def priority_bar(rule: VictimRule, priority: int) -> float:
     return priority + (rule is VictimRule.LOWER_OR_NEWER_EQUAL_PRIORITY)
 
 
+def outranks_anyone(queue: QueueNode | None, priority: int, lowest: float) -> bool:
+    """Whether a queue's rules could let a gang evict, given the lowest priority that runs."""
+    rule = max(queue.spec.within_queue, queue.spec.reclaim) if queue else VictimRule.LOWER_PRIORITY
+    return lowest < priority_bar(rule, priority)
+
+
 class Preemptor(Struct, frozen=True):
     """A gang that wants victims, and the state that it is judged by."""
 

@@ -15,7 +15,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ..model.decisions import Harm, Victim
-from ..model.objects import VictimRule
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, counted
 from ..placement.budget import Budget
@@ -27,7 +26,7 @@ from .context import PreemptionContext
 from .cost import VictimCost
 from .holds import awaited, delayed_bookings, displaced_holds, gatherers_in_the_way, holds_in_reach
 from .incumbent import VictimSet
-from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion, priority_bar
+from .policy import OwnPods, PreemptionPolicy, Preemptor, WaitForCompletion, outranks_anyone
 from .reclaim import policies_for
 from .search import VictimSearch
 
@@ -138,20 +137,14 @@ def _policies(
     """Each policy with its candidates. A gang that has its minimum evicts only its own pods."""
     snapshot, demand = request.snapshot, request.demand
     if not demand.is_met():
-        if not _outranks_anyone(preemptor, min(snapshot.running_priorities, default=inf)):
+        lowest = min(snapshot.running_priorities, default=inf)
+        if not outranks_anyone(preemptor.queue, preemptor.gang.priority, lowest):
             return []
         return [(policy, options.cache.table_for(snapshot)) for policy in policies_for(preemptor)]
     [batch] = [batch for batch, count in zip(demand.batches, request.counts) if count]
     priority = next(pod.priority for pod in demand.gang.unplaced if pod.name == batch.pods[0])
     own = OwnPods(preemptor, batch.pod_set.name)
     return [(own, CandidateTable(snapshot, own.pods_below(priority)))]
-
-
-def _outranks_anyone(preemptor: Preemptor, lowest: float) -> bool:
-    """False if its rules, given the lowest priority that runs, leave no need for the table."""
-    spec = preemptor.queue and preemptor.queue.spec
-    rules = (spec.within_queue, spec.reclaim) if spec else (VictimRule.LOWER_PRIORITY,)
-    return lowest < priority_bar(max(rules), preemptor.gang.priority)
 
 
 def place_after_completions(request: Request, budget: Budget) -> Placement | None:

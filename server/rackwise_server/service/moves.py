@@ -36,12 +36,12 @@ def moves_for(snapshot: Snapshot, request: pb.PlanMovesRequest, options: PlanOpt
                 raise f.invalid("empty.path", "it is empty; name the domain to empty")
             return plan_emptying(snapshot, tree, [domain], options, movers)
         case "any":
-            tree, domains = _domains_of(snapshot, f.within("any", level, request.any))
+            tree, domains = domains_of(snapshot, f.within("any", level, request.any))
             return plan_emptying(snapshot, tree, domains, options, movers)
     raise f.invalid("goal", "there is none; give a workload, a domain to empty, or a level")
 
 
-def _domains_of(snapshot: Snapshot, wanted: Level) -> tuple[Tree, list[int]]:
+def domains_of(snapshot: Snapshot, wanted: Level) -> tuple[Tree, list[int]]:
     """Those that have a usable node. A level's name may be given by its last part."""
     name, usable = wanted.label or wanted.tier_name, snapshot.fleet.usable()
     for tree in snapshot.forest.shown():

@@ -107,7 +107,7 @@ class Reader:
                     self.snapshot, gang, ahead, self._options, trusted=trusted
                 )
             reason = self._reasons[key]
-        return statuses.workload_status(gang, reason)
+        return statuses.workload_status(self.snapshot, gang, reason)
 
     def _ahead(self, gang: Gang) -> list[Gang]:
         line = self.cached(waiting_by_queue)[gang.queue_key] if gang.waiting else []

@@ -1,17 +1,109 @@
-"""Not built yet."""
+"""`PlanReservation` and `ListReservations` requests, read and answered."""
 
+from math import inf
+
+from msgspec.structs import replace
+
+from rackwise.v1 import objects_pb2
 from rackwise.v1 import scheduler_pb2 as pb
+from rackwise.v1.decisions_pb2 import DomainRef
 
+from ..analysis.reservations import in_the_way, least_hindered
+from ..model.objects import Kind, Reservation
+from ..model.reasons import Code, RefusedError
+from ..model.values import Ints
+from ..planner.backfill import reserved_nodes
+from ..state.snapshot import Snapshot
+from ..wire import fields as f
+from ..wire import read_objects
+from ..wire.read_workloads import level
+from ..wire.write_objects import write_object
+from .moves import domains_of
+from .pages import page_by_name
+from .plans import find_domain
 from .reader import Reader
 
+_OBSTACLES_SHOWN = 1000
 
-def plan_reservation(
-    reader: Reader, request: pb.PlanReservationRequest
-) -> pb.PlanReservationResponse:
-    raise NotImplementedError
+
+def reservation_status(
+    snapshot: Snapshot, reservation: Reservation, now: float
+) -> pb.ReservationStatus:
+    nodes, tree = _nodes(snapshot, reservation), snapshot.forest.default()
+    obstacles, at = in_the_way(snapshot, reservation, nodes, now), tree.positions(nodes)
+    status = pb.ReservationStatus(
+        reservation=write_object(reservation).reservation,
+        node_count=len(nodes),
+        in_the_way_count=len(obstacles),
+    )
+    if len(at) and at.min() >= 0:
+        path = tree.domains[tree.common_ancestor([int(at.min()), int(at.max())])].path
+        status.span.CopyFrom(DomainRef(tree=tree.name, path=path))
+    for each in obstacles[:_OBSTACLES_SHOWN]:
+        end = f.timestamp(each.end) if each.end < inf else None
+        status.in_the_way.add(workload=each.workload, end_time=end, node_count=each.nodes)
+    return status
 
 
 def list_reservations(
     reader: Reader, request: pb.ListReservationsRequest
 ) -> pb.ListReservationsResponse:
-    raise NotImplementedError
+    snapshot, stored = reader.snapshot, reader.snapshot.objects[Kind.RESERVATION]
+    page, token = page_by_name(
+        request.page, sorted(stored), lambda n: reservation_status(snapshot, stored[n], reader.now)
+    )
+    header = reader.view.header()
+    return pb.ListReservationsResponse(header=header, reservations=page, next_page_token=token)
+
+
+def plan_reservation(
+    reader: Reader, request: pb.PlanReservationRequest
+) -> pb.PlanReservationResponse:
+    snapshot, choice = reader.snapshot, request.WhichOneof("choice")
+    (message := objects_pb2.Reservation()).CopyFrom(request.reservation)
+    if choice and not (message.nodes or message.node_selectors):
+        message.node_selectors.add()
+    wanted = f.within("reservation", lambda m: read_objects.reservation(m, ""), message)
+    _require_known(snapshot, wanted, reader.now)
+    if choice:
+        allowed = reserved_nodes(snapshot, wanted)
+        choices = [nodes[allowed[nodes]] for nodes in _choices(snapshot, request)]
+        nodes = (
+            least_hindered(snapshot, wanted, choices, reader.now) if choice == "any" else choices[0]
+        )
+        if nodes is None:
+            why = "every such domain is reserved then; choose another time, or name the nodes"
+            raise RefusedError(Code.RESERVED, why, "any")
+        names = sorted(map(snapshot.fleet.name_of, nodes.tolist()))
+        wanted = replace(wanted, nodes=tuple(names), selectors=())
+    status = reservation_status(snapshot, wanted, reader.now)
+    if not status.node_count:
+        raise f.invalid("reservation", "it has no node; check its selectors")
+    return pb.PlanReservationResponse(header=reader.view.header(), status=status)
+
+
+def _require_known(snapshot: Snapshot, wanted: Reservation, now: float) -> None:
+    """A source may send a reservation before what it names. From a person, that is a slip."""
+    if wanted.end_time <= now:
+        raise f.invalid("reservation.end_time", "it has passed; give a later time")
+    for name in wanted.nodes:
+        if not snapshot.node(name):
+            raise RefusedError(Code.NOT_FOUND, f"there is no node {name[:80]}", "reservation.nodes")
+    for name in wanted.queues:
+        if name not in snapshot.queues:
+            why = f"there is no queue {name[:80]}"
+            raise RefusedError(Code.NOT_FOUND, why, "reservation.queues")
+
+
+def _choices(snapshot: Snapshot, request: pb.PlanReservationRequest) -> list[Ints]:
+    if request.HasField("domain"):
+        tree, domain = find_domain(snapshot, "domain", request.domain)
+        return [tree.nodes_under(domain)]
+    tree, domains = domains_of(snapshot, f.within("any", level, request.any))
+    return [tree.nodes_under(domain) for domain in domains]
+
+
+def _nodes(snapshot: Snapshot, reservation: Reservation) -> Ints:
+    nodes = snapshot.fleet.by_name
+    found: Ints = nodes[reserved_nodes(snapshot, reservation)[nodes]]
+    return found

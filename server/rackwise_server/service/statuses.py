@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from math import inf
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from ..model.decisions import Decision
 from ..model.objects import Node
 from ..model.reasons import Code, Reason
 from ..model.values import EMPTY, INT64_MAX, PODS, Ints
+from ..planner.repair import failed_nodes
 from ..quota.tree import QueueNode
 from ..state.gang import Gang
 from ..state.occupancy import UNLIMITED_PODS
 from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
 from ..topology.tree import Tree
 from ..wire.decisions import write_reason, write_standing
+from ..wire.fields import timestamp
 from ..wire.write_objects import write_object
 from .history import History
 
@@ -120,11 +124,12 @@ def story_of(gang: Gang, history: History, revision: int) -> list[Decision]:
     return [decision for decision in story[first:] if decision.time >= gang.created]
 
 
-def workload_status(gang: Gang, reason: Reason | None) -> pb.WorkloadStatus:
+def workload_status(snapshot: Snapshot, gang: Gang, reason: Reason | None) -> pb.WorkloadStatus:
     nodes: Counter[str] = Counter()
     for allocation in gang.allocations:
         nodes[allocation.node] += allocation.count
     del nodes[""]
+    end = latest_end(snapshot.queues, gang, 0.0) if gang.charges else inf
     return pb.WorkloadStatus(
         name=gang.name,
         spec=write_object(gang.spec).workload,
@@ -135,4 +140,6 @@ def workload_status(gang: Gang, reason: Reason | None) -> pb.WorkloadStatus:
         waiting=gang.waiting,
         standing=write_standing(gang.standing) if gang.standing.is_in_force() else None,
         reason=write_reason(reason) if reason else None,
+        end_time=timestamp(end) if end < inf else None,
+        failed_nodes=sorted(failed_nodes(snapshot, gang)),
     )

@@ -36,8 +36,17 @@ def time_limit(queues: QueueTree, gang: Gang) -> float:
 
 def latest_end(queues: QueueTree, gang: Gang, now: float) -> float:
     """When it has ended if its limits hold, given that it starts now unless it runs already."""
-    start = gang.started if gang.charges else now
-    return min(start + time_limit(queues, gang), gang.spec.end_time)
+    limit, end = time_limit(queues, gang), gang.spec.end_time
+    if gang.charges:
+        return min(gang.started + limit, end)
+    return min(now + limit, end if end > now else inf)  # Its source has not kept to that end.
+
+
+def evictable_from(gang: Gang) -> float:
+    """From when it could be evicted for overrunning. A disruption budget spares it for good."""
+    if gang.protected or gang.spec.budgets or any(pod.protected for pod in gang.pods):
+        return inf
+    return max(gang.standing.spared_until, gang.started + gang.spec.min_runtime)
 
 
 class Trust(Struct, frozen=True):
@@ -82,7 +91,7 @@ class Timeline:
         return new
 
     def _cells(self, gang: Gang, node_ids: Mapping[str, int]) -> list[float]:
-        times, cells, kinds = _times(self._queues, gang), list[float](), self._kinds
+        times, cells, kinds = known_times(self._queues, gang), list[float](), self._kinds
         if times[_EXPECTED] == inf:
             return cells
         for a in gang.allocations:
@@ -98,12 +107,11 @@ class Timeline:
         return Ends(self._table, _ends(self._table, trust), self._kinds, self._queues, trust)
 
 
-def _times(queues: QueueTree, gang: Gang) -> tuple[float, float, float, bool]:
+def known_times(queues: QueueTree, gang: Gang) -> tuple[float, float, float, bool]:
+    """The first four columns of a running gang's rows."""
     spec, started, end = gang.spec, gang.started, latest_end(queues, gang, 0.0)
-    is_safe = gang.protected or any(pod.protected for pod in gang.pods)
-    safe_until = inf if is_safe else max(gang.standing.spared_until, started + spec.min_runtime)
     is_default = spec.time_limit == inf and end < spec.end_time
-    return end, min(end, started + spec.expected_duration), safe_until, is_default
+    return end, min(end, started + spec.expected_duration), evictable_from(gang), is_default
 
 
 def _ends(times: Any, trust: Trust) -> Any:
@@ -129,7 +137,7 @@ class Ends:
         self.trust = trust
 
     def of(self, gang: Gang) -> float:
-        times = _times(self._queues, gang)
+        times = known_times(self._queues, gang)
         if times[_END] > self.trust.now and not self.trust.estimates:
             return times[_END]
         return float(_ends(times, self.trust))

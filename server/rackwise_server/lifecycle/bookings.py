@@ -1,0 +1,147 @@
+"""Whether a booking still holds, and how its gang takes the room that it booked."""
+
+from collections.abc import Sequence
+
+from ..model.decisions import Assignment, Hold, Outcome, Plan, Victim
+from ..model.reasons import Code, ConflictError, Reason
+from ..model.values import listed, show_time
+from ..planner.backfill import reservations_against
+from ..planner.booking import Future
+from ..preemption.candidates import Candidate, candidates_of
+from ..preemption.holds import awaited
+from ..state.advance import without_hold
+from ..state.capacity import Capacity
+from ..state.gang import Gang
+from ..state.snapshot import Snapshot
+from ..state.timeline import Trust, evictable_from, latest_end
+from .check_placement import CheckedPlacement, check_placement
+from .check_room import require_room, require_unreserved
+from .commit import SOURCE_STALE, admit, evict
+from .preemption_history import MOST_ATTEMPTS, record_preemption
+from .transaction import Transaction
+from .transitions import HOLD
+
+
+def may_evict_overruns(gang: Gang) -> bool:
+    """Not if it overran itself, or two jobs that never end would evict each other for ever."""
+    overran = (last := gang.standing.last_eviction) and last.reason.code is Code.OVERRAN
+    return not (
+        gang.never_preempts or overran or gang.standing.preemption_attempts >= MOST_ATTEMPTS
+    )
+
+
+def broken_booking(snapshot: Snapshot, gang: Gang, now: float) -> Reason | None:
+    """Why the gang could not start in its booked room at its time, if anything says so."""
+    hold, evicts = gang.standing.hold, may_evict_overruns(gang)
+    assert hold
+    ends = snapshot.timeline.ends(Trust(now, snapshot.policy.end_grace, evicts, evicts))
+    try:
+        checked = _checked(snapshot, gang, hold.assignments, max(now, gang.start_by))
+        seen = checked.request.snapshot
+        future = Future(seen, ends, seen.queue_of(gang), _with_no_time(seen))
+        require_room(checked, future.during(checked.request.demand.gang, gang.start_by))
+    except ConflictError as conflict:
+        code, why = conflict.code, conflict.message.removesuffix("; plan again")
+        late = [g.name for g in _overrunning(snapshot, gang, now) if ends.of(g) > now]
+        if late and code in (Code.ROOM_TAKEN, Code.QUOTA_TAKEN):
+            code, why = Code.OVERRAN, f"{listed(late)} overran, and may not be evicted"
+        return Reason(code, f"its booking for {show_time(gang.start_by)} no longer holds: {why}")
+    return None
+
+
+def claim_booking(txn: Transaction, gang: Gang) -> Plan | None:
+    """Starts the gang in its booked room. Once it is due, what has overrun there must leave."""
+    hold, now, is_due = gang.standing.hold, txn.now, gang.start_by <= txn.now
+    assert hold
+    if not (is_due or _with_no_time(txn.snapshot)):  # Nothing else hides that room from a plan.
+        return None
+    try:
+        checked = _checked(txn.snapshot, gang, hold.assignments, now)
+        seen, unheld = checked.request.snapshot, checked.request.demand.gang
+        capacity = seen.projected.without([other.held for other in _with_no_time(seen)])
+        if not is_due:  # Early, it must also leave the other bookings their quota.
+            ends = txn.snapshot.timeline.ends(Trust(now, seen.policy.end_grace))
+            future = Future(seen, ends, seen.queue_of(gang), _with_no_time(seen))
+            for room in (seen.current, future.during(unheld, now)):
+                require_room(checked, room)
+        victims = _fewest_overruns(checked, capacity, gang, now) if is_due else []
+        load = require_room(checked, capacity.without(victims))
+    except ConflictError:
+        return None
+    if victims and not txn.trusted:
+        raise ConflictError(SOURCE_STALE.code, SOURCE_STALE.message)
+    leaving = awaited(seen, unheld, checked.request.charges, load, victims)
+    going = Reason(Code.ALREADY_LEAVING, "it is leaving anyway, and the room is needed")
+    named = [_as_victim(seen, victim, gang) for victim in victims]
+    named += (Victim(g.name, g.spec.uid, going, True, (), already_leaving=True) for g in leaving)
+    reason = Reason(Code.FITS, "the room that it booked is free")
+    with txn.one_update():
+        record_preemption(txn, gang, [victim.gang for victim in victims])
+        for victim, told in zip(victims, named):
+            evict(txn, victim.gang, None, told.reason, gang.name)
+        if waits_for := tuple(sorted({victim.workload for victim in named})):
+            reason = Reason(
+                Code.NEEDS_VICTIMS, f"its booking is due, so {listed(waits_for)} must go"
+            )
+            terms = checked.assignments, waits_for, now + seen.policy.hold_timeout
+            txn.decide(HOLD, gang, reason, Hold(txn.new_id(), gang.queue, *terms))
+        else:
+            admit(txn, gang, checked.assignments, reason)
+    outcome = Outcome.PREEMPT if named else Outcome.PLACED
+    return Plan(gang.name, gang.spec.uid, outcome, reason, checked.assignments, tuple(named))
+
+
+def _checked(
+    snapshot: Snapshot, gang: Gang, assignments: Sequence[Assignment], start: float
+) -> CheckedPlacement:
+    checked = check_placement(*without_hold(snapshot, gang), assignments)
+    end, queue = latest_end(snapshot.queues, gang, start), snapshot.queue_of(gang)
+    require_unreserved(snapshot, reservations_against(snapshot, queue, start, end), checked)
+    return checked
+
+
+def _with_no_time(snapshot: Snapshot) -> list[Gang]:
+    """The gangs that gather with no booking. They come after every booking that stands."""
+    return [holder for holder in snapshot.gathering.values() if not holder.booked]
+
+
+def _overrunning(snapshot: Snapshot, booked: Gang, now: float) -> list[Gang]:
+    """What is past its limit and its grace, on the booked nodes or in the same tree of queues."""
+    grace, queue = snapshot.policy.end_grace, snapshot.queue_of(booked)
+    if snapshot.timeline.first_end + grace > now:
+        return []
+    nodes = {allocation.node for allocation in booked.held.allocations}
+
+    def matters(gang: Gang) -> bool:
+        shares_quota = queue and (theirs := snapshot.queue_of(gang)) and theirs.root is queue.root
+        return bool(shares_quota) or not nodes.isdisjoint(gang.nodes)
+
+    late = (g for g in snapshot.all_running() if latest_end(snapshot.queues, g, now) + grace <= now)
+    return sorted(filter(matters, late), key=lambda gang: gang.name)
+
+
+def _fewest_overruns(
+    checked: CheckedPlacement, capacity: Capacity, gang: Gang, now: float
+) -> list[Candidate]:
+    """Overrunning work that makes the room, of which none could be spared. Raises if none does."""
+    snapshot = checked.request.snapshot
+    late = _overrunning(snapshot, gang, now) if may_evict_overruns(gang) else []
+    late.sort(key=lambda other: (-other.priority, other.started))  # The first are spared first.
+    offered = (candidates_of(snapshot, other) for other in late if evictable_from(other) <= now)
+    victims = [candidate for some in offered for candidate in some if candidate.whole]
+    require_room(checked, capacity.without(victims))
+    for victim in list(victims):
+        others = [other for other in victims if other is not victim]
+        try:
+            require_room(checked, capacity.without(others))
+        except ConflictError:
+            continue
+        victims = others
+    return victims
+
+
+def _as_victim(snapshot: Snapshot, victim: Candidate, booked: Gang) -> Victim:
+    end = show_time(latest_end(snapshot.queues, victim.gang, 0.0))
+    why = f"it should have ended by {end}, and is in the way of the booking of {booked.name}"
+    pods = tuple(allocation.pod.name for allocation in victim.allocations if allocation.pod)
+    return Victim(victim.gang.name, victim.gang.spec.uid, Reason(Code.OVERRAN, why), True, pods)
