@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from rackwise import _operations, _time_operations
+from rackwise import _operations, _shadow_operations, _time_operations
 from rackwise._channels import Tls
 from rackwise._io import (
     AsyncIo,
@@ -76,6 +76,8 @@ class Client(_BaseClient):
     forecast = blocking(_time_operations.forecast)
     plan_reservation = blocking(_time_operations.plan_reservation)
     usage = blocking(_time_operations.usage)
+    record_preemption = blocking(_shadow_operations.record_preemption)
+    preemptions = blocking(_shadow_operations.preemptions)
     status = blocking(_operations.status)
     workload = blocking(_operations.workload)
     common_ancestor = blocking(_operations.common_ancestor)
@@ -127,6 +129,8 @@ class AsyncClient(_BaseClient):
     forecast = awaitable(_time_operations.forecast)
     plan_reservation = awaitable(_time_operations.plan_reservation)
     usage = awaitable(_time_operations.usage)
+    record_preemption = awaitable(_shadow_operations.record_preemption)
+    preemptions = awaitable(_shadow_operations.preemptions)
     status = awaitable(_operations.status)
     workload = awaitable(_operations.workload)
     common_ancestor = awaitable(_operations.common_ancestor)

@@ -18,6 +18,8 @@ LATER_CALLS = [
     "Forecast",
     "PlanReservation",
     "GetUsage",
+    "RecordPreemption",
+    "ListPreemptions",
     "ListReservations",
     "ListDecisions",
 ]

@@ -18,7 +18,7 @@ READ, WRITE, UNKNOWN = "read-0123456789abcdef", "write-0123456789abcdef", "nobod
 SERVING = health_pb2.HealthCheckResponse.SERVING
 METHODS = pb.DESCRIPTOR.services_by_name["Scheduler"].methods_by_name
 WRITES = [
-    *((name, {}) for name in ("Sync", "Apply", "Commit", "Release")),
+    *((name, {}) for name in ("Sync", "Apply", "Commit", "Release", "RecordPreemption")),
     *(
         (name, {"commit": True})
         for name in ("PlanPlacement", "PlanPreemption", "Repair", "PlanMoves")

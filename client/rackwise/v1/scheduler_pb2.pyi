@@ -2439,6 +2439,205 @@ class ListDecisionsResponse(_message.Message):
 Global___ListDecisionsResponse: _TypeAlias = ListDecisionsResponse  # noqa: Y015
 
 @_typing.final
+class ObservedPreemption(_message.Message):
+    """A preemption by another scheduler, against what Rackwise would have done on the state just before."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Evicted(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        GPUS_FIELD_NUMBER: _builtins.int
+        VICTIMS_FIELD_NUMBER: _builtins.int
+        VICTIM_COUNT_FIELD_NUMBER: _builtins.int
+        gpus: _builtins.int
+        victim_count: _builtins.int
+        @_builtins.property
+        def victims(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+            """The first 10 workloads, and how many there are. A pod on its own is "namespace/pod:name"."""
+
+        def __init__(
+            self,
+            *,
+            gpus: _builtins.int = ...,
+            victims: _abc.Iterable[_builtins.str] | None = ...,
+            victim_count: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["gpus", b"gpus", "victim_count", b"victim_count", "victims", b"victims"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TIME_FIELD_NUMBER: _builtins.int
+    SCHEDULER_FIELD_NUMBER: _builtins.int
+    PREEMPTOR_FIELD_NUMBER: _builtins.int
+    ACTUAL_FIELD_NUMBER: _builtins.int
+    PLANNED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    scheduler: _builtins.str
+    preemptor: _builtins.str
+    """The workload that it made room for. Empty: that is not known."""
+    reason: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def actual(self) -> Global___ObservedPreemption.Evicted: ...
+    @_builtins.property
+    def planned(self) -> Global___ObservedPreemption.Evicted:
+        """Unset: Rackwise could not judge, and `reason` says why."""
+
+    def __init__(
+        self,
+        *,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        scheduler: _builtins.str = ...,
+        preemptor: _builtins.str = ...,
+        actual: Global___ObservedPreemption.Evicted | None = ...,
+        planned: Global___ObservedPreemption.Evicted | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["actual", b"actual", "planned", b"planned", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actual", b"actual", "planned", b"planned", "preemptor", b"preemptor", "reason", b"reason", "scheduler", b"scheduler", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ObservedPreemption: _TypeAlias = ObservedPreemption  # noqa: Y015
+
+@_typing.final
+class PreemptionTotals(_message.Message):
+    """Of all the preemptions that were recorded, kept or not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SINCE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    FEWER_FIELD_NUMBER: _builtins.int
+    SAME_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    ACTUAL_GPUS_FIELD_NUMBER: _builtins.int
+    PLANNED_GPUS_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    fewer: _builtins.int
+    """How often Rackwise would have evicted fewer GPUs, as many, or more. The rest are unjudged."""
+    same: _builtins.int
+    more: _builtins.int
+    actual_gpus: _builtins.int
+    """Over the judged ones only."""
+    planned_gpus: _builtins.int
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
+        """The time of the first."""
+
+    def __init__(
+        self,
+        *,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        count: _builtins.int = ...,
+        fewer: _builtins.int = ...,
+        same: _builtins.int = ...,
+        more: _builtins.int = ...,
+        actual_gpus: _builtins.int = ...,
+        planned_gpus: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actual_gpus", b"actual_gpus", "count", b"count", "fewer", b"fewer", "more", b"more", "planned_gpus", b"planned_gpus", "same", b"same", "since", b"since"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreemptionTotals: _TypeAlias = PreemptionTotals  # noqa: Y015
+
+@_typing.final
+class RecordPreemptionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREEMPTION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def preemption(self) -> Global___ObservedPreemption: ...
+    def __init__(
+        self,
+        *,
+        preemption: Global___ObservedPreemption | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["preemption", b"preemption"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["preemption", b"preemption"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordPreemptionRequest: _TypeAlias = RecordPreemptionRequest  # noqa: Y015
+
+@_typing.final
+class RecordPreemptionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordPreemptionResponse: _TypeAlias = RecordPreemptionResponse  # noqa: Y015
+
+@_typing.final
+class ListPreemptionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MIN_REVISION_FIELD_NUMBER: _builtins.int
+    min_revision: _builtins.int
+    def __init__(
+        self,
+        *,
+        min_revision: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["min_revision", b"min_revision"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListPreemptionsRequest: _TypeAlias = ListPreemptionsRequest  # noqa: Y015
+
+@_typing.final
+class ListPreemptionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEADER_FIELD_NUMBER: _builtins.int
+    PREEMPTIONS_FIELD_NUMBER: _builtins.int
+    TOTALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def header(self) -> Global___Header: ...
+    @_builtins.property
+    def preemptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ObservedPreemption]: ...
+    @_builtins.property
+    def totals(self) -> Global___PreemptionTotals: ...
+    def __init__(
+        self,
+        *,
+        header: Global___Header | None = ...,
+        preemptions: _abc.Iterable[Global___ObservedPreemption] | None = ...,
+        totals: Global___PreemptionTotals | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "totals", b"totals"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "preemptions", b"preemptions", "totals", b"totals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListPreemptionsResponse: _TypeAlias = ListPreemptionsResponse  # noqa: Y015
+
+@_typing.final
 class Problem(_message.Message):
     """Something wrong with the objects taken together, such as a cycle or a dangling member."""
 

@@ -44,6 +44,11 @@ class SchedulerStub:
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ApplyRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ApplyResponse.FromString,
                 _registered_method=True)
+        self.RecordPreemption = channel.unary_unary(
+                '/rackwise.v1.Scheduler/RecordPreemption',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.RecordPreemptionRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.RecordPreemptionResponse.FromString,
+                _registered_method=True)
         self.PlanPlacement = channel.unary_unary(
                 '/rackwise.v1.Scheduler/PlanPlacement',
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.PlanRequest.SerializeToString,
@@ -154,6 +159,11 @@ class SchedulerStub:
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsRequest.SerializeToString,
                 response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsResponse.FromString,
                 _registered_method=True)
+        self.ListPreemptions = channel.unary_unary(
+                '/rackwise.v1.Scheduler/ListPreemptions',
+                request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListPreemptionsRequest.SerializeToString,
+                response_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListPreemptionsResponse.FromString,
+                _registered_method=True)
         self.ListProblems = channel.unary_unary(
                 '/rackwise.v1.Scheduler/ListProblems',
                 request_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListProblemsRequest.SerializeToString,
@@ -178,6 +188,13 @@ class SchedulerServicer:
 
     def Apply(self, request, context):
         """Applies one batch of changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordPreemption(self, request, context):
+        """Stores a preemption that another scheduler made. Safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -327,6 +344,13 @@ class SchedulerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListPreemptions(self, request, context):
+        """The last 1,000 that `RecordPreemption` was given, the newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListProblems(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -352,6 +376,11 @@ def add_SchedulerServicer_to_server(servicer, server):
                     servicer.Apply,
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ApplyRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ApplyResponse.SerializeToString,
+            ),
+            'RecordPreemption': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordPreemption,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.RecordPreemptionRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.RecordPreemptionResponse.SerializeToString,
             ),
             'PlanPlacement': grpc.unary_unary_rpc_method_handler(
                     servicer.PlanPlacement,
@@ -463,6 +492,11 @@ def add_SchedulerServicer_to_server(servicer, server):
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsRequest.FromString,
                     response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsResponse.SerializeToString,
             ),
+            'ListPreemptions': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPreemptions,
+                    request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListPreemptionsRequest.FromString,
+                    response_serializer=rackwise_dot_v1_dot_scheduler__pb2.ListPreemptionsResponse.SerializeToString,
+            ),
             'ListProblems': grpc.unary_unary_rpc_method_handler(
                     servicer.ListProblems,
                     request_deserializer=rackwise_dot_v1_dot_scheduler__pb2.ListProblemsRequest.FromString,
@@ -528,6 +562,33 @@ class Scheduler:
             '/rackwise.v1.Scheduler/Apply',
             rackwise_dot_v1_dot_scheduler__pb2.ApplyRequest.SerializeToString,
             rackwise_dot_v1_dot_scheduler__pb2.ApplyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordPreemption(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/RecordPreemption',
+            rackwise_dot_v1_dot_scheduler__pb2.RecordPreemptionRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.RecordPreemptionResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1122,6 +1183,33 @@ class Scheduler:
             '/rackwise.v1.Scheduler/ListDecisions',
             rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsRequest.SerializeToString,
             rackwise_dot_v1_dot_scheduler__pb2.ListDecisionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPreemptions(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rackwise.v1.Scheduler/ListPreemptions',
+            rackwise_dot_v1_dot_scheduler__pb2.ListPreemptionsRequest.SerializeToString,
+            rackwise_dot_v1_dot_scheduler__pb2.ListPreemptionsResponse.FromString,
             options,
             channel_credentials,
             insecure,

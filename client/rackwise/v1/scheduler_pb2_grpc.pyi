@@ -40,6 +40,8 @@ class SchedulerStub:
     """Streams a source's changes. Each batch is acknowledged once it is durable."""
     Apply: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ApplyRequest, _scheduler_pb2.ApplyResponse]
     """Applies one batch of changes."""
+    RecordPreemption: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.RecordPreemptionRequest, _scheduler_pb2.RecordPreemptionResponse]
+    """Stores a preemption that another scheduler made. Safe to repeat."""
     PlanPlacement: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PlanRequest, _scheduler_pb2.PlanResponse]
     """Where can these workloads start now?"""
     PlanPreemption: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.PlanRequest, _scheduler_pb2.PlanResponse]
@@ -74,6 +76,8 @@ class SchedulerStub:
     ListReservations: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListReservationsRequest, _scheduler_pb2.ListReservationsResponse]
     ListDecisions: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListDecisionsRequest, _scheduler_pb2.ListDecisionsResponse]
     """The decisions that are still kept, the newest first."""
+    ListPreemptions: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListPreemptionsRequest, _scheduler_pb2.ListPreemptionsResponse]
+    """The last 1,000 that `RecordPreemption` was given, the newest first."""
     ListProblems: _grpc.UnaryUnaryMultiCallable[_scheduler_pb2.ListProblemsRequest, _scheduler_pb2.ListProblemsResponse]
     Dump: _grpc.UnaryStreamMultiCallable[_scheduler_pb2.DumpRequest, _scheduler_pb2.DumpResponse]
     """Streams one whole snapshot."""
@@ -85,6 +89,8 @@ class SchedulerAsyncStub(SchedulerStub):
     """Streams a source's changes. Each batch is acknowledged once it is durable."""
     Apply: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ApplyRequest, _scheduler_pb2.ApplyResponse]  # type: ignore[assignment]
     """Applies one batch of changes."""
+    RecordPreemption: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.RecordPreemptionRequest, _scheduler_pb2.RecordPreemptionResponse]  # type: ignore[assignment]
+    """Stores a preemption that another scheduler made. Safe to repeat."""
     PlanPlacement: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PlanRequest, _scheduler_pb2.PlanResponse]  # type: ignore[assignment]
     """Where can these workloads start now?"""
     PlanPreemption: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.PlanRequest, _scheduler_pb2.PlanResponse]  # type: ignore[assignment]
@@ -119,6 +125,8 @@ class SchedulerAsyncStub(SchedulerStub):
     ListReservations: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListReservationsRequest, _scheduler_pb2.ListReservationsResponse]  # type: ignore[assignment]
     ListDecisions: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListDecisionsRequest, _scheduler_pb2.ListDecisionsResponse]  # type: ignore[assignment]
     """The decisions that are still kept, the newest first."""
+    ListPreemptions: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListPreemptionsRequest, _scheduler_pb2.ListPreemptionsResponse]  # type: ignore[assignment]
+    """The last 1,000 that `RecordPreemption` was given, the newest first."""
     ListProblems: _aio.UnaryUnaryMultiCallable[_scheduler_pb2.ListProblemsRequest, _scheduler_pb2.ListProblemsResponse]  # type: ignore[assignment]
     Dump: _aio.UnaryStreamMultiCallable[_scheduler_pb2.DumpRequest, _scheduler_pb2.DumpResponse]  # type: ignore[assignment]
     """Streams one whole snapshot."""
@@ -139,6 +147,14 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ApplyResponse, _abc.Awaitable[_scheduler_pb2.ApplyResponse]]:
         """Applies one batch of changes."""
+
+    @_abc_1.abstractmethod
+    def RecordPreemption(
+        self,
+        request: _scheduler_pb2.RecordPreemptionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.RecordPreemptionResponse, _abc.Awaitable[_scheduler_pb2.RecordPreemptionResponse]]:
+        """Stores a preemption that another scheduler made. Safe to repeat."""
 
     @_abc_1.abstractmethod
     def PlanPlacement(
@@ -305,6 +321,14 @@ class SchedulerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scheduler_pb2.ListDecisionsResponse, _abc.Awaitable[_scheduler_pb2.ListDecisionsResponse]]:
         """The decisions that are still kept, the newest first."""
+
+    @_abc_1.abstractmethod
+    def ListPreemptions(
+        self,
+        request: _scheduler_pb2.ListPreemptionsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scheduler_pb2.ListPreemptionsResponse, _abc.Awaitable[_scheduler_pb2.ListPreemptionsResponse]]:
+        """The last 1,000 that `RecordPreemption` was given, the newest first."""
 
     @_abc_1.abstractmethod
     def ListProblems(

@@ -9,7 +9,7 @@ from rackwise._version import __version__
 
 from ..service.access import Access
 from ..service.service import Service
-from . import health, lists, page, questions
+from . import health, lists, page, preemptions, questions
 from .errors import handle_errors
 from .guard import Guard
 from .models import ErrorReply
@@ -28,7 +28,7 @@ def create_app(service: Service, access: Access, allowed_hosts: Collection[str])
     app.state.service, app.state.access = service, access
     # Only for the spec. The guard checks the token, before any of the body is read.
     bearer = [] if access.is_open else [Depends(HTTPBearer(auto_error=False))]
-    for router in (lists.router, questions.router, health.router):
+    for router in (lists.router, questions.router, preemptions.router, health.router):
         app.include_router(
             router,
             dependencies=bearer,

@@ -85,6 +85,7 @@ class GrpcServer:
         calls: dict[str, tuple[Role, Any]] = {
             "Sync": (Role.WRITE, lambda requests, _: streams.sync(aiter(requests))),
             "Apply": (Role.WRITE, partial(self._write, writes.apply)),
+            "RecordPreemption": (Role.WRITE, partial(self._write, writes.record_preemption)),
             "PlanPlacement": (Role.READ, partial(self._plan, False)),
             "PlanPreemption": (Role.READ, partial(self._plan, True)),
             "Commit": (Role.WRITE, partial(self._write, writes.commit_plan)),
@@ -107,6 +108,7 @@ class GrpcServer:
             "ListStandings": (Role.READ, partial(self._read, Reader.list_standings)),
             "ListReservations": (Role.READ, partial(self._read, list_reservations)),
             "ListDecisions": (Role.READ, partial(self._read, list_decisions)),
+            "ListPreemptions": (Role.READ, partial(self._read, Reader.list_preemptions)),
             "ListProblems": (Role.READ, partial(self._read, Reader.list_problems)),
             "Dump": (Role.READ, self._dump),
         }

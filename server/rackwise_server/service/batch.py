@@ -18,7 +18,7 @@ from ..model.changes import Cursor, Delete
 from ..model.objects import Kind, Object, Workload
 from ..wire import fields, limits, records
 from ..wire.events import Events
-from ..wire.records_pb2 import Receipt, Source
+from ..wire.records_pb2 import Observation, Receipt, Source
 from .sources import Presence
 from .view import View
 
@@ -36,17 +36,18 @@ class Batch:
     """None forgets one."""
     receipts: dict[str, Receipt] = field(default_factory=dict)
     events: list[Events] = field(default_factory=list)
+    observations: tuple[Observation, ...] = ()
 
     def savepoint(self) -> Callable[[], None]:
         """Returns a function that undoes all that is done from now on."""
         start, kept = (
             self.txn.savepoint(),
-            (dict(self.sources), dict(self.receipts), [*self.events]),
+            (dict(self.sources), dict(self.receipts), [*self.events], self.observations),
         )
 
         def undo() -> None:
             self.txn.roll_back(start)
-            self.sources, self.receipts, self.events = kept
+            self.sources, self.receipts, self.events, self.observations = kept
 
         return undo
 
@@ -115,6 +116,7 @@ class Batch:
         if self.txn.decisions:
             key = records.decisions_key(self.txn.revision)
             yield key, records.decisions_record(self.txn.decisions)
+        yield from map(records.observation_record, self.observations)
         for name, source in self.sources.items():
             yield records.SOURCE + name, None if source is None else source.SerializeToString()
         for name, receipt in self.receipts.items():

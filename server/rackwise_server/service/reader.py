@@ -226,6 +226,12 @@ class Reader:
             header=self.view.header(), standings=page, next_page_token=token
         )
 
+    def list_preemptions(self, request: pb.ListPreemptionsRequest) -> pb.ListPreemptionsResponse:
+        seen = self.view.observations
+        return pb.ListPreemptionsResponse(
+            header=self.view.header(), preemptions=seen.newest_first(), totals=seen.totals
+        )
+
     def list_holds(self, page: pb.Page, queue: str) -> pb.ListStandingsResponse:
         gangs = self.snapshot.gangs
         names = sorted(name for name in self.snapshot.holders if queue in ("", gangs[name].queue))

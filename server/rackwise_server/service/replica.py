@@ -15,6 +15,7 @@ from ..wire import records
 from ..wire.records_pb2 import Head, Receipt, Source
 from .batch import Batch
 from .history import History
+from .observations import Observations
 
 MOST_RECEIPTS = 20_000
 MOST_RECEIPT_BYTES = 128 << 20
@@ -42,6 +43,7 @@ class Replica:
     def _load(self) -> None:
         self.snapshot = Snapshot()
         self.history = History()
+        self.observations = Observations()
         self.stale_sources: tuple[str, ...] = ()
         self.sources: dict[str, Source] = {}
         self.receipts: dict[str, Receipt] = {}
@@ -78,6 +80,7 @@ class Replica:
         if snapshot.revision != head.revision:  # The entry's facts came to nothing in the end.
             snapshot = Draft(snapshot, head.revision).frozen()
         self.history.record(contents.decisions, head.horizon)
+        self.observations = self.observations.plus(contents.observations)
         by_age = sorted(contents.receipts.items(), key=lambda e: e[1].revision if e[1] else 0)
         self._adopt(snapshot, head, contents.sources, by_age)
 
@@ -116,6 +119,7 @@ class Replica:
         entry[records.HEAD] = head.SerializeToString()
         self.journal.append(entry)
         self.history.record(batch.txn.decisions, horizon)
+        self.observations = self.observations.plus(batch.observations)
         self._adopt(
             snapshot,
             head,

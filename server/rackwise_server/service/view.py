@@ -10,6 +10,7 @@ from ..model.values import EMPTY
 from ..preemption.candidates import CandidateCache
 from ..state.snapshot import Snapshot
 from .history import History
+from .observations import Observations
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class View:
     candidates: CandidateCache = field(default_factory=CandidateCache)
     failures: Mapping[str, Reason] = EMPTY
     """The workloads whose planning raised an error, and that wait to be tried again."""
+    observations: Observations = field(default_factory=Observations)
 
     def header(self) -> Header:
         revision, stale = self.snapshot.revision, self.stale_sources

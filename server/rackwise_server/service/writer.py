@@ -180,7 +180,7 @@ class Writer:
         txn = Transaction(replica.snapshot, self.clock(), trusted=trusted, cache=cache, errors=[])
         offset = txn.now - time.monotonic()
         self._follow_clock(txn, offset)
-        view = replace(self.view, stale_sources=stale)
+        view = replace(self.view, observations=replica.observations, stale_sources=stale)
         batch = Batch(txn, view, presence, replica.sources, replica.receipts)
         answers: list[tuple[Callable[[Any], None], Any]] = []
         for command in commands:
@@ -262,6 +262,7 @@ class Writer:
             writer=replica.journal.writer,
             store_faults=replica.journal.faults,
             candidates=old.candidates,
+            observations=replica.observations,
             failures=self._cycle.failures if self._cycle else EMPTY,
         )
         if view.stale_sources != old.stale_sources:

@@ -39,6 +39,14 @@ def apply(batch: Batch, request: pb.ApplyRequest) -> pb.ApplyResponse:
     return batch.once(request.request_id, request, pb.ApplyResponse, act)
 
 
+def record_preemption(
+    batch: Batch, request: pb.RecordPreemptionRequest
+) -> pb.RecordPreemptionResponse:
+    if record := batch.view.observations.plus(batch.observations).record_of(request.preemption):
+        batch.observations += (record,)
+    return pb.RecordPreemptionResponse(header=batch.header())
+
+
 def _bind_within(request: pb.CommitRequest | pb.PlanRequest) -> float | None:
     given = request.HasField("bind_within")
     return f.seconds("bind_within", request.bind_within) if given else None

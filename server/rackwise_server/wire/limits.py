@@ -58,6 +58,9 @@ DUMPS = 8
 SOURCES = 256
 REPLACE_BYTES = 1 << 30
 """Of all the replaces under way."""
+OBSERVED_PREEMPTIONS = 1000
+"""That are kept. Older ones count only in the totals."""
+OBSERVED_VICTIMS = 10
 PAGE_SIZE = 5000
 LISTED_IN_A_REPLY = 10_000
 """Of refused events, and of kept workloads. More are not listed, so that it can be sent."""

@@ -15,6 +15,7 @@ from ..model.changes import Change, Cursor, Delete
 from ..model.decisions import Decision, Standing
 from ..model.objects import Kind, Object
 from ..model.reasons import RefusedError
+from . import limits
 from . import records_pb2 as pb
 from .decisions import fill_decision, read_decision, read_standing, write_standing
 from .fields import as_stored, timestamp
@@ -29,6 +30,7 @@ _OBJECT = "object/"
 _OBJECT_PREFIXES = {kind: f"{_OBJECT}{kind.value}/" for kind in Kind}
 _STANDING = "standing/"
 _DECISIONS = "decisions/"
+_OBSERVATION = _DECISIONS + "observed/"
 
 
 class UnreadableRecordError(Exception):
@@ -88,6 +90,12 @@ def decisions_record(decisions: Sequence[Decision]) -> bytes:
     return record.SerializeToString()
 
 
+def observation_record(observation: pb.Observation) -> tuple[str, bytes]:
+    """It takes the slot of the oldest."""
+    slot = observation.totals.count % limits.OBSERVED_PREEMPTIONS
+    return f"{_OBSERVATION}{slot}", observation.SerializeToString()
+
+
 @dataclass(slots=True)
 class Contents:
     """What some records say. None stands for one that was deleted."""
@@ -95,6 +103,7 @@ class Contents:
     head: pb.Head | None = None
     changes: list[Change] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
+    observations: list[pb.Observation] = field(default_factory=list)
     sources: dict[str, pb.Source | None] = field(default_factory=dict)
     receipts: dict[str, pb.Receipt | None] = field(default_factory=dict)
 
@@ -124,6 +133,8 @@ def _read_record(into: Contents, key: str, record: bytes | None) -> None:
     elif key.startswith(_STANDING):
         message = None if record is None else decisions_pb2.Standing.FromString(record)
         into.changes.append(Standing(name) if message is None else read_standing(message))
+    elif key.startswith(_OBSERVATION):
+        into.observations.append(pb.Observation.FromString(record or b""))
     elif key.startswith(_DECISIONS):
         into.decisions += map(read_decision, pb.Decisions.FromString(record or b"").decisions)
     elif key.startswith(RECEIPT):

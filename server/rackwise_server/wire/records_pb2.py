@@ -24,23 +24,26 @@ _sym_db = _symbol_database.Default()
 
 from rackwise.v1 import decisions_pb2 as rackwise_dot_v1_dot_decisions__pb2
 from rackwise.v1 import objects_pb2 as rackwise_dot_v1_dot_objects__pb2
+from rackwise.v1 import scheduler_pb2 as rackwise_dot_v1_dot_scheduler__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"rackwise_server/wire/records.proto\x12\x11rackwise.store.v1\x1a\x1brackwise/v1/decisions.proto\x1a\x19rackwise/v1/objects.proto\"P\n\x04Head\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x03\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\x12\x15\n\rstale_sources\x18\x04 \x03(\t\"C\n\x0cStoredObject\x12\x0e\n\x06source\x18\x01 \x01(\t\x12#\n\x06object\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Object\">\n\x06Source\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x13\n\x0bmax_silence\x18\x02 \x01(\x01\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\"5\n\tDecisions\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.rackwise.v1.Decision\"E\n\x07Receipt\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0erequest_digest\x18\x02 \x01(\x0c\x12\x10\n\x08response\x18\x03 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"rackwise_server/wire/records.proto\x12\x11rackwise.store.v1\x1a\x1brackwise/v1/decisions.proto\x1a\x19rackwise/v1/objects.proto\x1a\x1brackwise/v1/scheduler.proto\"P\n\x04Head\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x03\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\x12\x15\n\rstale_sources\x18\x04 \x03(\t\"C\n\x0cStoredObject\x12\x0e\n\x06source\x18\x01 \x01(\t\x12#\n\x06object\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Object\">\n\x06Source\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x13\n\x0bmax_silence\x18\x02 \x01(\x01\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\"5\n\tDecisions\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.rackwise.v1.Decision\"q\n\x0bObservation\x12\x33\n\npreemption\x18\x02 \x01(\x0b\x32\x1f.rackwise.v1.ObservedPreemption\x12-\n\x06totals\x18\x03 \x01(\x0b\x32\x1d.rackwise.v1.PreemptionTotals\"E\n\x07Receipt\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0erequest_digest\x18\x02 \x01(\x0c\x12\x10\n\x08response\x18\x03 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'rackwise_server.wire.records_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_HEAD']._serialized_start=113
-  _globals['_HEAD']._serialized_end=193
-  _globals['_STOREDOBJECT']._serialized_start=195
-  _globals['_STOREDOBJECT']._serialized_end=262
-  _globals['_SOURCE']._serialized_start=264
-  _globals['_SOURCE']._serialized_end=326
-  _globals['_DECISIONS']._serialized_start=328
-  _globals['_DECISIONS']._serialized_end=381
-  _globals['_RECEIPT']._serialized_start=383
-  _globals['_RECEIPT']._serialized_end=452
+  _globals['_HEAD']._serialized_start=142
+  _globals['_HEAD']._serialized_end=222
+  _globals['_STOREDOBJECT']._serialized_start=224
+  _globals['_STOREDOBJECT']._serialized_end=291
+  _globals['_SOURCE']._serialized_start=293
+  _globals['_SOURCE']._serialized_end=355
+  _globals['_DECISIONS']._serialized_start=357
+  _globals['_DECISIONS']._serialized_end=410
+  _globals['_OBSERVATION']._serialized_start=412
+  _globals['_OBSERVATION']._serialized_end=525
+  _globals['_RECEIPT']._serialized_start=527
+  _globals['_RECEIPT']._serialized_end=596
 # @@protoc_insertion_point(module_scope)

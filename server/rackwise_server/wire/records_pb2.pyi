@@ -11,6 +11,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from rackwise.v1 import decisions_pb2 as _decisions_pb2
 from rackwise.v1 import objects_pb2 as _objects_pb2
+from rackwise.v1 import scheduler_pb2 as _scheduler_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -129,6 +130,36 @@ class Decisions(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Decisions: _TypeAlias = Decisions  # noqa: Y015
+
+@_typing.final
+class Observation(_message.Message):
+    """"decisions/observed/SLOT". The first release refuses a key of a new kind, and reads this record as
+    Decisions with none. So it has no field 1.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREEMPTION_FIELD_NUMBER: _builtins.int
+    TOTALS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def preemption(self) -> _scheduler_pb2.ObservedPreemption: ...
+    @_builtins.property
+    def totals(self) -> _scheduler_pb2.PreemptionTotals:
+        """Up to and with this one."""
+
+    def __init__(
+        self,
+        *,
+        preemption: _scheduler_pb2.ObservedPreemption | None = ...,
+        totals: _scheduler_pb2.PreemptionTotals | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["preemption", b"preemption", "totals", b"totals"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["preemption", b"preemption", "totals", b"totals"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Observation: _TypeAlias = Observation  # noqa: Y015
 
 @_typing.final
 class Receipt(_message.Message):
