@@ -20,6 +20,18 @@ from rackwise import (
 
 GPU = "nvidia.com/gpu"
 TOPOLOGY = Topology(name="datacenter", levels=["block", "rack"])
+JOB = """\
+apiVersion: batch/v1
+kind: Job
+metadata: {name: mine}
+spec:
+  paralelism: 4
+  template:
+    spec:
+      priorityClassName: hihg
+      containers: [{name: main, resources: {limits: {nvidia.com/gpu: 8}}}]
+"""
+"""It has two slips."""
 
 
 def node(name, block, rack, gpus=8, **fields):
@@ -79,4 +91,41 @@ def busy_cluster(blocks, racks, nodes):
             )
         for each in rack[len(taken) :]:
             each.cordoned, each.not_ready = choose.random() < 0.03, choose.random() < 0.02
+    return objects
+
+
+def real_cluster():
+    """1,024 nodes in 64 racks, 100 queues in 10 divisions, and 300 queued jobs that wait.
+
+    The rack a1 has 64 jobs of one GPU on its first 8 nodes, and the rest of it is cordoned. The
+    only free GPUs are 56, in the rack h8. Each team has a share of 90 GPUs and one job of 10 nodes.
+    But `team-93` has 19 and `team-90` has 2, and `team-97` uses three times its share of cpu.
+    """
+    topology, *fleet = hardware(8, 8, 16)
+    for each in fleet[8:16]:
+        each.cordoned = True
+    teams = [f"team-{index:02}" for index in range(100)]
+    objects = [topology, *fleet]
+    for index, team in enumerate(teams):
+        objects.append(queue(team, 90, parent=f"division-{index // 10}"))
+        objects[-1].quotas.add(resource="cpu", share=1_000_000)
+    objects += [Queue(name=f"division-{index}", parent="all") for index in range(10)]
+    objects += [
+        running(f"small-{index:02}", fleet[index // 8].name, gpus=1, queue=teams[index])
+        for index in range(64)
+    ]
+    busy = iter(each.name for each in fleet[16:-7])
+    for index, team in enumerate(teams):
+        count = {90: 2, 93: 19}.get(index, 10)
+        name = "Distill" if index == 50 else f"train-{index:02}"
+        nodes = [next(busy) for _ in range(count)]
+        objects.append(running(name, *nodes, queue=team, namespace=team, priority=100))
+        objects[-1].pod_sets[0].requests["cpu"] = 8_000
+    objects[-3].pod_sets[0].requests["cpu"] = 90_000
+    next(q for q in objects if q.name == "team-97").quotas[1].share = 300_000
+    # The later its name, the higher its priority.
+    objects += [
+        gang(f"wait-{index:03}", 8, within="rack", queue=teams[index % 100], priority=index - 300)
+        for index in range(300)
+    ]
     return objects

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.admin.clusters import real_cluster
 from tests.admin.support import Site
 
 
@@ -14,6 +15,14 @@ def site(shared_site):
     """An empty cluster. Starting a server for each test would take most of the time."""
     shared_site.empty()
     return shared_site
+
+
+@pytest.fixture(scope="session")
+def large(tmp_path_factory):
+    """`real_cluster()`. A test that changes it puts it back."""
+    with Site(tmp_path_factory.mktemp("large")) as site:
+        site.apply(*real_cluster())
+        yield site
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import pytest
 
 from rackwise import Flavor, HyperNode, LocalQueue, Node, Queue, Quota, Workload
-from tests.admin.clusters import GPU, hardware, queue
+from tests.admin.clusters import GPU, hardware, node, queue, running
 
 
 def switch(name, tier, *children, nodes=()):
@@ -48,6 +48,20 @@ def in_flavor(flavor, share):
         ),
         pytest.param(
             [Workload(name="w", priority_class="lost")], "workload", "DANGLING", "lost", id="class"
+        ),
+        pytest.param(
+            [running("job", "a1-1", "gone")],
+            "workload",
+            "NODE_LOST",
+            "default/job has one pod on gone, which is deleted",
+            id="a deleted node",
+        ),
+        pytest.param(
+            [running("job", "sick"), node("sick", "a", "a1", not_ready=True)],
+            "workload",
+            "NODE_LOST",
+            "which is not ready",
+            id="a failed node",
         ),
         pytest.param([in_flavor("lost", 8)], "queue", "DANGLING", "lost", id="lost flavor"),
         pytest.param(

@@ -1,10 +1,12 @@
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from rackwise import HyperNode, LocalQueue, Node, Pod
+from rackwise import HyperNode, LocalQueue, Mode, Node, Pod, Policy, Workload
 from tests.admin.clusters import GPU, gang, hardware, node, queue, running
 from tests.admin.support import manifests, nodes_of, refusal
+from tests.servers import eventually
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -45,7 +47,7 @@ def test_filters(busy):
         ("nodes", {"path": ["b", "b1"]}, ["b1-1", "b1-2"]),
         ("nodes", {"name": ["b2-1", "a1-1", "lost"]}, ["a1-1", "b2-1"]),
         ("queues", {}, ["all", "blue", "red"]),
-        ("queues", {"search": "lu"}, ["blue"]),
+        ("queues", {"search": "LU"}, ["blue"]),
         ("workloads", {"namespace": "lab"}, ["lab/big"]),
         ("workloads", {"queue": "red", "state": "running"}, ["default/ours"]),
         ("workloads", {"state": ["pending", "holding"]}, ["default/later", "default/urgent"]),
@@ -145,6 +147,8 @@ def test_large_amounts_stay_exact_numbers(site):
         ("/v1/topology?depth=-1", (400, "INVALID", "depth")),
         ("/v1/topology?page_token=x", (400, "INVALID", "page_token")),
         ("/v1/decisions?page_token=x", (400, "INVALID", "page_token")),
+        ("/v1/decisions?since=2026-03-01T03:00", (400, "INVALID", "since")),
+        ("/v1/workloads?order=turn&page_token=x", (400, "INVALID", "page_token")),
         ("/v1/nodes?page_size=5001", (400, "INVALID", "page_size")),
         ("/v1/workloads?state=asleep", (400, "INVALID", "state[0]")),
         ("/v1/workloads?status=running", (400, "INVALID", "status")),
@@ -217,3 +221,42 @@ def test_a_body_that_cannot_be_read(site, body):
         400,
         "INVALID",
     )
+
+
+@pytest.mark.parametrize("fair_sharing", [False, True])
+def test_the_turns_are_those_in_which_the_cycle_starts_them(site, fair_sharing):
+    queues = [queue("rich", 32), queue("poor", 0), queue("urgent", 0, priority=5)]
+    jobs = [gang(q.name, 1, queue=q.name, priority=-len(q.name)) for q in queues]
+    site.apply(Policy(name="policy", fair_sharing=fair_sharing), *queues, *jobs)
+    site.apply(gang("asleep", 1, queue="rich", paused=True, priority=99))
+    turns = [each["name"] for each in site.get("/v1/workloads", order="turn")["workloads"]]
+    site.apply(*hardware())
+    eventually(lambda: site.get("/v1/workloads", state="running")["total"] == 3)
+    latest = site.get("/v1/decisions", kind="admitted", page_size=3)["decisions"]
+    assert turns == [*(each["workload"] for each in reversed(latest)), "default/asleep"]
+
+
+def test_decisions_by_time_and_queue(busy):
+    [held] = busy.get("/v1/decisions", page_size=1)["decisions"]
+    instant, tick = datetime.fromisoformat(held["time"]), timedelta(milliseconds=1)
+    window = {"since": (instant - tick).isoformat(), "until": (instant + tick).isoformat()}
+    for queue_name, kinds in (("all", ["held", "evicting"]), ("blue", [])):
+        reply = busy.get("/v1/decisions", queue=queue_name, **window)
+        assert ([each["kind"] for each in reply["decisions"]], reply["total"]) == (kinds, len(kinds))
+
+
+def test_a_node_lists_its_bare_pods_and_search_finds_them(site):
+    pods = [Pod(name="Agent", node="n", requests={GPU: 1}), Pod(name="p", node="n", workload="w")]
+    site.apply(node("n", "a", "a1"), Workload(name="w"), *pods)
+    [found] = site.get("/v1/nodes")["nodes"]
+    assert found["bare_pods"] == [{"name": "default/Agent", "requests": {GPU: 1}}]
+    [match] = site.get("/v1/search", text="agent")["matches"]
+    assert (match["kind"], match["node"], match["workload"]) == ("pod", "n", "")
+
+
+def test_only_the_nodes_that_a_victim_leaves_are_named(site):
+    site.apply(*hardware(1, 1, 3), gang("wide", 3, elastic=True, pod_set={"min_count": 1}))
+    site.until("wide", "running")
+    site.apply(gang("urgent", 1, priority=9, mode=Mode.MODE_CALLER))
+    why = site.rest.explain("urgent")
+    assert why["victim_nodes"] == {"default/wide": nodes_of(why["plan"])}

@@ -1,6 +1,7 @@
 """Each case goes through REST and through gRPC."""
 
 import random
+import re
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import rackwise
 from rackwise import Mode, Node, Pod, PodSet, ReportedSeats, Running, Workload
 from tests.admin.clusters import GPU, gang, hardware, node, queue, running
 from tests.admin.support import manifests, nodes_of, refusal
+from tests.cli.support import Rackwise
 
 CALLER = Mode.MODE_CALLER
 A1, A2, B1, B2 = (["a1-1", "a1-2"], ["a2-1", "a2-2"], ["b1-1", "b1-2"], ["b2-1", "b2-2"])
@@ -263,3 +265,64 @@ def test_a_drained_node_is_not_said_to_be_cordoned(site):
     site.apply(*hardware(1, 1), running("job", *A1))
     (plan,) = site.rest.what_if(nodes=["a1-1"])["displaced"]
     assert "one node is drained" in plan["reason"]["message"]
+
+
+def preemption_that_is_due():
+    """`urgent` would evict `low` whatever is asked, and only b2 is empty."""
+    pinned = {"node_selector": {"rack": "a1"}}
+    return [
+        *hardware(),
+        running("low", *A1, pod_set=pinned),
+        running("rest", *A2, *B1, priority=99),
+        gang("urgent", 2, mode=CALLER, priority=9, pod_set=pinned),
+    ]
+
+
+def test_what_would_happen_anyway_is_not_blamed_on_a_drain(site, front):
+    site.apply(*preemption_that_is_due())
+    assert summary(front.what_if()) == {"displaced": {"low": "NO_ROOM"}, "started": {"urgent": A1}}
+    answer = front.what_if(domains=[["b", "b2"]])
+    assert summary(answer) == {}
+    assert [plan["workload"] for plan in answer["regardless"]] == ["default/low", "default/urgent"]
+
+
+def test_the_command_sets_apart_what_would_happen_anyway(site):
+    site.apply(*preemption_that_is_due())
+    text = Rackwise("--server", site.address)("what-if", "--drain-domain", "b2").stdout
+    assert text.startswith("0 displaced; 0 would start; 0 left waiting\n")
+    assert "evicted in any case: default/low, default/urgent" in text
+
+
+def test_a_victim_of_the_job_asked_about_is_displaced_even_if_another_would_evict_it(site, front):
+    site.apply(*preemption_that_is_due())
+    answer = front.what_if(gang("mine", 2, priority=10, pod_set={"node_selector": {"rack": "a1"}}))
+    assert summary(answer) == {
+        "displaced": {"low": "NO_ROOM"},
+        "started": {"mine": A1},
+        "waiting": {"urgent": "NO_ROOM"},
+    }
+    assert answer["delayed"] == ["default/urgent"]
+
+
+def test_those_that_a_drain_delays_come_before_the_others_that_wait(site, front):
+    site.apply(*hardware(1, 1), gang("vast", 9, priority=9), gang("fits", 2, mode=CALLER))
+    answer = front.what_if(nodes=["a1-1"])
+    assert [plan["workload"] for plan in answer["waiting"]] == ["default/fits", "default/vast"]
+    assert answer["delayed"] == ["default/fits"]
+
+
+def test_a_replacement_does_not_inherit_the_pods_of_its_namesake(site, front):
+    workload, *pods = pods_on("job", *A1)
+    workload.uid = "1234"
+    site.apply(*hardware(1, 1, 3), workload, *pods)
+    answer = front.what_if(gang("job", 3))
+    assert summary(answer) == {"started": {"job": [*A1, "a1-3"]}}
+    assert answer["replaced"] == ["default/job"]
+
+
+def test_every_stranded_workload_is_named_in_the_text(site):
+    site.apply(
+        *hardware(1, 1, 4), *(running(f"j{i}", f"a1-{i % 4 + 1}", gpus=1) for i in range(30))
+    )
+    text = Rackwise("--server", site.address)("what-if", "--drain-domain", "a1").stdout
+    assert set(re.findall(r"default/j(\d+)", text)) == set(map(str, range(30)))

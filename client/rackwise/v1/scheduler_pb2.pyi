@@ -1013,6 +1013,8 @@ Global___WhatIfRequest: _TypeAlias = WhatIfRequest  # noqa: Y015
 
 @_typing.final
 class WhatIfResponse(_message.Message):
+    """A workload is in one list of plans at most. In each, those in `changes` come first."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     HEADER_FIELD_NUMBER: _builtins.int
@@ -1023,13 +1025,18 @@ class WhatIfResponse(_message.Message):
     DRAINED_PODS_FIELD_NUMBER: _builtins.int
     REPLACED_FIELD_NUMBER: _builtins.int
     RESERVATIONS_FIELD_NUMBER: _builtins.int
+    PROBLEMS_FIELD_NUMBER: _builtins.int
+    DELAYED_FIELD_NUMBER: _builtins.int
+    REGARDLESS_FIELD_NUMBER: _builtins.int
     truncated: _builtins.bool
     """There was too much to work through, and some workloads are not listed."""
     @_builtins.property
     def header(self) -> Global___Header: ...
     @_builtins.property
     def displaced(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
-        """Running workloads that lose pods to the drain or to a start, each with where it would go."""
+        """Running workloads that lose pods to the drain or to a start, each with where it would go.
+        Those with nowhere to go come first.
+        """
 
     @_builtins.property
     def started(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
@@ -1037,7 +1044,7 @@ class WhatIfResponse(_message.Message):
 
     @_builtins.property
     def waiting(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
-        """Those that would be left waiting."""
+        """Those that would be left waiting, the `delayed` first."""
 
     @_builtins.property
     def drained_pods(self) -> _containers.RepeatedCompositeFieldContainer[Global___DrainedPod]:
@@ -1051,6 +1058,18 @@ class WhatIfResponse(_message.Message):
     def reservations(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReservationStatus]:
         """The reservations in `changes`."""
 
+    @_builtins.property
+    def problems(self) -> _containers.RepeatedCompositeFieldContainer[Global___Problem]:
+        """What is wrong with the changes, such as a priority class that does not exist."""
+
+    @_builtins.property
+    def delayed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those of `waiting` that would start if nothing were changed or drained."""
+
+    @_builtins.property
+    def regardless(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:
+        """Starts and evictions that would happen then too. Empty if the request asks for no change."""
+
     def __init__(
         self,
         *,
@@ -1062,10 +1081,13 @@ class WhatIfResponse(_message.Message):
         drained_pods: _abc.Iterable[Global___DrainedPod] | None = ...,
         replaced: _abc.Iterable[_builtins.str] | None = ...,
         reservations: _abc.Iterable[Global___ReservationStatus] | None = ...,
+        problems: _abc.Iterable[Global___Problem] | None = ...,
+        delayed: _abc.Iterable[_builtins.str] | None = ...,
+        regardless: _abc.Iterable[_decisions_pb2.Plan] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["displaced", b"displaced", "drained_pods", b"drained_pods", "header", b"header", "replaced", b"replaced", "reservations", b"reservations", "started", b"started", "truncated", b"truncated", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delayed", b"delayed", "displaced", b"displaced", "drained_pods", b"drained_pods", "header", b"header", "problems", b"problems", "regardless", b"regardless", "replaced", b"replaced", "reservations", b"reservations", "started", b"started", "truncated", b"truncated", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,17 @@
 """The requests and replies of explain, what-if and the dry-run plan."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..model.objects import Kind
 from ..wire import limits
-from .models import Assignment, DomainRef, Model, Name, Ranks, Reason, Reply, State
+from .models import Assignment, DomainRef, Model, Name, Problem, Ranks, Reason, Reply, State
+
+VictimNodes = Annotated[
+    dict[str, list[str]],
+    Field(description="For each workload that loses pods, the nodes that it leaves."),
+]
 
 
 class Victim(Model):
@@ -61,6 +66,7 @@ class PlanReply(Reply):
 class MovesReply(Reply):
     plan: Plan
     """Its victims are the moves. For a domain, `span` is the domain."""
+    victim_nodes: VictimNodes
 
 
 class Filter(Model):
@@ -96,6 +102,7 @@ class ExplainReply(Reply):
     evicted_by: str
     plan: Plan | None
     """With victims allowed, if it has pods to place."""
+    victim_nodes: VictimNodes
 
 
 class WhatIfRequest(BaseModel):
@@ -117,13 +124,27 @@ class DrainedPod(Model):
 
 
 class WhatIfReply(Reply):
+    """A workload is in one list of plans at most. In each, those in the manifests come first."""
+
+    notes: list[str]
+    """What was skipped or ignored in the manifests."""
+    problems: list[Problem]
+    """What is wrong with them, such as a priority class that does not exist."""
+    submitted: list[str]
+    """The workloads in them."""
+    replaced: list[str]
+    """Stored workloads whose place one of those takes, since it has the same name."""
     displaced: list[Plan]
-    """Running workloads that lose pods, each with where it would go."""
+    """Running workloads that lose pods, each with where it would go; the stranded first."""
     started: list[Plan]
     waiting: list[Plan]
+    delayed: list[str]
+    """Those of `waiting` that would start if nothing were changed or drained. They come first."""
+    regardless: list[Plan]
+    """Starts and evictions that would happen then too."""
     truncated: bool
     """There was too much to work through, and some workloads are not listed."""
     drained_pods: list[DrainedPod]
     """Every pod on a node that is drained or lost."""
-    notes: list[str]
-    """What was skipped in the manifests."""
+    displaced_from: dict[str, list[str]]
+    """For each of `displaced`, the nodes that it runs on now."""

@@ -16,6 +16,7 @@ Amounts = Annotated[
 Name = Annotated[str, Field(max_length=2 * limits.TEXT_LENGTH + 1)]
 State = Literal["pending", "holding", "running", "evicting", "finished"]
 Strategy = Literal["best_fit", "least_free", "spread", "balanced", "headroom"]
+MatchKind = Literal["workload", "queue", "domain", "node", "reservation", "pod"]
 DecisionKind = Literal[
     "admitted", "released", "held", "hold_ended", "evicting", "evicted", "eviction_refused"
 ]
@@ -68,6 +69,11 @@ class Reply(Model):
 class PagedReply(Reply):
     next_page_token: str
     """Empty on the last page."""
+
+
+class CountedReply(PagedReply):
+    total: int
+    """How many there are on all pages."""
 
 
 class Reason(Model):
@@ -135,6 +141,11 @@ class Taint(Model):
     effect: str
 
 
+class BarePod(Model):
+    name: str
+    requests: Amounts
+
+
 class Node(Model):
     name: str
     labels: dict[str, str]
@@ -146,12 +157,20 @@ class Node(Model):
     held: Amounts
     """Kept for workloads that wait for it."""
     workloads: list[str]
+    bare_pods: list[BarePod]
+    """Its pods that are in no workload."""
     domain: DomainRef
     """The lowest that holds it."""
 
 
 class NodesReply(PagedReply):
     nodes: list[Node]
+
+
+class Lender(Model):
+    queue: str
+    idle: int
+    """The part of its share that it neither uses nor reserves."""
 
 
 class Quota(Model):
@@ -167,11 +186,18 @@ class Quota(Model):
     borrowed: int
     """Above its share."""
     held: int
+    recent_use: float
+    """Its mean use, with the past decayed by the Policy's `usage_half_life`."""
+    lenders: list[Lender]
+    """If it borrows: the 5 of `lender_count` queues within its reach that have the most to lend."""
+    lender_count: int
 
 
 class Queue(Model):
     name: str
     parent: str
+    depth: int
+    """How many ancestors it has."""
     closed: bool
     strict_fifo: bool
     quotas: list[Quota]
@@ -183,7 +209,7 @@ class Queue(Model):
     """The first 100 waiting workloads."""
 
 
-class QueuesReply(PagedReply):
+class QueuesReply(CountedReply):
     queues: list[Queue]
 
 
@@ -223,6 +249,8 @@ class Hold(Model):
     moving: bool
     """It is being moved here."""
     expire_time: datetime | None
+    start_by: datetime | None
+    """Set if it is a booking."""
 
 
 class Eviction(Model):
@@ -269,14 +297,17 @@ class Decision(StoryLine):
 
     workload: str
     uid: str
+    queue: str
     admission: Admission | None
     hold: Hold | None
     eviction: Eviction | None
 
 
-class DecisionsReply(PagedReply):
+class DecisionsReply(CountedReply):
     decisions: list[Decision]
     """The newest first."""
+    kept_since: datetime | None
+    """Set if older decisions have been dropped."""
 
 
 class PodSet(Model):
@@ -298,8 +329,12 @@ class Workload(Model):
     priority: int
     nodes: dict[str, int]
     """How many of its pods each has."""
+    failed_nodes: list[str]
+    """Those of its nodes that are deleted or not ready."""
     waiting: int
     """Pods still to place."""
+    end_time: datetime | None
+    """When it has ended at the latest, if it runs and has a limit."""
     standing: Standing | None
     reason: Reason | None
     """Why the cycle last left it waiting. Only the writer knows; /v1/explain works anywhere."""
@@ -311,7 +346,7 @@ class WorkloadReply(Reply):
     workload: Workload
 
 
-class WorkloadsReply(PagedReply):
+class WorkloadsReply(CountedReply):
     workloads: list[Workload]
 
 
@@ -325,5 +360,21 @@ class Problem(Model):
     reason: Reason
 
 
-class ProblemsReply(PagedReply):
+class ProblemsReply(CountedReply):
     problems: list[Problem]
+
+
+class Match(Model):
+    kind: MatchKind
+    name: str
+    state: State | None = None
+    """Of a workload."""
+    domain: DomainRef | None = None
+    """Of a domain."""
+    node: str = ""
+    """This and the next are those of a pod, if it has them."""
+    workload: str = ""
+
+
+class SearchReply(CountedReply):
+    matches: list[Match]

@@ -1,7 +1,7 @@
 """The routes that search: why, what if, and where. None changes anything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
@@ -9,7 +9,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from rackwise import manifests
 from rackwise.v1 import scheduler_pb2 as pb
-from rackwise.v1.decisions_pb2 import DomainRef
+from rackwise.v1.decisions_pb2 import DomainRef, Victim
 from rackwise.v1.objects_pb2 import Event
 
 from ..model.objects import Strategy
@@ -17,6 +17,8 @@ from ..model.reasons import RefusedError
 from ..service.executors import Lane
 from ..service.moves import level_named
 from ..service.reader import Reader
+from ..state.allocation import Allocation
+from ..state.snapshot import Snapshot
 from ..wire.fields import invalid
 from . import models
 from .answers import ExplainReply, MovesReply, PlanReply, WhatIfReply, WhatIfRequest
@@ -49,12 +51,35 @@ _TEXT_BODY = {
 @router.get("/explain", response_model=ExplainReply)
 async def explain(service: TheService, workload: WorkloadName) -> Response:
     """Why a workload is where it is, with the numbers."""
-    request = pb.ExplainRequest(workload=workload)
-    return await answer(
-        service,
-        lambda reader: ExplainReply.model_validate(reader.explain(request)),
-        Lane.EXPLANATIONS,
-    )
+
+    def ask(reader: Reader) -> ExplainReply:
+        reply = reader.explain(pb.ExplainRequest(workload=workload))
+        gangs = (reader.snapshot.gangs[name] for name in reply.awaited)
+        awaited = {
+            g.name: _nodes(a for a in reader.snapshot.located(g) if a.leaving) for g in gangs
+        }
+        nodes = awaited or _victim_nodes(reader.snapshot, reply.plan.victims)
+        return ExplainReply.model_validate(ExplainReply.fields_of(reply) | {"victim_nodes": nodes})
+
+    return await answer(service, ask, Lane.EXPLANATIONS)
+
+
+def _nodes(allocations: Iterable[Allocation]) -> list[str]:
+    return sorted({allocation.node for allocation in allocations})
+
+
+def _victim_nodes(snapshot: Snapshot, victims: Iterable[Victim]) -> dict[str, list[str]]:
+    found = {}
+    for victim in victims:
+        pods, ranks = set(victim.pods), {each.pod_set: set(each.ranks) for each in victim.ranks}
+        found[victim.workload] = _nodes(
+            a
+            for a in snapshot.located(snapshot.gangs[victim.workload])
+            if victim.whole
+            or (a.pod and a.pod.name in pods)
+            or not ranks.get(a.pod_set, set()).isdisjoint(a.ranks)
+        )
+    return found
 
 
 @router.get("/moves", response_model=MovesReply)
@@ -75,9 +100,13 @@ async def moves(
         request.any.CopyFrom(level_named(level))
     else:
         request.empty.CopyFrom(under)
-    return await answer(
-        service, lambda reader: MovesReply.model_validate(reader.moves(request)), Lane.WHAT_IFS
-    )
+
+    def ask(reader: Reader) -> MovesReply:
+        reply = reader.moves(request)
+        nodes = _victim_nodes(reader.snapshot, reply.plan.victims)
+        return MovesReply.model_validate(MovesReply.fields_of(reply) | {"victim_nodes": nodes})
+
+    return await answer(service, ask, Lane.WHAT_IFS)
 
 
 @router.post("/what-if", response_model=WhatIfReply)
@@ -91,7 +120,14 @@ async def what_if(service: TheService, body: WhatIfRequest) -> Response:
                 drain_nodes=body.drain_nodes, drain_domains=domains, changes=changes
             )
             reply = reader.what_if(request)
-        return WhatIfReply.model_validate(WhatIfReply.fields_of(reply) | {"notes": notes})
+        specs = (change.upsert.workload for change in changes)
+        gangs = (reader.snapshot.gangs[plan.workload] for plan in reply.displaced)
+        more = {
+            "notes": notes,
+            "submitted": [f"{s.namespace or 'default'}/{s.name}" for s in specs if s.name],
+            "displaced_from": {gang.name: _nodes(reader.snapshot.located(gang)) for gang in gangs},
+        }
+        return WhatIfReply.model_validate(WhatIfReply.fields_of(reply) | more)
 
     return await answer(service, ask, Lane.WHAT_IFS)
 

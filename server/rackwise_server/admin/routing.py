@@ -5,7 +5,8 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request, Response
 from fastapi.dependencies.models import Dependant
-from pydantic import BaseModel
+from google.protobuf.timestamp_pb2 import Timestamp
+from pydantic import AwareDatetime, BaseModel
 
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef
@@ -44,6 +45,21 @@ async def _under(
     return DomainRef(tree=tree, path=path)
 
 
+_Time = Annotated[
+    AwareDatetime | None, Query(description="With its zone, as in `2026-03-01T03:00:00Z`.")
+]
+
+
+async def _since(since: _Time = None) -> Timestamp | None:
+    return fields.timestamp(since.timestamp()) if since else None
+
+
+async def _until(until: _Time = None) -> Timestamp | None:
+    return fields.timestamp(until.timestamp()) if until else None
+
+
+Since = Annotated[Timestamp | None, Depends(_since)]
+Until = Annotated[Timestamp | None, Depends(_until)]
 TheService = Annotated[Service, Depends(_service)]
 Paging = Annotated[pb.Page, Depends(_page)]
 Under = Annotated[DomainRef, Depends(_under)]

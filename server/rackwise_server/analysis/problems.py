@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from ..model.decisions import Problem
 from ..model.objects import Kind
 from ..model.reasons import Code, Reason
-from ..model.values import INT64_MAX, PODS, FlavorResource, add_into, counted, show_amount
+from ..model.values import INT64_MAX, PODS, FlavorResource, add_into, counted, listed, show_amount
+from ..planner.repair import failed_nodes
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 
 _ENDLESS = INT64_MAX >> 8
@@ -18,6 +20,7 @@ def problems(snapshot: Snapshot) -> list[Problem]:
         *snapshot.forest.problems(snapshot.fleet),
         *_unusable_queues(snapshot),
         *_outage(snapshot),
+        *_damaged(snapshot),
         *_dangling(snapshot),
         *_above_hardware(snapshot),
     ]
@@ -38,6 +41,26 @@ def _outage(snapshot: Snapshot) -> Iterator[Problem]:
             "paused and no pod on them is evicted; bring them back, or delete those that are gone"
         )
         yield Problem(Kind.NODE, fleet.unready()[0], Reason(Code.REPAIR_PAUSED, message))
+
+
+def damaged(snapshot: Snapshot) -> list[Gang]:
+    """The gangs with pods on nodes that are deleted or not ready."""
+    nodes = snapshot.objects[Kind.NODE]
+    failed = [*snapshot.fleet.unready(), *(name for name in snapshot.gangs_on if name not in nodes)]
+    names = sorted({name for node in failed for name in snapshot.gangs_on.get(node, ())})
+    return [gang for name in names if failed_nodes(snapshot, gang := snapshot.gangs[name])]
+
+
+def _damaged(snapshot: Snapshot) -> Iterator[Problem]:
+    for gang in damaged(snapshot):
+        failed = failed_nodes(snapshot, gang)
+        pods = sum(a.count for a in gang.staying() if a.node in failed)
+        states = sorted({"not ready" if snapshot.node(node) else "deleted" for node in failed})
+        message = (
+            f"{gang.name} has {counted(pods, 'pod')} on {listed(sorted(failed))}, which "
+            f"{'is' if len(failed) == 1 else 'are'} {' or '.join(states)}; repair or restart it"
+        )
+        yield Problem(Kind.WORKLOAD, gang.name, Reason(Code.NODE_LOST, message))
 
 
 def _dangling(snapshot: Snapshot) -> Iterator[Problem]:

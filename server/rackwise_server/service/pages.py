@@ -47,9 +47,14 @@ def page_by_name(
     return fill_page(page, ((name, m) for name in rest if (m := status(name)) is not None))
 
 
-def page_by_offset(page: Page, items: Sequence[T]) -> tuple[Sequence[T], str]:
+def first_of(page: Page) -> int:
+    """Where a page begins, in a list whose tokens are offsets."""
     if page.token and not (page.token.isdecimal() and len(page.token) < 12):
         raise foreign_token()
-    first = int(page.token or 0)
+    return int(page.token or 0)
+
+
+def page_by_offset(page: Page, items: Sequence[T]) -> tuple[Sequence[T], str]:
+    first = first_of(page)
     end = first + _size(page)
     return items[first:end], str(end) if end < len(items) else ""

@@ -91,11 +91,11 @@ class Reader:
         gang = gang_named(self.snapshot, "name", request.name)
         return pb.GetWorkloadResponse(
             header=self.view.header(),
-            workload=self._status(gang),
+            workload=self.workload_status(gang),
             story=map(write_decision, self.story(gang)),
         )
 
-    def _status(self, gang: Gang) -> pb.WorkloadStatus:
+    def workload_status(self, gang: Gang) -> pb.WorkloadStatus:
         """Its status, with a reason that is worked out now, once for all that ask for the same."""
         if not (reason := self.view.failures.get(gang.name)) and (gang.waiting or gang.spec.paused):
             strict = is_strict(self.snapshot, gang.queue)
@@ -179,37 +179,33 @@ class Reader:
         page, token = page_by_name(request.page, names, status)
         return pb.ListNodesResponse(header=self.view.header(), nodes=page, next_page_token=token)
 
-    def list_queues(
-        self, request: pb.ListQueuesRequest, *, search: str = ""
-    ) -> pb.ListQueuesResponse:
-        snapshot, waiting = self.snapshot, self.cached(waiting_by_queue)
-        running = self.cached(_running_by_queue)
-        names = sorted(name for name in snapshot.queues if search in name)
+    def queues(self, search: str = "") -> list[str]:
+        """By name. The built-in queues would only puzzle someone who has never used them."""
+        waiting, running = self.cached(waiting_by_queue), self.cached(_running_by_queue)
+        return sorted(
+            name
+            for name, queue in self.snapshot.queues.items()
+            if search.casefold() in name.casefold()
+            if queue.listed
+            or any(q.listed or running[q.name] or q.name in waiting for q in queue.leaves())
+        )
 
-        def status(name: str) -> pb.QueueStatus | None:
-            queue = snapshot.queues[name]
-            # The built-in queues would only puzzle someone who has never used them.
-            if queue.listed or any(
-                leaf.listed or running[leaf.name] or leaf.name in waiting for leaf in queue.leaves()
-            ):
-                return statuses.queue_status(snapshot, queue, running, waiting)
-            return None
+    def queue_status(self, name: str) -> pb.QueueStatus:
+        waiting, running = self.cached(waiting_by_queue), self.cached(_running_by_queue)
+        return statuses.queue_status(self.snapshot, self.snapshot.queues[name], running, waiting)
 
-        page, token = page_by_name(request.page, names, status)
+    def list_queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
+        page, token = page_by_name(request.page, self.queues(), self.queue_status)
         return pb.ListQueuesResponse(header=self.view.header(), queues=page, next_page_token=token)
 
-    def list_workloads(
-        self, request: pb.ListWorkloadsRequest, *, keep: Callable[[Gang], bool] = bool
-    ) -> pb.ListWorkloadsResponse:
+    def list_workloads(self, request: pb.ListWorkloadsRequest) -> pb.ListWorkloadsResponse:
         state = request.state and f.member("state", request.state, State)
         namespace, queue = request.namespace, request.queue
 
         def status(name: str) -> pb.WorkloadStatus | None:
             gang = self.snapshot.gangs[name]
             wanted = namespace in ("", namespace_of(name)) and queue in ("", gang.queue)
-            return (
-                self._status(gang) if wanted and state in (0, gang.state) and keep(gang) else None
-            )
+            return self.workload_status(gang) if wanted and state in (0, gang.state) else None
 
         page, token = page_by_name(request.page, self.cached(_workload_names), status)
         return pb.ListWorkloadsResponse(
@@ -240,20 +236,19 @@ class Reader:
             header=self.view.header(), standings=found, next_page_token=token
         )
 
+    def problems(self, code: str = "") -> list[Problem]:
+        faults = [Problem(None, self.view.store_id, fault) for fault in self.view.store_faults()]
+        failed = [Problem(Kind.WORKLOAD, *entry) for entry in sorted(self.view.failures.items())]
+        found = *faults, *failed, *self.cached(problems)
+        return [problem for problem in found if code in ("", problem.reason.code)]
+
     def list_problems(
         self, request: pb.ListProblemsRequest, *, code: str = ""
     ) -> pb.ListProblemsResponse:
-        faults = [Problem(None, self.view.store_id, fault) for fault in self.view.store_faults()]
-        failed = [Problem(Kind.WORKLOAD, *entry) for entry in sorted(self.view.failures.items())]
-        found = [
-            p for p in (*faults, *failed, *self.cached(problems)) if code in ("", p.reason.code)
-        ]
-        page, token = page_by_offset(request.page, found)
-        response = pb.ListProblemsResponse(header=self.view.header(), next_page_token=token)
-        for problem in page:
-            ref = ObjectRef(kind=KindMessage.ValueType(problem.kind or 0), name=problem.name)
-            response.problems.add(object=ref, reason=write_reason(problem.reason))
-        return response
+        page, token = page_by_offset(request.page, self.problems(code))
+        return pb.ListProblemsResponse(
+            header=self.view.header(), problems=map(_problem, page), next_page_token=token
+        )
 
     def dump(self, request: pb.DumpRequest) -> Iterator[pb.DumpResponse]:
         snapshot, header = self.snapshot, self.view.header()
@@ -336,8 +331,14 @@ class Reader:
         changes = Events("").add_events(request.changes).strictly("changes", snapshot)
         limit_pods("changes", snapshot, (c for c in changes if isinstance(c, Workload)))
         effects = what_if(self.scratch(), drained, changes)
-        response = pb.WhatIfResponse(header=self.view.header(), truncated=effects.truncated)
-        for field in ("displaced", "started", "waiting"):
+        response = pb.WhatIfResponse(
+            header=self.view.header(),
+            truncated=effects.truncated,
+            replaced=effects.replaced,
+            delayed=effects.delayed,
+            problems=map(_problem, effects.problems[: limits.LISTED_IN_A_REPLY]),
+        )
+        for field in ("displaced", "started", "waiting", "regardless"):
             for plan in getattr(effects, field):
                 write_plan(plan, getattr(response, field).add())
         response.drained_pods.extend(pb.DrainedPod(**asdict(p)) for p in effects.drained_pods)
@@ -372,6 +373,11 @@ class Reader:
         plan = plan_repair(self.snapshot, gang, failed, self.now, self._options.call)
         write_plan(as_plan(gang, plan), response.plan)
         return response
+
+
+def _problem(problem: Problem) -> pb.Problem:
+    ref = ObjectRef(kind=KindMessage.ValueType(problem.kind or 0), name=problem.name)
+    return pb.Problem(object=ref, reason=write_reason(problem.reason))
 
 
 def _workload_names(snapshot: Snapshot) -> list[str]:
