@@ -242,7 +242,10 @@ def test_decisions_by_time_and_queue(busy):
     window = {"since": (instant - tick).isoformat(), "until": (instant + tick).isoformat()}
     for queue_name, kinds in (("all", ["held", "evicting"]), ("blue", [])):
         reply = busy.get("/v1/decisions", queue=queue_name, **window)
-        assert ([each["kind"] for each in reply["decisions"]], reply["total"]) == (kinds, len(kinds))
+        assert ([each["kind"] for each in reply["decisions"]], reply["total"]) == (
+            kinds,
+            len(kinds),
+        )
 
 
 def test_a_node_lists_its_bare_pods_and_search_finds_them(site):
