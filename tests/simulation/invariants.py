@@ -276,7 +276,7 @@ def _eviction_is_sound(txn, index, books, before):
     others = [d for d in txn.decisions if d.kind is DecisionKind.EVICTING]
     reclaims = any(d.reason.code not in (Code.PRIORITY, Code.OWN_POD, Code.OVERRAN) for d in others)
     reclaims |= bool(txn.snapshot.lines)
-    if (reclaims and victim.queue == preemptor.queue) or not before:
+    if (reclaims and books.queue_of(victim) == preemptor.queue) or not before:
         return
     if not (seats := books.of(preemptor.name, HELD)):
         return

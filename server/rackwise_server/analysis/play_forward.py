@@ -16,6 +16,7 @@ from ..lifecycle.transaction import Transaction
 from ..model.changes import Delete
 from ..model.decisions import Admission, DecisionKind, Hold
 from ..model.objects import Kind
+from ..model.reasons import Code
 from ..state.gang import Gang
 from ..state.timeline import known_times
 from .control_plane import stop_leaving_pods
@@ -40,7 +41,7 @@ class Play:
     def __init__(self, txn: Transaction, wanted: Collection[str], *, estimates: bool) -> None:
         self.txn, self.starts = txn, dict[str, Start]()
         self._cycle, self._left, self._estimates = Cycle(txn.snapshot), set(wanted), estimates
-        self._obeyed, self._events = len(txn.decisions), 0
+        self._noted, self._events = len(txn.decisions), 0
         self._ends: list[tuple[float, str]] = []
         self._ended_on: dict[str, list[tuple[float, str]]] = defaultdict(list)
         self._just_ended: list[str] = []
@@ -48,16 +49,15 @@ class Play:
         self._evicted: dict[str, tuple[str, ...]] = {}
         for gang in txn.snapshot.all_running() if txn.snapshot.has_times() else ():
             self._expect_end(gang)
-        for name in txn.snapshot.leavers:
-            stop_leaving_pods(txn, name)
 
     def run(self, most_steps: int) -> bool:
         """Goes on until all that are wanted have started, or none can. False if it is cut short."""
         while self._left:
             if self._cycle.attempts + self._events >= most_steps:
                 return False
-            is_busy = self._cycle.run(self.txn, 1) | self._obey()
-            if not is_busy and not self._advance():
+            is_busy = self._cycle.run(self.txn, 1)
+            self._note_starts()
+            if not (is_busy or self._stop_a_victim() or self._advance()):
                 break
         return True
 
@@ -71,25 +71,24 @@ class Play:
         if (end := self._end_of(gang)) < inf:
             heappush(self._ends, (end, gang.name))
 
-    def _obey(self) -> bool:
-        """Acts on the new decisions. Returns whether anyone had to leave."""
-        txn, victims = self.txn, []
-        for decision in txn.decisions[self._obeyed :]:
+    def _note_starts(self) -> None:
+        txn = self.txn
+        for decision in txn.decisions[self._noted :]:
             name, record = decision.workload, decision.record
-            if decision.kind is DecisionKind.EVICTING:
-                victims.append(name)
-            elif decision.kind is DecisionKind.HELD and isinstance(record, Hold):
-                victims += record.victims
+            if decision.kind is DecisionKind.HELD and isinstance(record, Hold):
                 self._evicted[name] = record.victims
             elif decision.kind is DecisionKind.ADMITTED and isinstance(record, Admission):
                 self._expect_end(txn.snapshot.gangs[name])
-                if name in self._left and name not in victims:
+                if name in self._left and decision.reason.code is Code.FITS:
                     self._left.remove(name)
                     self.starts[name] = self._start(name, record)
-        self._obeyed = len(txn.decisions)
-        for name in dict.fromkeys(victims):
-            stop_leaving_pods(txn, name)
-        return bool(victims)
+        self._noted = len(txn.decisions)
+
+    def _stop_a_victim(self) -> bool:
+        if name := min(self.txn.snapshot.leavers, default=""):
+            stop_leaving_pods(self.txn, name)
+            self._events += 1
+        return bool(name)
 
     def _start(self, name: str, admission: Admission) -> Start:
         nodes = {node for assignment in admission.assignments for node in assignment.nodes}
@@ -122,7 +121,7 @@ class Play:
         time = min(news, self._cycle.next_wake(old.snapshot) or inf)
         self.txn = txn = Transaction(old.snapshot, max(time, old.now))
         txn.plan_options = replace(old.plan_options, now=txn.now)
-        self._obeyed, self._just_ended = 0, []
+        self._noted, self._just_ended = 0, []
         self._events += 1
         while self._ends and self._ends[0][0] <= txn.now:
             time, name = heappop(self._ends)

@@ -54,7 +54,9 @@ def may_take_hold(
     if holder.is_gathering:
         own, theirs = snapshot.queue_of(gang), snapshot.queue_of(holder)
         usage = snapshot.projected.quota
-        within_share = own and theirs and not usage.borrowing_level(own, charges)
+        within_share = (
+            own and theirs and own is not theirs and not usage.borrowing_level(own, charges)
+        )
         reclaims = (
             within_share
             and theirs
