@@ -5,6 +5,8 @@
         └── Binder, Evictor, Suspender, ◄── Enforcer ◄──┘
             Taints, Reporter
 
+In shadow mode a Witness takes the Enforcer's place, and judges other schedulers' preemptions.
+
 It keeps nothing that it cannot read back from those two, so it may be killed at any moment.
 """
 
@@ -15,6 +17,7 @@ from rackwise_kube._lease import LeaseLostError
 from rackwise_kube._report import Comparison, compare
 from rackwise_kube._save import SaveError, save
 from rackwise_kube._settings import Access, Settings, SettingsError
+from rackwise_kube._witness import verdict_of
 
 __all__ = [
     "Access",
@@ -29,4 +32,5 @@ __all__ = [
     "default_kubeconfigs",
     "run",
     "save",
+    "verdict_of",
 ]

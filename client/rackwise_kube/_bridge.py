@@ -15,6 +15,7 @@ from rackwise_kube._reflector import Reflector
 from rackwise_kube._resources import BUDGETS, MIRRORED
 from rackwise_kube._rights import Rights
 from rackwise_kube._settings import Settings
+from rackwise_kube._witness import Witness
 
 log = structlog.get_logger()
 
@@ -73,15 +74,14 @@ class _Bridge:
         kinds = settings.kinds
         of_the_mode = () if settings.enforce else (BUDGETS,)
         resources = dict.fromkeys((*MIRRORED, *kinds.described, *kinds.suspendable, *of_the_mode))
-        reflectors = [Reflector(api, kind, cluster.take, cluster.set_access) for kind in resources]
+        mirror = self._mirror = Mirror(client, cluster, settings, self._is_current)
+        witness = None if settings.enforce else Witness(client, cluster, mirror, self._is_active)
+        enforcer = Enforcer(api, client, cluster, mirror, settings) if settings.enforce else None
+        self._parts = [part for part in (mirror, witness, enforcer) if part]
+        sink = witness.take if witness else cluster.take
+        reflectors = [Reflector(api, kind, sink, cluster.set_access) for kind in resources]
         rights = [Rights(side_api, cluster.set_may_steer)] if settings.enforce else []
         upstream = self._upstream = _Upstream(api, reflectors, rights)
-        mirror = Mirror(
-            client, cluster, settings, lambda: self._is_active() and upstream.is_current()
-        )
-        self._mirror = mirror
-        enforcer = Enforcer(api, client, cluster, mirror, settings) if settings.enforce else None
-        self._enforcer = enforcer
         self._status = Status(
             "enforce" if settings.enforce else "shadow",
             cluster,
@@ -95,6 +95,9 @@ class _Bridge:
     def _is_active(self) -> bool:
         return self._lease is None or self._lease.is_held
 
+    def _is_current(self) -> bool:
+        return self._is_active() and self._upstream.is_current()
+
     async def run(self) -> None:
         async with serving(self._settings.health, self._status):
             log.info("started", mode=self._status.mode)
@@ -104,9 +107,8 @@ class _Bridge:
                     if self._lease:
                         await self._await_lease(self._lease, tasks)
                     self._upstream.start(tasks)
-                    tasks.create_task(self._mirror.run())
-                    if self._enforcer:
-                        tasks.create_task(self._enforcer.run())
+                    for part in self._parts:
+                        tasks.create_task(part.run())
             except ExceptionGroup as failures:
                 raise _first(failures) from None
             finally:

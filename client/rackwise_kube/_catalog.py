@@ -1,6 +1,6 @@
 """The API objects that Rackwise should hold, and which of them it has yet to be sent."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import structlog
@@ -33,6 +33,8 @@ class Catalog:
         self._enforce = enforce
         self._from_files = _by_key(from_files)
         self.objects = dict(self._from_files)
+        self.on_put: Callable[[Key, Object | None], None] = lambda _key, _old: None
+        """Told what each change replaces."""
         self._claims: dict[Key, dict[Resource, Object]] = {}
         self._keys: dict[tuple[Resource, str], Key] = {}
         self._changed: set[Key] = set()
@@ -65,6 +67,7 @@ class Catalog:
             found.queue.unlimited_prefixes.extend(CLAIMED_DEVICES)
         if found == self.objects.get(key):
             return False
+        self.on_put(key, self.objects.get(key))
         if found is None:
             del self.objects[key]
         else:

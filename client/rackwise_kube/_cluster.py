@@ -11,6 +11,7 @@ import structlog
 
 from rackwise import Event, Kind, Node, Object, Pod, Workload
 from rackwise.manifests._exclusive import restate
+from rackwise.v1.objects_pb2 import DisruptionBudget
 from rackwise_kube._api import Json
 from rackwise_kube._bind_record import BindRecord
 from rackwise_kube._catalog import Catalog, Key
@@ -54,11 +55,13 @@ class Cluster:
         self.on_change: Callable[[], None] = lambda: None
         self.on_gang_change: Callable[[str], None] = lambda _name: None
         self.on_node: Callable[[str, Json | None], None] = lambda _name, _manifest: None
+        self.on_prepared: Callable[[], None] = lambda: None
+        self.is_preparing = False
 
         self._settings = settings
-        self._catalog = Catalog(settings.objects, settings.enforce)
+        self.catalog = Catalog(settings.objects, settings.enforce)
         self._resolver = Resolver(self.forbidden)
-        self.nodes = Nodes(self._catalog, self._resolver.devices)
+        self.nodes = Nodes(self.catalog, self._resolver.devices)
         self._budgets = MirroredBudgets()
         self._kinds = settings.kinds
         self._described = DescribedObjects(settings, self.owners, self.forbidden)
@@ -72,7 +75,7 @@ class Cluster:
         self._changed_gangs: set[GangKey] = set()
 
     def get(self, kind: Kind.ValueType, name: str) -> Object | None:
-        return self._catalog.objects.get(Key(kind, name))
+        return self.catalog.objects.get(Key(kind, name))
 
     def node(self, name: str) -> Node | None:
         return self.nodes.get(name)
@@ -89,11 +92,22 @@ class Cluster:
             yield from self.pods.made_by(uid)
 
     def gang_of(self, member: Member) -> Gang | None:
-        return self._find(member.gang) if member.gang else None
+        return self.find(member.gang) if member.gang else None
+
+    def gang_defined_by(self, resource: Resource, name: str) -> Gang | None:
+        definition = self._definitions.get((resource, name))
+        return self.find(definition.gang) if definition else None
+
+    def gang_key_of(self, uid: str) -> GangKey | None:
+        """Of the gang that the object with this uid defines."""
+        return self._gang_of_owner.get(uid)
+
+    def budgets_over(self, pod: Pod) -> Iterator[DisruptionBudget]:
+        return self._budgets.over(pod.namespace, [pod])
 
     def gangs_under(self, owner: Owner) -> Iterator[Gang]:
         keys = {self._gang_of_owner.get(uid) for uid in self.owners.family(owner)}
-        return (gang for key in keys if key and (gang := self._find(key)))
+        return (gang for key in keys if key and (gang := self.find(key)))
 
     def obstacle(self, member: Member) -> str:
         """What keeps a pod from every node; empty if nothing does."""
@@ -111,7 +125,7 @@ class Cluster:
         elif resource in STORAGE or resource in DEVICE_KINDS:
             self._resolver.take(resource, name, manifest)
             if resource in DEVICE_KINDS:
-                self._catalog.expect_claims()
+                self.catalog.expect_claims()
             self.on_change()
         elif resource in self._kinds.described:
             self._take_described(resource, name, manifest)
@@ -124,7 +138,7 @@ class Cluster:
                     self.touch(gang.key)
         elif resource == NODES:
             self._take_node(name, manifest)
-        elif self._catalog.take(resource, name, manifest):
+        elif self.catalog.take(resource, name, manifest):
             self.on_change()
             if resource == NAMESPACES:
                 self._resolver.take(resource, name, manifest)
@@ -152,39 +166,48 @@ class Cluster:
             self._take_pod(old.name, (old.as_read or old).bound(node, record))
 
     def touch(self, key: GangKey) -> None:
-        if gang := self._find(key):
+        if gang := self.find(key):
             gang.changed = True
         self._changed_gangs.add(key)
         self.on_change()
 
     async def prepare(self) -> None:
-        """Does the slow part of `changes` or `everything` in a thread. Call neither meanwhile."""
-        await self._resolver.devices.settle_in_thread()
+        """Does the slow part of `refresh` in a thread. Call nothing that refreshes meanwhile."""
+        self.is_preparing = True
+        try:
+            await self._resolver.devices.settle_in_thread()
+        finally:
+            self.is_preparing = False
+        self.on_prepared()
 
     def everything(self) -> list[Object]:
         """All the objects. Changes are then counted from here."""
         self.changes()
-        return list(self._catalog.objects.values())
+        return list(self.catalog.objects.values())
 
     def changes(self) -> list[Event]:
         """What differs since this or `everything` was last called."""
+        self.refresh()
+        return self.catalog.changes()
+
+    def refresh(self) -> None:
+        """Brings the catalog up to what has been heard."""
         self._mark_stale()
-        changed = [gang for key in self._changed_gangs if (gang := self._find(key))]
+        changed = [gang for key in self._changed_gangs if (gang := self.find(key))]
         self._changed_gangs.clear()
         placeholders = [name for gang in changed for name in gang.shape.placeholders]
         for gang in changed:
             self._reshape(gang)
         for name in placeholders:
-            self._catalog.put(Key(Kind.KIND_POD, name), None)
+            self.catalog.put(Key(Kind.KIND_POD, name), None)
         names = [name for key in {g.key[1:] for g in changed} for name in self._rename(key)]
         for name in self._changed_pods:
             member, departed = self.pods.get(name), self._resolver.devices.departed(name)
             found = self._pod_object(member) if member else departed and Object(pod=departed)
-            self._catalog.put(Key(Kind.KIND_POD, name), found)
+            self.catalog.put(Key(Kind.KIND_POD, name), found)
         self._changed_pods.clear()
         for name in names:
             self.on_gang_change(name)
-        return self._catalog.changes()
 
     def _reshape(self, gang: Gang) -> None:
         old = gang.shape
@@ -202,7 +225,7 @@ class Cluster:
         old_names = {gang.name for gang in gangs.values() if gang.name}
         for name in old_names - set(names.values()):
             del self.gangs[name]
-            self._catalog.put(Key(Kind.KIND_WORKLOAD, name), None)
+            self.catalog.put(Key(Kind.KIND_WORKLOAD, name), None)
         for key, gang in gangs.items():
             if gang.name != names.get(key, ""):
                 gang.name = names.get(key, "")
@@ -219,14 +242,16 @@ class Cluster:
         if workload is not None:
             workload.namespace, _, workload.name = gang.name.partition("/")
             workload.ClearField("budgets")
-            workload.budgets.extend(self._budgets.over(workload.namespace, gang.staying))
+            workload.budgets.extend(
+                self._budgets.over(workload.namespace, [m.pod for m in gang.staying])
+            )
         found = None if workload is None else Object(workload=workload)
         for pods in found.workload.pod_sets if found else ():
             if references := gang.shape.references.get(pods.name):
                 self._resolver.complete_pod_set(pods, references)
-        self._catalog.put(Key(Kind.KIND_WORKLOAD, gang.name), found)
+        self.catalog.put(Key(Kind.KIND_WORKLOAD, gang.name), found)
         for name, member in gang.shape.placeholders.items():
-            self._catalog.put(Key(Kind.KIND_POD, name), self._pod_object(member))
+            self.catalog.put(Key(Kind.KIND_POD, name), self._pod_object(member))
 
     def _pod_object(self, member: Member) -> Object | None:
         gang = self.gang_of(member)
@@ -391,7 +416,7 @@ class Cluster:
             if member.gang:
                 self.touch(member.gang)
 
-    def _find(self, key: GangKey) -> Gang | None:
+    def find(self, key: GangKey) -> Gang | None:
         return self._namesakes.get((key.namespace, key.name), {}).get(key)
 
     def _gang(self, key: GangKey, touch: bool = True) -> Gang:

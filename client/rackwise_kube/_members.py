@@ -37,7 +37,7 @@ _JOB_INDEX = "jobset.sigs.k8s.io/job-index"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _INDEX_FAILURES = "batch.kubernetes.io/job-index-failure-count"
 # No Kubernetes name has a colon, so a lone pod cannot be taken for a Job of the same name.
-_LONE_PREFIX = "pod:"
+LONE_PREFIX = "pod:"
 _FAILURE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 _DEFAULT_TOLERATION_SECONDS = 300
 _REFERRING = frozenset(("volumes", "affinity", "resourceClaims"))
@@ -114,7 +114,7 @@ class Member:
 
     @property
     def is_lone(self) -> bool:
-        return self.gang is None or self.gang.name.startswith(_LONE_PREFIX)
+        return self.gang is None or self.gang.name.startswith(LONE_PREFIX)
 
     @property
     def lineage(self) -> GangKey | str | None:
@@ -314,13 +314,13 @@ def _join_gang(member: Member, metadata: Json, spec: Json, kueue_workload: str) 
     elif kueue_workload:
         pod.workload, member.definer = kueue_workload, KUEUE_WORKLOADS
     elif member.ours or not pod.node:
-        pod.workload = _LONE_PREFIX + pod.name
+        pod.workload = LONE_PREFIX + pod.name
     else:
         return
     member.gang = GangKey.of(member.definer, pod.namespace, pod.workload)
     member.job_index = whole_number(marks.get(_JOB_INDEX))
     member.completion_index = whole_number(marks.get(_COMPLETION_INDEX))
-    if pod.workload.startswith(_LONE_PREFIX):
+    if pod.workload.startswith(LONE_PREFIX):
         if member.ours and member.controller.uid and names_a_level(pod.template) and not pod.node:
             raise ValueError(
                 f"the pods of {member.controller.kind} {member.controller.name} ask for a topology "

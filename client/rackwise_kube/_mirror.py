@@ -1,8 +1,8 @@
 """Keeps Rackwise's objects equal to the cluster's: all of them on a new stream, then changes."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 
@@ -42,6 +42,7 @@ class Mirror:
         self._current = current
         self._open = False
         self._changed = asyncio.Event()
+        self._sending = asyncio.Lock()
         self._waiters: list[asyncio.Future[None]] = []
         cluster.on_change = self._changed.set
 
@@ -55,6 +56,13 @@ class Mirror:
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())
         self._changed.set()
         await waiter
+
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """Has Rackwise get all that the cluster holds now, and then nothing more."""
+        await self.settled()
+        async with self._sending:
+            yield
 
     async def stand_by(self, has_all: Callable[[], bool], until: asyncio.Task[None]) -> None:
         """Converts the cluster's changes and sends none. `has_all` says if it has been read."""
@@ -92,7 +100,8 @@ class Mirror:
             _metrics.RESYNCS.inc()
             self._open = True
             while True:
-                await self._send_changes(stream)
+                async with self._sending:
+                    await self._send_changes(stream)
                 if self._current():
                     stream.resume_heartbeats()
                 else:

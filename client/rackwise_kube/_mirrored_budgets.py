@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterator
 
 from rackwise.manifests._fields import Fields
 from rackwise.manifests._selectors import label_selector, selects
-from rackwise.v1.objects_pb2 import DisruptionBudget, LabelSelector
+from rackwise.v1.objects_pb2 import DisruptionBudget, LabelSelector, Pod
 from rackwise_kube._api import Json
-from rackwise_kube._members import Member
 
 
 class MirroredBudgets:
@@ -26,7 +25,7 @@ class MirroredBudgets:
             budgets[own_name] = label_selector(spec.child("selector")), allowed
         return old != budgets.get(own_name)
 
-    def over(self, namespace: str, members: Collection[Member]) -> Iterator[DisruptionBudget]:
+    def over(self, namespace: str, pods: Collection[Pod]) -> Iterator[DisruptionBudget]:
         for name, (selector, allowed) in sorted(self._by_namespace.get(namespace, {}).items()):
-            if pods := sorted(m.pod.name for m in members if selects(selector, m.pod.labels)):
-                yield DisruptionBudget(name=name, allowed=allowed, pods=pods)
+            if names := sorted(pod.name for pod in pods if selects(selector, pod.labels)):
+                yield DisruptionBudget(name=name, allowed=allowed, pods=names)

@@ -39,6 +39,7 @@ def bridge(tmp_path, monkeypatch):
         pytest.param(["--kubeconfig=empty", "--in-cluster"], "name one cluster", id="two clusters"),
         pytest.param(["--clean-up"], "--clean-up does not use", id="writing needs a named cluster"),
         pytest.param(["--clean-up", "--report"], "either --report or", id="two tasks"),
+        pytest.param(["--preemptions"], "add --report", id="a part of no report"),
         pytest.param(["--kubeconfig=absent"], "does not exist", id="no such kubeconfig"),
         pytest.param(["--kubeconfig=empty"], "cannot log in to Kubernetes with empty", id="empty"),
         pytest.param(["--kubeconfig=prose"], "cannot log in to Kubernetes with prose", id="prose"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackwise import AsyncClient
+from rackwise import AsyncClient, ListPreemptionsResponse, ObservedPreemption, RackwiseError
 from rackwise_server.cli import _files
 from rackwise_server.cli._failures import BadInputError, FailedError
 from rackwise_server.cli._kube import kube_options, kubeconfigs, need_kube_extra
@@ -22,10 +22,13 @@ from rackwise_server.cli._options import (
     output_option,
     server_options,
 )
-from rackwise_server.cli._output import note, show_json, show_table
+from rackwise_server.cli._output import note, say, show_json, show_table
+from rackwise_server.cli._words import counted, some
 
 if TYPE_CHECKING:
     from rackwise_kube import Comparison, Settings
+
+_PREEMPTIONS_IN_THE_REPORT = 20
 
 
 def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
@@ -111,7 +114,12 @@ def _lease_name(_: click.Context, __: click.Parameter, text: str | None) -> str 
 @click.option(
     "--report",
     is_flag=True,
-    help="Compare others' placements with Rackwise's, and exit. Needs only --server.",
+    help="Compare others' placements and preemptions with ours, and exit. Needs only --server.",
+)
+@click.option(
+    "--preemptions",
+    is_flag=True,
+    help="With --report: only the preemptions, and all that are kept.",
 )
 @click.option(
     "--clean-up",
@@ -130,6 +138,7 @@ def command(
     in_cluster: bool,
     files: Sequence[str],
     report: bool,
+    preemptions: bool,
     clean_up: bool,
     lift_gates: bool,
     admission: str,
@@ -151,8 +160,10 @@ def command(
     undoer = "--lift-gates" if lift_gates else "--clean-up" if clean_up else ""
     if report and undoer:
         raise BadInputError(f"give either --report or {undoer}")
+    if preemptions and not report:
+        raise BadInputError("--preemptions picks a part of the report; add --report")
     if report:
-        _show(asyncio.run(_compare(server)), as_json)
+        _report(server, as_json, only_preemptions=preemptions)
         return
     writer = undoer or ("--enforce" if flags["enforce"] else "")
     flags["kueue_admits"] = admission == "kueue"
@@ -202,6 +213,65 @@ async def _clean_up(settings: "Settings", lift_gates: bool) -> None:
     if not done:
         left = "taint, suspension or gate" if lift_gates else "taint or suspension"
         note(f"Rackwise has left no {left} in the cluster.")
+
+
+def _report(server: Server, as_json: bool, *, only_preemptions: bool) -> None:
+    if only_preemptions:
+        found = server.connect().preemptions()
+        show_json(found) if as_json else _show_preemptions(found, len(found.preemptions))
+        return
+    _show(asyncio.run(_compare(server)), as_json)
+    if as_json:
+        return
+    try:
+        found = server.connect().preemptions()
+    except RackwiseError as error:
+        if error.reason != "UNIMPLEMENTED":
+            raise
+        note("The service is too old to keep other schedulers' preemptions.")
+    else:
+        say()
+        _show_preemptions(found, _PREEMPTIONS_IN_THE_REPORT)
+
+
+def _show_preemptions(found: ListPreemptionsResponse, most: int) -> None:
+    from rackwise_kube import verdict_of
+
+    def evicted(side: ObservedPreemption.Evicted) -> str:
+        return f"{counted(side.gpus, 'GPU')}: {some(side.victims, 2, side.victim_count)}"
+
+    totals = found.totals
+    if not totals.count:
+        note("No other scheduler has been seen to preempt while a bridge ran in shadow mode.")
+        return
+    rows = [
+        (
+            f"{each.time.ToDatetime():%Y-%m-%d %H:%M:%S}",
+            each.scheduler,
+            each.preemptor or "unknown",
+            evicted(each.actual),
+            verdict_of(each),
+            each.reason or evicted(each.planned),
+        )
+        for each in found.preemptions[:most]
+    ]
+    show_table(
+        ("TIME (UTC)", "SCHEDULER", "FOR", "EVICTED", "VERDICT", "RACKWISE WOULD EVICT"), rows
+    )
+    if len(found.preemptions) > most:
+        say(f"And {len(found.preemptions) - most} earlier, which --preemptions lists.")
+    judged = totals.fewer + totals.same + totals.more
+    say()
+    say(
+        f"{counted(totals.count, 'preemption')} since {totals.since.ToDatetime():%Y-%m-%d}: "
+        f"{totals.fewer} fewer, {totals.same} same, {totals.more} more, "
+        f"{totals.count - judged} unjudged."
+    )
+    if judged:
+        say(
+            f"Where it could judge, {counted(totals.actual_gpus, 'GPU')} went, "
+            f"and Rackwise would have evicted {totals.planned_gpus}."
+        )
 
 
 async def _compare(server: Server) -> "list[Comparison]":
