@@ -20,6 +20,9 @@ _PACKAGES = {
     "kube-scheduler": "conda-forge's kubernetes-server",
     "kubectl": "conda-forge's or Debian's kubernetes-client",
     "go": "conda-forge's go or Debian's golang-go",
+    "helm": "conda-forge's kubernetes-helm",
+    "prometheus": "conda-forge's or Debian's prometheus",
+    "promtool": "Debian's promtool or prometheus, or Prometheus's own release",
     "openssl": "conda-forge's or Debian's openssl",
 }
 _LOWEST_PORT = 10_000
@@ -32,7 +35,11 @@ def require(name: str) -> Path:
     if found := shutil.which(name, path=os.pathsep.join(filter(None, folders))):
         return Path(found).absolute()
     package = _PACKAGES.get(name, f"conda-forge's {name}")
-    message = f"{name} is not installed; run `make tools`, or install {package}"
+    return unavailable(f"{name} is not installed; run `make tools`, or install {package}")
+
+
+def unavailable(message: str):
+    """Skips the test, or in CI fails it."""
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(message, pytrace=False)
     pytest.skip(message)

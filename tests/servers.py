@@ -16,12 +16,12 @@ RACKWISE = str(Path(sys.executable).with_name("rackwise"))
 class Server:
     """`with Server(tmp_path) as server`. It keeps its ports, and its log, over a restart."""
 
-    def __init__(self, folder, *flags, store="memory"):
+    def __init__(self, folder, *flags, store="memory", program=RACKWISE):
         self.address, self.admin = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         self.url = f"http://{self.admin}"
         self.log_path = Path(folder) / f"server-{self.address.split(':')[1]}.log"
         ports = ["--grpc", self.address, "--admin", self.admin]
-        self.command = [RACKWISE, "serve", *ports, "--store", store, *map(str, flags)]
+        self.command = [program, "serve", *ports, "--store", store, *map(str, flags)]
         self.process = None
 
     def start(self, timeout=90):

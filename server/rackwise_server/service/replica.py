@@ -68,7 +68,11 @@ class Replica:
         try:
             contents = records.read_records(entry)
         except records.UnreadableRecordError as error:
-            raise StoreError(f"the store is damaged: {error}; restore it from a backup") from error
+            # It has passed the store's checksum, so damage is the less likely cause.
+            raise StoreError(
+                f"{error}. If a newer release has written to this store, run that one; if none "
+                "has, the store is damaged, so restore it from a backup"
+            ) from error
         head = contents.head or Head(revision=self.snapshot.revision)
         # A record is the last word. The delete that let its generation fall is not in the journal.
         superseded = [
