@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 QUICK := simulation placement constraints scheduling forest preemption manifests reading
 
-.PHONY: demo run test quick lint conformance optimum bench loadtest proto tools constraints clean
+.PHONY: demo run test quick lint conformance optimum bench loadtest proto manifests tools constraints clean
 
 demo: .venv/installed ## Show a placement, a preemption and a "does not fit"
 	@$(BIN)/rackwise demo
@@ -42,11 +42,16 @@ proto: .venv/installed-dev tools ## After a change to proto/: refuse a break, an
 	.tools/bin/buf build proto --exclude-source-info -o proto/released.binpb
 	$(BIN)/python proto/generate.py
 
-tools: .tools/installed ## Get etcd, kube-apiserver and the like for the tests (needs micromamba)
+manifests: tools ## After a change to the Helm chart: make docker/kubernetes from it
+	docker/helm/render-manifests .tools/bin/helm docker/kubernetes
 
-.tools/installed:
-	micromamba create --yes --quiet --prefix "$(CURDIR)/.tools" --override-channels -c conda-forge \
-		etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 buf grpcurl docker-compose openssl
+tools: .tools/installed ## Get etcd, kube-apiserver, helm and the like for the tests (needs micromamba)
+
+.tools/installed: Makefile
+	micromamba $(if $(wildcard .tools/conda-meta),install,create) --yes --quiet \
+		--prefix "$(CURDIR)/.tools" --override-channels -c conda-forge \
+		etcd=3.4 kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 prometheus \
+		buf grpcurl docker-compose openssl
 	@touch $@
 
 constraints: ## Pin the newest versions

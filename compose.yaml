@@ -58,7 +58,9 @@ services:
     profiles: [prometheus]
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]
-    volumes: ["./docker/prometheus.yaml:/etc/prometheus/prometheus.yml:ro"]
+    volumes:
+      - ./docker/prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ./docker/monitoring:/etc/prometheus/monitoring:ro
     depends_on: [rackwise]
 
   # The load test needs an empty server. This one forgets all when it stops.

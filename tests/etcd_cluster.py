@@ -156,7 +156,7 @@ class EtcdCluster:
         )
 
 
-def make_certificates(folder: Path):
+def make_certificates(folder: Path, host="localhost"):
     """A new authority, and a certificate from it that suits a loopback server or a client."""
     openssl = require("openssl")
     folder.mkdir(parents=True)
@@ -172,7 +172,7 @@ def make_certificates(folder: Path):
         "rackwise",
         *("-CA", "ca.pem", "-CAkey", "ca.key"),
         *("-addext", "basicConstraints=critical,CA:FALSE"),
-        *("-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"),
+        *("-addext", f"subjectAltName=IP:127.0.0.1,DNS:{host}"),
         *("-addext", "extendedKeyUsage=serverAuth,clientAuth"),
     )
     return {

@@ -1,10 +1,19 @@
-# The bridge as the scheduler of pods that say `schedulerName: rackwise`, or that have the scheduling
-# gate rackwise/placement. Needs rackwise.yaml. It takes the place of shadow.yaml's Deployment.
+# Made from docker/helm/rackwise by `make manifests`. docs/install.md has the steps.
+# The bridge as a scheduler. Needs rackwise.yaml, and takes the place of shadow.yaml's Deployment.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: rackwise-enforce
-  namespace: rackwise
+  namespace: "rackwise"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rackwise-enforce-read
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackwise-read}
+subjects:
+  - {kind: ServiceAccount, name: rackwise-enforce, namespace: "rackwise"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -65,27 +74,19 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: rackwise-enforce-read
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackwise-read}
-subjects:
-  - {kind: ServiceAccount, name: rackwise-enforce, namespace: rackwise}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
   name: rackwise-enforce-schedule
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackwise-schedule}
 subjects:
-  - {kind: ServiceAccount, name: rackwise-enforce, namespace: rackwise}
+  - {kind: ServiceAccount, name: rackwise-enforce, namespace: "rackwise"}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: rackwise-bridge
-  namespace: rackwise
+  namespace: "rackwise"
 spec:
-  # One at a time: a newer bridge fences the older one.
   replicas: 1
+  # Bridges that share no Lease fence each other, so the old ones go before the new ones come.
   strategy: {type: Recreate}
   selector:
     matchLabels:
@@ -102,11 +103,17 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      priorityClassName: rackwise
       containers:
         - name: bridge
-          image: rackwise:latest
+          image: "rackwise:latest"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           command: [rackwise, bridge]
           args:
             - --enforce
@@ -130,11 +137,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 500m, memory: 512Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            requests:
+              cpu: 500m
+              memory: 512Mi
           volumeMounts:
             - {name: secrets, mountPath: /secrets, readOnly: true}
             - {name: files, mountPath: /files, readOnly: true}

@@ -1,5 +1,5 @@
-# The service, and the read rights that both modes of the bridge share.
-# Apply this, then shadow.yaml or enforce.yaml. docs/kubernetes.md has the steps.
+# Made from docker/helm/rackwise by `make manifests`. docs/install.md has the steps.
+# The service, and the read rights of the bridge. Apply this, then shadow.yaml or enforce.yaml.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -8,6 +8,15 @@ metadata:
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: rackwise
+description: For Rackwise's own pods, so that they are not preempted.
+value: 1000000000
+preemptionPolicy: Never
+---
+# What the bridge reads, in both modes.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -95,7 +104,7 @@ apiVersion: v1
 kind: Service
 metadata:
   name: rackwise
-  namespace: rackwise
+  namespace: "rackwise"
 spec:
   selector:
     app.kubernetes.io/name: rackwise
@@ -103,13 +112,13 @@ spec:
     - {name: grpc, port: 7070, appProtocol: kubernetes.io/h2c}
     - {name: admin, port: 7080, appProtocol: http}
 ---
-# Whoever can write to the service can have pods bound and evicted. Only the bridge may reach it;
-# `kubectl port-forward` still works.
+# Whoever can write to the service can have pods bound and evicted. Only the bridge may reach its
+# gRPC port, and only scrapers its admin port. `kubectl port-forward` still works.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: rackwise
-  namespace: rackwise
+  namespace: "rackwise"
 spec:
   podSelector:
     matchLabels:
@@ -122,12 +131,18 @@ spec:
               app.kubernetes.io/name: rackwise-bridge
       ports:
         - port: 7070
+    - from:
+        - namespaceSelector:
+            matchLabels:
+              kubernetes.io/metadata.name: monitoring
+      ports:
+        - port: 7080
 ---
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
   name: rackwise
-  namespace: rackwise
+  namespace: "rackwise"
 spec:
   serviceName: rackwise
   replicas: 1
@@ -148,39 +163,43 @@ spec:
         runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      priorityClassName: rackwise
       containers:
         - name: rackwise
-          image: rackwise:latest
+          image: "rackwise:latest"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           command: [rackwise, serve]
           args:
             - --grpc=0.0.0.0:7070
             - --admin=0.0.0.0:7080
             - --store=sqlite:/data/rackwise.db
             - --token-file=/secrets/tokens
+            - --allowed-host=rackwise
+            - --allowed-host=rackwise.rackwise
+            - --allowed-host=rackwise.rackwise.svc
           ports:
             - {name: grpc, containerPort: 7070}
             - {name: admin, containerPort: 7080}
           startupProbe:
-            httpGet: {path: /healthz, port: admin}
+            httpGet: {path: /healthz, port: admin, scheme: HTTP}
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
-            httpGet: {path: /healthz, port: admin}
+            httpGet: {path: /healthz, port: admin, scheme: HTTP}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Not /readyz, which fails while the bridge is silent: the Service would then keep the
-          # bridge from coming back.
           readinessProbe:
-            httpGet: {path: /healthz, port: admin}
+            httpGet: {path: /healthz, port: admin, scheme: HTTP}
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: "1", memory: 1Gi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            requests:
+              cpu: "1"
+              memory: 1Gi
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: secrets, mountPath: /secrets, readOnly: true}

@@ -1,9 +1,11 @@
+# Made from docker/helm/rackwise by `make manifests`. docs/install.md has the steps.
 # The bridge in shadow mode. It can list and watch, and nothing else. Needs rackwise.yaml.
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: rackwise-shadow
-  namespace: rackwise
+  namespace: "rackwise"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -11,16 +13,16 @@ metadata:
   name: rackwise-shadow-read
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: rackwise-read}
 subjects:
-  - {kind: ServiceAccount, name: rackwise-shadow, namespace: rackwise}
+  - {kind: ServiceAccount, name: rackwise-shadow, namespace: "rackwise"}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: rackwise-bridge
-  namespace: rackwise
+  namespace: "rackwise"
 spec:
-  # One at a time: a newer bridge fences the older one.
   replicas: 1
+  # Bridges that share no Lease fence each other, so the old ones go before the new ones come.
   strategy: {type: Recreate}
   selector:
     matchLabels:
@@ -37,11 +39,17 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
+      priorityClassName: rackwise
       containers:
         - name: bridge
-          image: rackwise:latest
+          image: "rackwise:latest"
           imagePullPolicy: IfNotPresent
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
           command: [rackwise, bridge]
           args:
             - --in-cluster
@@ -64,11 +72,9 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 500m, memory: 512Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+            requests:
+              cpu: 500m
+              memory: 512Mi
           volumeMounts:
             - {name: secrets, mountPath: /secrets, readOnly: true}
             - {name: files, mountPath: /files, readOnly: true}

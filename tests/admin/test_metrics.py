@@ -88,6 +88,17 @@ def test_use_share_and_borrowing_are_those_of_the_queues_status(site):
     assert now("queue_used", resource=GPU) == 24, "their parent's use would count twice"
 
 
+def test_a_booking_is_counted_until_it_starts(site):
+    site.apply(*hardware(1, 1, 2), queue("team", 16))
+    site.apply(gang("short", 1, queue="team", time_limit={"seconds": 600}))
+    site.until("short", "running")
+    site.apply(gang("large", 2, queue="team"))
+    eventually(lambda: Scrape(site)("queue_bookings", queue="team") == 1)
+    site.apply(rackwise.deletion(rackwise.Workload, "short"))
+    site.until("large", "running")
+    assert Scrape(site)("queue_bookings") == 0
+
+
 def test_a_queue_with_work_takes_the_label_of_an_idle_one(site):
     site.apply(*hardware(1, 1, 1), *(queue(f"q{n:03}", 1) for n in range(MOST_QUEUES + 10)))
     last = f"q{MOST_QUEUES + 9}"

@@ -1,0 +1,10 @@
+{{- if .Values.monitoring.dashboard }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  rackwise.json: {{ .Files.Get "monitoring/dashboard.json" | quote }}
+{{- end }}
