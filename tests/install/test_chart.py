@@ -1,6 +1,7 @@
 """The chart as helm renders it, with no cluster."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -106,3 +107,9 @@ def test_a_packaged_chart_carries_the_rules_and_the_dashboard(helm, tmp_path):
     assert objects["PrometheusRule", "rackwise"]["spec"] == yaml.safe_load(ALERTS.read_text())
     dashboard = objects["ConfigMap", "rackwise-dashboard"]["data"]["rackwise.json"]
     assert json.loads(dashboard) == DASHBOARD
+
+
+def test_a_copy_that_lost_its_link_to_them_says_so(helm, tmp_path):
+    copy = shutil.copytree(CHART, tmp_path / "copy", ignore=shutil.ignore_patterns("monitoring"))
+    ran = helm.run("template", "rackwise", copy, "--set=monitoring.dashboard=true")
+    assert ran.returncode and "copy docker/monitoring" in ran.stderr

@@ -93,3 +93,9 @@ tcpSocket: {port: admin}
 httpGet: {path: /healthz, port: admin, scheme: {{ if .Values.tls.secret }}HTTPS{{ else }}HTTP{{ end }}}
 {{- end }}
 {{- end }}
+
+{{/* Takes the context and a file's name. A copy of the chart may have lost the link to the folder. */}}
+{{- define "rackwise.monitoringFile" -}}
+{{- $path := print "monitoring/" (last .) }}
+{{- (first .).Files.Get $path | required (print "the chart lacks " $path "; copy docker/monitoring into it") }}
+{{- end }}

@@ -5,5 +5,5 @@ metadata:
   name: {{ .Release.Name }}
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- toYaml .Values.monitoring.labels | nindent 4 }}
-spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+spec: {{- include "rackwise.monitoringFile" (list . "alerts.yaml") | nindent 2 }}
 {{- end }}

@@ -6,5 +6,5 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (dict) .Values.monitoring.labels (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
 data:
-  rackwise.json: {{ .Files.Get "monitoring/dashboard.json" | quote }}
+  rackwise.json: {{ include "rackwise.monitoringFile" (list . "dashboard.json") | quote }}
 {{- end }}
