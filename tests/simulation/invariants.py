@@ -139,23 +139,19 @@ def _is_outage(books):
 
 def _has_plan(world, gang, spared):
     """Asks the planner, which knows every policy. This catches a gang that nothing woke."""
-    is_patient = world.now < gang.waiting_since + world.snapshot.policy.eviction_patience
-    return all(
-        _has_plan_in(
-            *as_seen_by(world.snapshot, gang, world.now, waits=waits),
-            world.now,
-            spared,
-            victims=not (is_patient and gang.standing.hold),
-        )
-        for waits in ((False, True) if world.snapshot.has_times() else [False])
-    )
+    snapshot, now = world.snapshot, world.now
+    if gang.standing.hold and now < gang.waiting_since + snapshot.policy.eviction_patience:
+        return False
+    # To evict, it must be able to wait for its victims too.
+    views = (as_seen_by(snapshot, gang, now, waits=w) for w in {False, snapshot.has_times()})
+    return all(_has_plan_in(*view, now, spared) for view in views)
 
 
-def _has_plan_in(snapshot, gang, now, spared, *, victims):
+def _has_plan_in(snapshot, gang, now, spared):
     demand = make_demand(gang)
     # As in the cycle, history is only asked about a plan that there would otherwise be.
     return not admission_blocker(snapshot, demand) and all(
-        Planner(snapshot, demand, PlanOptions(now, protected, victims=victims)).decide()
+        Planner(snapshot, demand, PlanOptions(now, protected, victims=True)).decide()
         for protected in ((), spared)
     )
 

@@ -1,11 +1,12 @@
 """A cluster to ask about: a server's, or the one that some files describe."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from rackwise import Client, DomainRef, Event, Level, Object
+from rackwise import Client, DomainRef, Event, Level, Object, Reservation, Workload
 from rackwise.v1 import scheduler_pb2 as api
 from rackwise_server.cli import _files
 from rackwise_server.cli._options import Callback, Server, files_option, server_options, was_typed
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class FileCluster:
-    """Answers a Client's reads, with no server."""
+    """Answers a Client's reads, with no server. The core is imported late, since it is large."""
 
     def __init__(self, offline: "Offline", problems: Sequence[api.Problem] = ()) -> None:
         """`problems` are those that only the files show."""
@@ -64,6 +65,33 @@ class FileCluster:
         return self._reader.what_if(
             api.WhatIfRequest(changes=events, drain_nodes=drain_nodes, drain_domains=drain_domains)
         )
+
+    def forecast(
+        self, *workloads: Workload | str, supposed: Iterable[Object] = ()
+    ) -> api.ForecastResponse:
+        from rackwise_server.service.forecasts import forecast
+
+        request = api.ForecastRequest(
+            names=[each for each in workloads if isinstance(each, str)],
+            workloads=[each for each in workloads if isinstance(each, Workload)],
+            supposed=[Event(upsert=change) for change in supposed],
+        )
+        return forecast(self._reader, request)
+
+    def reservations(self) -> Iterator[api.ReservationStatus]:
+        from rackwise_server.service.reservations import list_reservations
+
+        call = partial(list_reservations, self._reader)
+        return _paged(call, api.ListReservationsRequest(), "reservations")
+
+    def plan_reservation(
+        self, reservation: Reservation, where: DomainRef | Level | None = None
+    ) -> api.ReservationStatus:
+        from rackwise_server.service.reservations import plan_reservation
+
+        choice: dict[str, Any] = {"any" if isinstance(where, Level) else "domain": where}
+        request = api.PlanReservationRequest(reservation=reservation, **choice)
+        return plan_reservation(self._reader, request).status
 
     def plan_moves(
         self, goal: str | DomainRef | Level, *, movable_only: bool = False

@@ -71,8 +71,8 @@ def show_table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def show_json(value: object, *, one_line: bool = False) -> None:
     """API messages inside `value` take protobuf's JSON form."""
-    click.echo(json.dumps(value, indent=None if one_line else 2, default=_message_json))
+    click.echo(json.dumps(value, indent=None if one_line else 2, default=message_json))
 
 
-def _message_json(message: Message) -> dict[str, Any]:
+def message_json(message: Message) -> dict[str, Any]:
     return MessageToDict(message, always_print_fields_with_no_presence=True)

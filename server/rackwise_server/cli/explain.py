@@ -4,16 +4,18 @@ from collections.abc import Sequence
 
 import click
 
-from rackwise import ExplainResponse, GetWorkloadResponse, State
+from rackwise import ExplainResponse, ForecastResponse, GetWorkloadResponse, State
 from rackwise_server.cli._cluster import cluster_options, open_cluster
 from rackwise_server.cli._decisions import details, kind_word, when
+from rackwise_server.cli._forecasts import forecast_if_offered, start_in_full
 from rackwise_server.cli._names import find_workload
 from rackwise_server.cli._options import Server, output_option
-from rackwise_server.cli._output import Outline, show, show_json
+from rackwise_server.cli._output import Outline, message_json, show, show_json
 from rackwise_server.cli._plans import add_reason, paths_of, plan_outline
 from rackwise_server.cli._words import amount, enum_word, some
 
 _STORY_SHOWN = 10
+_ONLY_OF_FORECASTS = ("END_UNKNOWN", "TOO_FAR_AHEAD")
 
 
 @click.command("explain")
@@ -28,10 +30,17 @@ def command(workload: str, as_json: bool, files: Sequence[str], server: Server) 
     cluster = open_cluster(files, server)
     stored = find_workload(cluster, workload, any_kind=True)
     answer = cluster.explain(stored.workload.name)
+    waits = answer.state in (State.STATE_PENDING, State.STATE_HOLDING)
+    ahead = forecast_if_offered(cluster, stored.workload.name) if waits else ForecastResponse()
     if as_json:
-        show_json(answer)
+        show_json(
+            message_json(answer) | ({"forecast": ahead.forecasts[0]} if ahead.forecasts else {})
+        )
         return
     outline = _outline(stored, answer)
+    for found in ahead.forecasts:
+        if found.HasField("expected_start") or found.reason.code in _ONLY_OF_FORECASTS:
+            outline.add(f"forecast: {start_in_full(found, ahead.time)}").add(found.reason.message)
     if answer.plan.assignments:
         planned = plan_outline(answer.plan, paths_of(answer.plan, cluster))
         outline.add("its plan", *planned.spans[1:]).branches += planned.branches

@@ -14,9 +14,11 @@ from ..model.decisions import Hold, Plan
 from ..model.reasons import Code, Reason
 from ..model.values import show_time
 from ..placement.demand import Counts
+from ..placement.partial_admission import is_rigid
 from ..placement.with_rules import demand_in
 from ..planner.backfill import bookings_in, root_of
 from ..planner.booking import Booking, Future, earliest_start, place_at
+from ..planner.diagnose import diagnose
 from ..planner.passing_limits import with_passing_limits
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
@@ -129,6 +131,9 @@ class _Search:
     def __init__(self, txn: Transaction, gang: Gang, counts: Counts | None) -> None:
         self._txn, self._gang, self._timeline = txn, gang, txn.snapshot.timeline
         self._snapshot, self._demand = demand_in(*with_passing_limits(txn.snapshot, gang))
+        if counts is None and not (is_rigid(self._demand) or gang.spec.preempts_above_minimum):
+            fewest = diagnose(self._snapshot, self._demand).request
+            counts = fewest.counts if fewest else None
         self._counts = counts or self._demand.full()
         lower = (other for other in self._snapshot.gatherers() if other.priority < gang.priority)
         self._lower = sorted(lower, key=lambda other: (-other.priority, other.start_by))
