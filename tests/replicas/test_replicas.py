@@ -246,3 +246,28 @@ def test_a_follower_plans_at_a_revision_and_sends_writes_to_the_writer(pair):
 
         assert writer.stop() == 0
         assert client.release("w")
+
+
+def test_usage_goes_on_across_a_failover(pair):
+    def seen_by(replica):
+        request = pb.GetUsageRequest(min_revision=revision)
+        reply = replica.stub.GetUsage(request, timeout=PATIENCE)
+        (queue,) = replica.stub.ListQueues(pb.ListQueuesRequest(), timeout=PATIENCE).queues
+        (row,) = (row for row in reply.usage if row.queue == "q")
+        return reply.until.ToNanoseconds() / 1e9, row.used_hours * 3600, queue.quotas[0].recent_use
+
+    writer, follower = pair.roles()
+    queue = rackwise.Queue(name="q", quotas=[{"resource": "gpu", "share": 8}])
+    policy = rackwise.Policy(usage_half_life={"seconds": 3600})
+    with writer.client(timeout=PATIENCE) as client:
+        client.apply(node("n"), queue, policy, gang("w", queue="q", mode="MODE_QUEUED"))
+        eventually(lambda: client.workload("w").workload.nodes)
+        found = client.workload("w")
+    revision = found.header.revision
+    started = found.workload.standing.admission.start_time.ToNanoseconds() / 1e9
+    before = seen_by(follower)
+    writer.kill()
+    eventually(lambda: follower.status().is_writer, PATIENCE)
+    for now, used, recent in before, seen_by(follower):
+        assert used == pytest.approx(8 * (now - started), abs=1e-3)
+        assert recent >= 8 * (1 - 0.5 ** ((now - started) / 3600)) > 0

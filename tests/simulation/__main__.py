@@ -8,6 +8,7 @@ from collections import Counter
 
 from tests.simulation.simulate import Simulation
 from tests.simulation.times import Punctual, Timed
+from tests.usage.support import Metered
 
 
 def main():
@@ -20,9 +21,11 @@ def main():
     parser.add_argument("--moves", action="store_true", help="most work is movable")
     parser.add_argument("--times", action="store_true", help="limits and reservations")
     parser.add_argument("--punctual", action="store_true", help="limits hold; checks forecasts")
+    parser.add_argument("--usage", action="store_true", help="past use counts, and is checked")
     options = parser.parse_args()
     kinds = {name: getattr(options, name) for name in ("large", "passing_limits", "moves")}
     kind = Punctual if options.punctual else Timed if options.times else Simulation
+    kind = Metered if options.usage else kind
     failures, decisions = 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
         simulation = kind(seed, **kinds)

@@ -15,6 +15,7 @@ from rackwise_server.model.reasons import Code, ConflictError
 from rackwise_server.planner.plan import PlanOptions, find_plan, plan_gang
 from rackwise_server.preemption.candidates import CandidateCache
 from rackwise_server.state.advance import advance
+from rackwise_server.state.recent_use import with_records
 from rackwise_server.state.snapshot import Snapshot
 from tests.simulation.invariants import Auditor, require
 
@@ -80,7 +81,8 @@ class World:
         facts += [*(old.standings[name] for name in sorted(old.standings)), Cursor(old.cursor)]
         random.Random(seed).shuffle(facts)
         half = advance(Snapshot(), facts[::2], old.revision).snapshot
-        return advance(half, facts[1::2], old.revision).snapshot
+        whole = advance(half, facts[1::2], old.revision).snapshot
+        return with_records(whole, old.recent_use)
 
     def restart(self, seed=0):
         self.snapshot = self.rebuilt(seed)

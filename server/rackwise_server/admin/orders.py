@@ -27,7 +27,7 @@ def by_turn(reader: Reader, gangs: Collection[Gang]) -> Iterator[Gang]:
     for queue, line in reader.cached(waiting_by_queue).items():
         lines[queue] = deque(gang for gang in line if gang in tried)
         order.put(queue, lines[queue].popleft() if lines[queue] else None)
-    while head := order.first(reader.snapshot):
+    while head := order.first(reader.snapshot, reader.now):
         yield head
         rest = lines[head.queue_key]
         order.put(head.queue_key, rest.popleft() if rest else None)

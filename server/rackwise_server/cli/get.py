@@ -1,14 +1,15 @@
 """`rackwise get`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from rackwise import Domain, DomainRef, NodeStatus, QueueStatus, State, WorkloadStatus
+from rackwise_server.cli import usage
 from rackwise_server.cli._cluster import cluster_options, open_cluster
 from rackwise_server.cli._names import find_domain
-from rackwise_server.cli._options import Server, output_option, was_typed
+from rackwise_server.cli._options import Server, was_typed
 from rackwise_server.cli._output import Outline, note, show, show_json, show_table
 from rackwise_server.cli._words import amount, counted, enum_word, some
 
@@ -20,6 +21,7 @@ _FILTERS = {
     "nodes": ("under",),
     "queues": (),
     "workloads": ("namespace", "queue", "state"),
+    "usage": ("namespace", "queue", *usage.FLAGS),
 }
 # Every node lists these, and they seldom decide anything. JSON has them.
 _MINOR = ("pods", "ephemeral-storage", "hugepages-", "attachable-volumes-")
@@ -29,10 +31,18 @@ _MINOR = ("pods", "ephemeral-storage", "hugepages-", "attachable-volumes-")
 @click.argument("what", type=click.Choice(list(_FILTERS)))
 @click.option("--under", metavar="DOMAIN", help="Topology and nodes: only in this domain.")
 @click.option("--depth", type=click.IntRange(min=0), help="Topology: only so many levels down.")
-@click.option("-n", "--namespace", default="", help="Workloads: only in this namespace.")
-@click.option("--queue", default="", help="Workloads: only in this queue.")
+@click.option("-n", "--namespace", default="", help="Workloads, usage: only this namespace.")
+@click.option("--queue", default="", help="Workloads, usage: only this queue.")
 @click.option("--state", type=click.Choice(list(_STATES)), help="Workloads: only in this state.")
-@output_option
+@usage.options
+@click.option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json", "csv"]),
+    default="text",
+    show_default=True,
+    help="The form of the result; csv is for usage.",
+)
 @cluster_options
 def command(
     what: str,
@@ -41,15 +51,23 @@ def command(
     namespace: str,
     queue: str,
     state: str | None,
-    as_json: bool,
+    output: str,
     files: Sequence[str],
     server: Server,
+    **period: Any,
 ) -> None:
-    """List the topology, nodes, queues or workloads, with what is in use."""
+    """List the topology, nodes, queues or workloads, with what is in use; or past usage."""
     for name in {name for names in _FILTERS.values() for name in names} - set(_FILTERS[what]):
         if was_typed(name):
             raise click.UsageError(f"--{name} does not apply to {what}.")
-    cluster = open_cluster(files, server)
+    if what == "usage":
+        if was_typed("files"):
+            raise click.UsageError("files hold no past usage; ask a server, without -f.")
+        usage.report(server.connect(), output, queue, namespace, **period)
+        return
+    if output == "csv":
+        raise click.UsageError(f"-o csv does not apply to {what}.")
+    cluster, as_json = open_cluster(files, server), output == "json"
     top = find_domain(cluster, under) if under and "under" in _FILTERS[what] else None
 
     if what == "topology":

@@ -9,9 +9,11 @@ from typing import Any
 from sortedcontainers import SortedList
 
 from ..model.values import Charges, FlavorResource, add_into
+from ..quota.recent_use import recent_share
 from ..quota.tree import QueueNode
-from ..quota.usage import QuotaUsage
+from ..quota.usage import QuotaUsage, metered
 from ..state.gang import Gang
+from ..state.recent_use import means_of
 from ..state.snapshot import Snapshot
 
 _Entry = tuple[Any, ...]
@@ -30,13 +32,15 @@ class QueueOrder:
 
     Holders go first. Then comes a head that need not borrow, then the higher queue priority. Under
     fair sharing each tree first puts forward one head alone, by a tournament: each parent takes the
-    child whose share would be lowest with that child's winner admitted.
+    child whose share would be lowest with that child's winner admitted. With a `usage_half_life`
+    there is a tournament too, in which the children that borrow go by their recent use.
     """
 
     def __init__(self) -> None:
         self._heads: dict[str, Gang] = {}
         self._changed: set[str] = set()
         self._rules: tuple[object, ...] = ()
+        self._now = 0.0
         self._entries: dict[tuple[bool, str], _Entry] = {}
         """For holders and for others, what each queue has entered in its parent's round."""
         self._own_entries: dict[str, _Entry] = {}
@@ -56,9 +60,10 @@ class QueueOrder:
         if self._entries:
             self._changed.add(queue.name)
 
-    def first(self, snapshot: Snapshot) -> Gang | None:
+    def first(self, snapshot: Snapshot, now: float) -> Gang | None:
         rules = snapshot.queues, snapshot.hardware, snapshot.policy
-        if stale := not self._rules or any(map(is_not, rules, self._rules)):
+        has_decayed, self._now = snapshot.policy.usage_half_life and now != self._now, now
+        if stale := has_decayed or not self._rules or any(map(is_not, rules, self._rules)):
             self._own_entries.clear()
         if stale or len(self._heads) < 2:
             self._entries.clear()
@@ -75,20 +80,22 @@ class QueueOrder:
     def _play(self, snapshot: Snapshot, holders: bool) -> None:
         """Enters the heads that changed, then plays each round above them once, deepest first."""
         parents: dict[str, tuple[QueueNode, ...]] = {}
+        plays = snapshot.policy.fair_sharing or snapshot.policy.usage_half_life
         for name in self._changed:
             queue, head = snapshot.queues.get(name), self._heads.get(name)
-            fair = queue and snapshot.policy.fair_sharing and not queue.children
+            fair = queue and plays and not queue.children
             child, path = (name, queue.path[1:]) if queue and fair else (f"\0{name}", ())
             entry = self._own_entries.get(name)
             if not head or bool(head.standing.hold) is not holders:
                 entry = None
             elif not entry or entry[-1] is not head:
-                entry = self._own_entries[name] = _entry(snapshot, head, child, bool(path))
+                entry = _entry(snapshot, head, child, bool(path), self._now)
+                self._own_entries[name] = entry
             self._enter(holders, child, path, entry)
             parents.update((above.name, above.path[1:]) for above in path)
         for name, path in sorted(parents.items(), key=lambda item: -len(item[1])):
-            entrants = self._rounds[holders, name]
-            entry = _entry(snapshot, entrants[0][-1], name, bool(path)) if entrants else None
+            winner = entrants[0][-1] if (entrants := self._rounds[holders, name]) else None
+            entry = winner and _entry(snapshot, winner, name, bool(path), self._now)
             self._enter(holders, name, path, entry)
 
     def _enter(
@@ -101,16 +108,41 @@ class QueueOrder:
             entrants.add(self._entries.setdefault((holders, child), entry))
 
 
-def _entry(snapshot: Snapshot, head: Gang, child: str, has_parent: bool) -> _Entry:
+def _entry(snapshot: Snapshot, head: Gang, child: str, has_parent: bool, now: float) -> _Entry:
     """What `child` enters in its parent's round, or in the last one between trees. Lower wins."""
     usage, own = snapshot.projected.quota, snapshot.queue_of(head)
     charges = _likely_charges(usage, head) if own else {}
     rank: tuple[object, ...]
     if not has_parent:
         rank = bool(own and usage.borrows_with(own, charges)), -own.spec.priority if own else 0
+    elif own and snapshot.policy.usage_half_life:
+        rank = _rank_with_history(snapshot, head, snapshot.queues[child], charges, now)
     else:
         rank = usage.plus([(head.queue, charges, 1)]).dominant_share(snapshot.queues[child])
     return head.is_growing(), rank, head.position(), child, head
+
+
+def _rank_with_history(
+    snapshot: Snapshot, head: Gang, child: QueueNode, charges: Charges, now: float
+) -> tuple[object, ...]:
+    """A head that fits the share of its own queue comes first, in the order that it had.
+
+    Where one borrower may evict another, what gives it that right counts before the past does.
+    Otherwise the past would start work that the present then evicts.
+    """
+    own = snapshot.queues[head.queue]
+    usage, charges = snapshot.projected.quota, metered(own, charges)
+    priority, share = -own.spec.priority, (False, 0.0)
+    right: object = -head.priority if own.root.reclaims_while_borrowing else 0
+    if snapshot.policy.fair_sharing:
+        priority, share = 0, usage.plus([(own.name, charges, 1)]).dominant_share(child)
+        right = share if own.root.reclaims else 0
+    if own.share and not usage.borrows_with(own, charges):
+        return False, priority, (), share
+    if child.share and not usage.borrows_with(child, charges):
+        return True, priority, (), share
+    past = recent_share(usage, child, means_of(snapshot, child.name, now))
+    return True, priority, (right, past), share
 
 
 def _likely_charges(usage: QuotaUsage, gang: Gang) -> Charges:

@@ -202,7 +202,7 @@ class PendingQueue:
                 queue = self._queues.get(name)
                 self._order.put(name, self._head(queue, snapshot) if queue else None)
             self._stale.clear()
-            if (gang := self._order.first(snapshot)) is None:
+            if (gang := self._order.first(snapshot, now)) is None:
                 return None
             if (seen := self._queues[gang.queue_key].headroom) and seen.snapshot is snapshot:
                 return gang

@@ -34,7 +34,7 @@ def _moved(gang: Gang, jump: float | None, now: float, snapshot: Snapshot) -> di
     if admission := standing.admission:
         started, deadline = admission.started, admission.bind_deadline
         is_timed = min(time_limit(snapshot.queues, gang), gang.spec.expected_duration) < inf
-        if is_timed or started > now or started + gang.spec.min_runtime > now - by:
+        if jump or is_timed or started > now or started + gang.spec.min_runtime > now - by:
             started = min(started + by, now)
         if deadline is not None:
             deadline += jump or started - admission.started

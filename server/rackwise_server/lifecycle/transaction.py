@@ -12,6 +12,7 @@ from ..model.objects import Kind, Workload
 from ..model.reasons import Reason
 from ..planner.plan import PlanOptions
 from ..preemption.candidates import CandidateCache
+from ..state import recent_use
 from ..state.advance import advance
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -47,6 +48,8 @@ class Transaction:
         """Each workload whose planning raised an error. With None, errors are raised instead."""
         self.facts: list[Change] = []
         self.decisions: list[Decision] = []
+        self.touched: set[str] = set()
+        """The gangs that may differ from those of `base`."""
         self.unreconciled: dict[str, Gang | None] = {}
         """Each gang that has changed since the last `reconcile`, as it was then."""
         self.changed_owners: set[str] = set()
@@ -85,9 +88,10 @@ class Transaction:
         snapshot, now = self.snapshot, self.now
         changes = (dated(snapshot, c, now) if isinstance(c, Workload) else c for c in changes)
         step = advance(snapshot, changes, self.revision)
-        self.snapshot = step.snapshot
+        self.snapshot = recent_use.after_change(snapshot, step.snapshot, step.touched, now)
         self.facts += step.effective
         self._untold.update(step.touched)
+        self.touched.update(step.touched)
         self.changed_owners.update(step.owners)
         for name, before in step.touched.items():
             self.unreconciled.setdefault(name, before)

@@ -51,6 +51,9 @@ class QueueNode(Struct, eq=False):
     """Its own, or its nearest ancestor's."""
     by_weight: bool = False
     """Its tree has no shares but those that `planner.passing_limits` works out from the weights."""
+    reclaims: bool = False
+    reclaims_while_borrowing: bool = False
+    """These two say whether it, or a queue below it, may evict from others."""
     lasting: QueueNode | None = None
     """In a copy whose limits hold only for one plan, the queue as it is otherwise."""
     limited_because: str = ""
@@ -110,6 +113,7 @@ def build_queue_tree(specs: Mapping[str, Queue]) -> QueueTree:
             queue.path[1].children.append(queue)
     for queue in sorted(queues.values(), key=lambda queue: -len(queue.path)):
         _set_limits(queue)
+        _set_rights(queue)
     weighed = {q.root for q in queues.values() if q.spec.shares_by_weight and q.spec.divided}
     for queue in queues.values() if weighed else ():
         if any(quota.share is not None for quota in queue.spec.quotas.values()):
@@ -137,6 +141,15 @@ def _set_path(queue: QueueNode, queues: QueueTree) -> None:
         else:
             path.append(parent)
     queue.path = (queue,) if queue.fault else tuple(path)
+
+
+def _set_rights(queue: QueueNode) -> None:
+    """Those of its children must be set already."""
+    if below := queue.children:
+        queue.reclaims = any(child.reclaims for child in below)
+        queue.reclaims_while_borrowing = any(child.reclaims_while_borrowing for child in below)
+    elif queue.spec.reclaim is not VictimRule.NEVER:
+        queue.reclaims, queue.reclaims_while_borrowing = True, queue.spec.while_borrowing
 
 
 def _set_limits(queue: QueueNode) -> None:

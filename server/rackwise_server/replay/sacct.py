@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
+from ..model.values import counted
 from .sheet import Sheet, refusal
 
 _TITLES = {
@@ -37,13 +38,14 @@ def as_trace(sheet: Sheet, named: Mapping[str, str]) -> tuple[Sheet, dict[str, s
     minutes, elapsed = sheet.column("TimelimitRaw"), sheet.column(found.get("duration", "Elapsed"))
     assert tres is not None
     used = {sheet.column(title) for title in titles.values() if title} | {tres}
-    (first, header), rows = sheet.header, []
+    (first, header), rows, steps = sheet.header, [], []
     for line, cells in sheet.rows:
         place = f"{sheet.name}, line {line}"
         if any(header[len(cells) :]):
             raise refusal(f"{place}: the row ends before the header does; complete or remove it")
         if ids is not None and "." in cells[ids]:
-            continue  # A step, which runs within its job's allocation.
+            steps.append(line)
+            continue
         for index in sorted(index for index in used | {ids} if index is not None):
             if cells[index].endswith("+"):
                 raise refusal(f"{place}: sacct cut {header[index]} short; run it with -P")
@@ -62,6 +64,9 @@ def as_trace(sheet: Sheet, named: Mapping[str, str]) -> tuple[Sheet, dict[str, s
             cells[elapsed] = ""
         rows.append((line, [*cells, str(min(nodes, gpus) or "")]))
     notes = []
+    if steps:
+        count = counted(len(steps), "step")
+        notes.append(f"left out {count}, as told by a dot in the id, the first on line {steps[0]}")
     if ids is None:
         notes.append("with no JobID column, steps count as jobs unless sacct was run with -X")
     return replace(sheet, header=(first, [*header, _NODES]), rows=rows), titles, notes

@@ -36,6 +36,8 @@ class Batch:
     """None forgets one."""
     receipts: dict[str, Receipt] = field(default_factory=dict)
     events: list[Events] = field(default_factory=list)
+    clock_jump: float | None = None
+    """How far the clock was set forward since the last batch, if it was. 0 for a writer's first."""
     observations: tuple[Observation, ...] = ()
 
     def savepoint(self) -> Callable[[], None]:

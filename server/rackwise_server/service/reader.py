@@ -192,7 +192,8 @@ class Reader:
 
     def queue_status(self, name: str) -> pb.QueueStatus:
         waiting, running = self.cached(waiting_by_queue), self.cached(_running_by_queue)
-        return statuses.queue_status(self.snapshot, self.snapshot.queues[name], running, waiting)
+        queue = self.snapshot.queues[name]
+        return statuses.queue_status(self.snapshot, queue, running, waiting, self.now)
 
     def list_queues(self, request: pb.ListQueuesRequest) -> pb.ListQueuesResponse:
         page, token = page_by_name(request.page, self.queues(), self.queue_status)

@@ -6,13 +6,16 @@ import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from ..analysis.ledger import Ledger, entries_for
 from ..model.changes import Delete
 from ..model.objects import Object
+from ..state import recent_use
 from ..state.advance import advance
 from ..state.snapshot import Draft, Snapshot
 from ..store.journal import FellBehindError, Journal, StoreError
 from ..wire import records
 from ..wire.records_pb2 import Head, Receipt, Source
+from ..wire.usage_records import usage_records
 from .batch import Batch
 from .history import History
 from .observations import Observations
@@ -43,6 +46,7 @@ class Replica:
     def _load(self) -> None:
         self.snapshot = Snapshot()
         self.history = History()
+        self.ledger = Ledger()
         self.observations = Observations()
         self.stale_sources: tuple[str, ...] = ()
         self.sources: dict[str, Source] = {}
@@ -83,6 +87,8 @@ class Replica:
         snapshot = advance(self.snapshot, [*superseded, *contents.changes], head.revision).snapshot
         if snapshot.revision != head.revision:  # The entry's facts came to nothing in the end.
             snapshot = Draft(snapshot, head.revision).frozen()
+        snapshot = recent_use.with_records(snapshot, contents.usage.recent_use)
+        self.ledger = self.ledger.updated(contents.usage.entries)
         self.history.record(contents.decisions, head.horizon)
         self.observations = self.observations.plus(contents.observations)
         by_age = sorted(contents.receipts.items(), key=lambda e: e[1].revision if e[1] else 0)
@@ -111,6 +117,8 @@ class Replica:
     def append(self, batch: Batch, stale: tuple[str, ...]) -> None:
         """Makes the batch durable, and only then takes it in."""
         entry, snapshot = dict(batch.records()), batch.txn.snapshot
+        usage = entries_for(self.ledger, batch.txn, batch.clock_jump)
+        entry.update(usage_records(recent_use.differences(self.snapshot, snapshot), usage))
         if not entry and snapshot is self.snapshot and stale == self.stale_sources:
             return
         overdue, expired = self.history.overdue(), self._expired_receipts()
@@ -122,6 +130,7 @@ class Replica:
         )
         entry[records.HEAD] = head.SerializeToString()
         self.journal.append(entry)
+        self.ledger = self.ledger.updated(usage)
         self.history.record(batch.txn.decisions, horizon)
         self.observations = self.observations.plus(batch.observations)
         self._adopt(

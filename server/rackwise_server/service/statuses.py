@@ -17,6 +17,7 @@ from ..planner.repair import failed_nodes
 from ..quota.tree import QueueNode
 from ..state.gang import Gang
 from ..state.occupancy import UNLIMITED_PODS
+from ..state.recent_use import means_of
 from ..state.snapshot import Snapshot
 from ..state.timeline import latest_end
 from ..topology.tree import Tree
@@ -78,11 +79,15 @@ def node_status(snapshot: Snapshot, tree: Tree, node: Node) -> pb.NodeStatus:
 
 
 def queue_status(
-    snapshot: Snapshot, queue: QueueNode, running: Counter[str], waiting: dict[str, list[Gang]]
+    snapshot: Snapshot,
+    queue: QueueNode,
+    running: Counter[str],
+    waiting: dict[str, list[Gang]],
+    now: float,
 ) -> pb.QueueStatus:
     usage, held = snapshot.current.quota, snapshot.charged_held.get(queue.name, EMPTY)
-    keys = {*queue.share, *queue.spec.quotas}
-    keys |= {key for key in (*usage.keys_used(queue), *held) if key[1] != PODS}
+    keys, means = {*queue.share, *queue.spec.quotas}, means_of(snapshot, queue.name, now)
+    keys |= {key for key in (*usage.keys_used(queue), *held, *means) if key[1] != PODS}
 
     def cut(amount: int | None) -> int | None:
         return None if amount is None else min(amount, INT64_MAX)
@@ -101,6 +106,7 @@ def queue_status(
                 used=cut(used) or 0,
                 borrowed=0 if share is None else cut(max(0, used - share)) or 0,
                 held=cut(held.get(key, 0)) or 0,
+                recent_use=means.get(key, 0.0),
             )
         )
     unweighted, share_of_parent = usage.dominant_share(queue)

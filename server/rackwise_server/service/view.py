@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rackwise.v1.scheduler_pb2 import Header
 
+from ..analysis.ledger import Ledger
 from ..model.reasons import Reason
 from ..model.values import EMPTY
 from ..preemption.candidates import CandidateCache
@@ -28,6 +29,7 @@ class View:
     candidates: CandidateCache = field(default_factory=CandidateCache)
     failures: Mapping[str, Reason] = EMPTY
     """The workloads whose planning raised an error, and that wait to be tried again."""
+    ledger: Ledger = field(default_factory=Ledger)
     observations: Observations = field(default_factory=Observations)
 
     def header(self) -> Header:

@@ -27,6 +27,7 @@ from ..lifecycle.reconcile import reconcile
 from ..lifecycle.transaction import Transaction
 from ..model.reasons import Code, RefusedError
 from ..model.values import EMPTY
+from ..state import recent_use
 from ..store.journal import Journal, NotWriterError, StoreError, StoreFullError
 from ..wire import limits
 from .batch import Batch
@@ -179,9 +180,9 @@ class Writer:
         cache = self.view.candidates
         txn = Transaction(replica.snapshot, self.clock(), trusted=trusted, cache=cache, errors=[])
         offset = txn.now - time.monotonic()
-        self._follow_clock(txn, offset)
+        jump = self._follow_clock(txn, offset)
         view = replace(self.view, observations=replica.observations, stale_sources=stale)
-        batch = Batch(txn, view, presence, replica.sources, replica.receipts)
+        batch = Batch(txn, view, presence, replica.sources, replica.receipts, clock_jump=jump)
         answers: list[tuple[Callable[[Any], None], Any]] = []
         for command in commands:
             undo = batch.savepoint()
@@ -218,17 +219,24 @@ class Writer:
             return 0
         return min(pause, presence.next_change(replica.sources, tick) - time.monotonic())
 
-    def _follow_clock(self, txn: Transaction, offset: float) -> None:
-        """Moves the deadlines if the wall clock's `offset` from the steady one has changed."""
+    def _follow_clock(self, txn: Transaction, offset: float) -> float | None:
+        """Moves the deadlines if the wall clock's `offset` from the steady one has changed.
+
+        Returns the batch's `clock_jump`.
+        """
         if self._clock_offset is None:  # A new writer has only the last decision to go by.
             last = self._replica.history.before((txn.revision, 0), 1)
             jump, jumped = None, bool(last and last[0].time - txn.now >= _CLOCK_JUMP)
         else:
             jumped = abs(jump := offset - self._clock_offset) >= _CLOCK_JUMP
+        if not jumped and self._clock_offset is not None:
+            return None
+        txn.snapshot = recent_use.resumed(txn.snapshot, txn.now, jump or 0.0)
         if jumped:
             log.warning("the clock jumped", seconds=jump and round(jump))
             follow_clock_jump(txn, jump)
             self._cycle = None
+        return jump or 0.0
 
     def _schedule(self, txn: Transaction) -> float:
         """Runs a slice of the cycle. Returns how long it may then rest."""
@@ -264,6 +272,7 @@ class Writer:
             candidates=old.candidates,
             observations=replica.observations,
             failures=self._cycle.failures if self._cycle else EMPTY,
+            ledger=replica.ledger,
         )
         if view.stale_sources != old.stale_sources:
             log.warning("stale sources", sources=view.stale_sources)

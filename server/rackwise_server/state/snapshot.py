@@ -29,6 +29,7 @@ from ..model.objects import (
     Workload,
 )
 from ..model.values import EMPTY, FrozenMap, Labels, memoized
+from ..quota.recent_use import RecentUse
 from ..quota.tree import QueueNode, QueueTree, build_queue_tree
 from ..quota.usage import QuotaUsage, UsageByQueue
 from ..topology.fleet import Fleet
@@ -94,6 +95,8 @@ class Snapshot:
     charged: UsageByQueue = EMPTY
     charged_leaving: UsageByQueue = EMPTY
     charged_held: UsageByQueue = EMPTY
+    recent_use: Map[str, RecentUse] = Map()
+    """By queue. Empty unless the Policy has a `usage_half_life`."""
 
     gangs: Map[str, Gang] = Map()
     running: tuple[Map[str, Gang], ...] = (Map(),) * SHARDS

@@ -62,5 +62,6 @@ OBSERVED_PREEMPTIONS = 1000
 """That are kept. Older ones count only in the totals."""
 OBSERVED_VICTIMS = 10
 PAGE_SIZE = 5000
+USAGE_ROWS = 100_000
 LISTED_IN_A_REPLY = 10_000
 """Of refused events, and of kept workloads. More are not listed, so that it can be sent."""

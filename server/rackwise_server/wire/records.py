@@ -21,6 +21,8 @@ from .decisions import fill_decision, read_decision, read_standing, write_standi
 from .fields import as_stored, timestamp
 from .read_objects import read_object
 from .sharing import intern
+from .usage_records import PREFIX as _USAGE
+from .usage_records import UsageContents, read_usage_record
 from .write_objects import write_object
 
 HEAD = "head"
@@ -106,6 +108,7 @@ class Contents:
     observations: list[pb.Observation] = field(default_factory=list)
     sources: dict[str, pb.Source | None] = field(default_factory=dict)
     receipts: dict[str, pb.Receipt | None] = field(default_factory=dict)
+    usage: UsageContents = field(default_factory=UsageContents)
 
 
 def read_records(records: Iterable[tuple[str, bytes | None]]) -> Contents:
@@ -135,6 +138,8 @@ def _read_record(into: Contents, key: str, record: bytes | None) -> None:
         into.changes.append(Standing(name) if message is None else read_standing(message))
     elif key.startswith(_OBSERVATION):
         into.observations.append(pb.Observation.FromString(record or b""))
+    elif key.startswith(_USAGE):
+        read_usage_record(into.usage, key, record)
     elif key.startswith(_DECISIONS):
         into.decisions += map(read_decision, pb.Decisions.FromString(record or b"").decisions)
     elif key.startswith(RECEIPT):

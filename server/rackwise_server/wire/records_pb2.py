@@ -27,7 +27,7 @@ from rackwise.v1 import objects_pb2 as rackwise_dot_v1_dot_objects__pb2
 from rackwise.v1 import scheduler_pb2 as rackwise_dot_v1_dot_scheduler__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"rackwise_server/wire/records.proto\x12\x11rackwise.store.v1\x1a\x1brackwise/v1/decisions.proto\x1a\x19rackwise/v1/objects.proto\x1a\x1brackwise/v1/scheduler.proto\"P\n\x04Head\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x03\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\x12\x15\n\rstale_sources\x18\x04 \x03(\t\"C\n\x0cStoredObject\x12\x0e\n\x06source\x18\x01 \x01(\t\x12#\n\x06object\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Object\">\n\x06Source\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x13\n\x0bmax_silence\x18\x02 \x01(\x01\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\"5\n\tDecisions\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.rackwise.v1.Decision\"q\n\x0bObservation\x12\x33\n\npreemption\x18\x02 \x01(\x0b\x32\x1f.rackwise.v1.ObservedPreemption\x12-\n\x06totals\x18\x03 \x01(\x0b\x32\x1d.rackwise.v1.PreemptionTotals\"E\n\x07Receipt\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0erequest_digest\x18\x02 \x01(\x0c\x12\x10\n\x08response\x18\x03 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"rackwise_server/wire/records.proto\x12\x11rackwise.store.v1\x1a\x1brackwise/v1/decisions.proto\x1a\x19rackwise/v1/objects.proto\x1a\x1brackwise/v1/scheduler.proto\"P\n\x04Head\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x0e\n\x06\x63ursor\x18\x02 \x01(\x03\x12\x0f\n\x07horizon\x18\x03 \x01(\x03\x12\x15\n\rstale_sources\x18\x04 \x03(\t\"C\n\x0cStoredObject\x12\x0e\n\x06source\x18\x01 \x01(\t\x12#\n\x06object\x18\x02 \x01(\x0b\x32\x13.rackwise.v1.Object\">\n\x06Source\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x13\n\x0bmax_silence\x18\x02 \x01(\x01\x12\r\n\x05\x65poch\x18\x03 \x01(\x03\"5\n\tDecisions\x12(\n\tdecisions\x18\x01 \x03(\x0b\x32\x15.rackwise.v1.Decision\"q\n\x0bObservation\x12\x33\n\npreemption\x18\x02 \x01(\x0b\x32\x1f.rackwise.v1.ObservedPreemption\x12-\n\x06totals\x18\x03 \x01(\x0b\x32\x1d.rackwise.v1.PreemptionTotals\"E\n\x07Receipt\x12\x10\n\x08revision\x18\x01 \x01(\x03\x12\x16\n\x0erequest_digest\x18\x02 \x01(\x0c\x12\x10\n\x08response\x18\x03 \x01(\x0c\"\xa5\x01\n\tRecentUse\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x38\n\tresources\x18\x03 \x03(\x0b\x32%.rackwise.store.v1.RecentUse.Resource\x1aJ\n\x08Resource\x12\x0e\n\x06\x66lavor\x18\x01 \x01(\t\x12\x10\n\x08resource\x18\x02 \x01(\t\x12\x0c\n\x04mean\x18\x03 \x01(\x01\x12\x0e\n\x06\x61mount\x18\x04 \x01(\x01J\x04\x08\x01\x10\x02\"\x9f\x01\n\x07\x41\x63\x63ount\x12\x0c\n\x04time\x18\x02 \x01(\x01\x12\x36\n\tresources\x18\x03 \x03(\x0b\x32#.rackwise.store.v1.Account.Resource\x1aH\n\x08Resource\x12\x10\n\x08resource\x18\x01 \x01(\t\x12\x0e\n\x06\x61mount\x18\x02 \x01(\x01\x12\x0c\n\x04used\x18\x03 \x01(\x01\x12\x0c\n\x04lost\x18\x04 \x01(\x01J\x04\x08\x01\x10\x02\"<\n\x06Period\x12\r\n\x05names\x18\x02 \x03(\t\x12\x0c\n\x04keys\x18\x03 \x03(\x05\x12\x0f\n\x07\x66igures\x18\x04 \x03(\x01J\x04\x08\x01\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,4 +46,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OBSERVATION']._serialized_end=525
   _globals['_RECEIPT']._serialized_start=527
   _globals['_RECEIPT']._serialized_end=596
+  _globals['_RECENTUSE']._serialized_start=599
+  _globals['_RECENTUSE']._serialized_end=764
+  _globals['_RECENTUSE_RESOURCE']._serialized_start=684
+  _globals['_RECENTUSE_RESOURCE']._serialized_end=758
+  _globals['_ACCOUNT']._serialized_start=767
+  _globals['_ACCOUNT']._serialized_end=926
+  _globals['_ACCOUNT_RESOURCE']._serialized_start=848
+  _globals['_ACCOUNT_RESOURCE']._serialized_end=920
+  _globals['_PERIOD']._serialized_start=928
+  _globals['_PERIOD']._serialized_end=988
 # @@protoc_insertion_point(module_scope)
