@@ -35,11 +35,13 @@ from rackwise_kube._resources import (
     NODES,
     PODS,
     STORAGE,
+    VOLCANO_JOBS,
     Resource,
 )
 from rackwise_kube._restrictions import restrict_steered, restrict_to_flavors
 from rackwise_kube._settings import Settings
 from rackwise_kube._steering import ShunnedNodes
+from rackwise_kube._time_limits import TimeLimits
 
 log = structlog.get_logger()
 
@@ -64,6 +66,7 @@ class Cluster:
         self.nodes = Nodes(self.catalog, self._resolver.devices)
         self._budgets = MirroredBudgets()
         self._kinds = settings.kinds
+        self._limits = TimeLimits(self._kinds)
         self._described = DescribedObjects(settings, self.owners, self.forbidden)
         self._definitions: dict[tuple[Resource, str], Definition] = {}
         self._jobs: dict[str, Job] = {}
@@ -120,6 +123,10 @@ class Cluster:
 
     def take(self, resource: Resource, name: str, manifest: Json | None) -> None:
         """The reflectors' sink."""
+        if resource in self._kinds.suspendable or resource == VOLCANO_JOBS:
+            self._take_limits(resource, name, manifest)
+        if resource == VOLCANO_JOBS:
+            return
         if resource == PODS:
             self._take_pod(name, read_member(name, manifest, self._settings) if manifest else None)
         elif resource in STORAGE or resource in DEVICE_KINDS:
@@ -289,6 +296,14 @@ class Cluster:
             ours = (member for member in self.pods.bound_to(name) if member.ours)
             self._mark(m for m in ours if m.pod.terminating or m.is_expendable)
 
+    def _take_limits(self, resource: Resource, name: str, manifest: Json | None) -> None:
+        if uid := self._limits.put(resource, name, manifest):
+            owner = self.owners.get(uid)
+            for each in self.owners.family(owner) if owner else [uid]:
+                made = {member.gang for member in self.pods.made_by(each)}
+                for key in filter(None, {*made, self._gang_of_owner.get(each)}):
+                    self.touch(key)
+
     def _take_workload(self, resource: Resource, name: str, manifest: Json | None) -> None:
         definition = None
         if resource in DEFINE_GANGS:
@@ -423,7 +438,7 @@ class Cluster:
         """The gang, made if need be, which is about to be changed."""
         gangs = self._namesakes.setdefault((key.namespace, key.name), {})
         if key not in gangs:
-            gangs[key] = Gang(key, self._settings, self.owners, self.forbidden)
+            gangs[key] = Gang(key, self._settings, self.owners, self._limits, self.forbidden)
         if touch:
             self.touch(key)
         return gangs[key]

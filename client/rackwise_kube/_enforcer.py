@@ -198,7 +198,8 @@ class Enforcer:
             and member.name not in gang.shape.withheld
             and placement.rank not in _leaving_ranks(standing, placement)
         ]
-        pause = _SLOW_RETRY_SECONDS if gang.waits_suspended else math.inf
+        is_booked = standing.hold.HasField("start_by")
+        pause = _SLOW_RETRY_SECONDS if gang.waits_suspended or is_booked else math.inf
         # The later pods of a staged gang are made only once the earlier ones run.
         later = (
             sum(p.pod in gang.shape.placeholders for p in placements) if gang.shape.staged else 0
@@ -233,6 +234,9 @@ class Enforcer:
         kept, open_nodes = set(), set()
         if hold.gathering or self._settings.evictions:
             kept = {node for assignment in hold.assignments for node in assignment.nodes}
+        # A booking may be days away, and the taint would keep even DaemonSets' pods off till then.
+        if hold.HasField("start_by") and not shares_devices(self._cluster, hold.assignments):
+            kept = set(rivals(self._cluster, hold.assignments, kept))
         for placement in placements:
             member = gang.members.get(placement.pod)
             if placement.pod in shape.placeholders or (

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from rackwise import Mode, PodRule, PodSet, Reason, Workload
+from rackwise.manifests._time_limits import tighten
 from rackwise_kube._definitions import Definition, ReplicatedJob
 from rackwise_kube._described import Described
 from rackwise_kube._jobs import Job
@@ -19,6 +20,7 @@ from rackwise_kube._references import References
 from rackwise_kube._resources import GROUPS, JOB_SETS, JOBS, KUEUE_WORKLOADS, Resource
 from rackwise_kube._settings import Settings
 from rackwise_kube._stages import Stages
+from rackwise_kube._time_limits import TimeLimits
 
 _FOR_EVER_SECONDS = 100 * 365 * 86_400
 
@@ -55,7 +57,12 @@ class Shape:
 
 class Gang:
     def __init__(
-        self, key: GangKey, settings: Settings, owners: Owners, forbidden: Collection[Resource]
+        self,
+        key: GangKey,
+        settings: Settings,
+        owners: Owners,
+        limits: TimeLimits,
+        forbidden: Collection[Resource],
     ) -> None:
         self.key = key
         self.name = ""
@@ -70,6 +77,7 @@ class Gang:
         self.changed_at = time.monotonic()
         self._settings = settings
         self._owners = owners
+        self._limits = limits
         self._forbidden = forbidden
         self._placeholders = Placeholders(owners, settings.gang_timeout)
         self._stages = Stages(key, owners, settings.gang_timeout)
@@ -148,6 +156,9 @@ class Gang:
         self._priority.fill_in(
             workload, live, kueues.workload if kueues else None, queued=bool(ours)
         )
+        self._limits.apply(workload, ours or live, queued=bool(ours))
+        if ours and kueues and kueues.workload:
+            tighten(workload, kueues.workload)
         if not ours:
             self._stop_waiting()
             self._observe(workload, live, definition)

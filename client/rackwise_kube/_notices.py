@@ -48,13 +48,19 @@ async def _record(api: Api, subject: Json, reason: str, message: str) -> None:
         log.warning("cannot write an event", object=subject["name"], cause=str(error))
 
 
-async def mark_waiting(api: Api, member: Member, code: str, message: str) -> None:
-    reason = "Unschedulable" if code in _SHORT_OF_NODES else "Waiting"
+def waiting_reason(member: Member, code: str) -> str:
+    """The reason in the PodScheduled condition of a pod that waits for this cause."""
+    # Once a steered pod is Unschedulable, that is its own scheduler's word.
+    if member.steered:
+        return "SchedulingGated"
+    return "Unschedulable" if code in _SHORT_OF_NODES else "Waiting"
+
+
+async def mark_waiting(api: Api, member: Member, reason: str, message: str) -> None:
     condition = {
         "type": "PodScheduled",
         "status": "False",
-        # Once a steered pod is Unschedulable, that is its own scheduler's word.
-        "reason": "SchedulingGated" if member.steered else reason,
+        "reason": reason,
         "message": message,
         "lastTransitionTime": member.scheduled.get("lastTransitionTime") or _now(),
     }

@@ -1,8 +1,9 @@
-"""Tells each waiting pod why it waits, at a pace that leaves the API server free for binds."""
+"""Tells each waiting pod why and until when, at a pace that leaves the API server free to bind."""
 
 import asyncio
 import time
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import structlog
 
@@ -11,6 +12,7 @@ from rackwise_kube import _notices
 from rackwise_kube._api import Api, ApiError
 from rackwise_kube._catalog import Key
 from rackwise_kube._cluster import Cluster
+from rackwise_kube._forecasts import Forecasts, Outlook
 from rackwise_kube._gangs import Gang
 from rackwise_kube._members import Member
 from rackwise_kube._mirror import Mirror
@@ -31,19 +33,37 @@ _PLACED = Reason(
 )
 
 
+class _News(NamedTuple):
+    reason: Reason
+    outlook: Outlook = Outlook()
+    cause: str = ""
+    """The code of what a booked gang lacks."""
+
+    def message(self, gang: str) -> str:
+        forecast = self.outlook.text and f". Forecast: {self.outlook.text}"
+        ending = f" (workload {gang}){forecast}"[: _notices.MESSAGE_CHARACTERS]
+        room = _notices.MESSAGE_CHARACTERS - len(ending)
+        return f"{self.reason.code}: {self.reason.message}"[:room] + ending
+
+
 @dataclass
 class _Told:
-    reason: Reason
+    news: _News
     at: float
 
-    def is_stale(self, reason: Reason) -> bool:
-        lasts = _REPEAT_SECONDS if reason == self.reason else _REWORD_SECONDS
-        return reason.code != self.reason.code or time.monotonic() - self.at > lasts
+    def is_stale(self, news: _News) -> bool:
+        old, lasts = self.news, _REPEAT_SECONDS if news == self.news else _REWORD_SECONDS
+        is_other = (news.reason.code, news.outlook.is_known) != (
+            old.reason.code,
+            old.outlook.is_known,
+        )
+        return is_other or time.monotonic() - self.at > lasts
 
 
 @dataclass
 class _Wait:
     due: float
+    reviewed_at: float = 0.0
     pause: float = _QUIET_SECONDS
     told: dict[str, _Told] = field(default_factory=dict)
     """By pod uid, its last Event."""
@@ -57,15 +77,22 @@ class Reporter:
         self._client = client
         self._cluster = cluster
         self._mirror = mirror
+        self._forecasts = Forecasts(client)
         self._waits: dict[str, _Wait] = {}
 
     def review(self, name: str) -> None:
         """Something has happened to this gang, so its reason may be new."""
         soon = time.monotonic() + _QUIET_SECONDS
         wait = self._waits.setdefault(name, _Wait(soon))
+        wait.reviewed_at = time.monotonic()
         wait.due, wait.pause = min(wait.due, soon), _QUIET_SECONDS
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._forecasts.run())
+            await self._visit_in_turn()
+
+    async def _visit_in_turn(self) -> None:
         while True:
             await asyncio.sleep(_TICK_SECONDS)
             now = time.monotonic()
@@ -89,21 +116,21 @@ class Reporter:
             log.warning("cannot say why a gang waits", gang=name, cause=str(error))
 
     async def _tell(self, gang: Gang, wait: _Wait) -> None:
-        shared, placed = await self._reason(gang)
+        shared, placed = await self._news(gang, wait)
         waiting = gang.waiting
         wait.told = {m.pod.uid: wait.told[m.pod.uid] for m in waiting if m.pod.uid in wait.told}
         written = 0
         for member in waiting:
-            reason = self._own_reason(gang, member, shared) or (
-                _PLACED if member.name in placed else shared
-            )
+            own = self._own_reason(gang, member, shared.reason)
+            news = _News(own) if own else _News(_PLACED) if member.name in placed else shared
+            reason = news.reason
             # One that is about to be bound is told only if it would be left with an old reason.
             if not reason.code or (reason is _PLACED and not member.scheduled.get("message")):
                 continue
             if written == _PODS_PER_TURN:
                 wait.due = time.monotonic()
                 return
-            if await self._write(member.name, gang.name, reason, wait):
+            if await self._write(member.name, gang.name, news, wait):
                 written += 1
                 await asyncio.sleep(1 / _PODS_PER_SECOND)
 
@@ -118,39 +145,47 @@ class Reporter:
             return Reason(code=shared.code, message=f"{shared.message}; {advice}")
         return None
 
-    async def _reason(self, gang: Gang) -> tuple[Reason, set[str]]:
+    async def _news(self, gang: Gang, wait: _Wait) -> tuple[_News, set[str]]:
         """Why the gang's pods wait, and those that have been placed."""
         if refusal := self._mirror.refusals.get(Key(Kind.KIND_WORKLOAD, gang.name)):
-            return Reason(code="INVALID", message=refusal), set()
+            return _News(Reason(code="INVALID", message=refusal)), set()
         if obstacle := self.obstacles.get(gang.name):
-            return obstacle, set()
+            return _News(obstacle), set()
         if not (offered := {member.name for member in gang.waiting} - gang.shape.withheld.keys()):
-            return Reason(), set()
+            return _News(Reason()), set()
         status = (await self._client.workload(gang.name)).workload
         placed = {pod for each in status.standing.admission.assignments for pod in each.pods}
-        if status.reason.code or offered <= placed:
-            return status.reason, placed
-        return (await self._client.explain(gang.name)).reason, placed
+        if offered <= placed:
+            return _News(status.reason), placed
+        reason, cause = status.reason, ""
+        if reason.code in ("", "BOOKED"):
+            explained = await self._client.explain(gang.name)
+            # A booking must not hide from an autoscaler that more nodes would start it sooner.
+            cause = explained.plan.reason.code if reason.code else ""
+            reason = reason if reason.code else explained.reason
+        outlook = await self._forecasts.of(gang.name, wait.reviewed_at)
+        if status.spec.HasField("end_time"):
+            outlook = outlook.with_deadline(status.spec.end_time.seconds)
+        return _News(reason, outlook, cause), placed
 
-    async def _write(self, name: str, gang: str, reason: Reason, wait: _Wait) -> bool:
+    async def _write(self, name: str, gang: str, news: _News, wait: _Wait) -> bool:
         """Whether there was anything new to write."""
         member = self._cluster.pods.get(name)
         if member is None or not member.waits:
             return False
-        message = f"{reason.code}: {reason.message} (workload {gang})"[
-            : _notices.MESSAGE_CHARACTERS
-        ]
-        is_new = message != member.scheduled.get("message")
+        word = _notices.waiting_reason(member, news.cause or news.reason.code)
+        message, scheduled = news.message(gang), member.scheduled
+        is_new = (word, message) != (scheduled.get("reason"), scheduled.get("message"))
         if is_new:
             try:
-                await _notices.mark_waiting(self._api, member, reason.code, message)
+                await _notices.mark_waiting(self._api, member, word, message)
             except ApiError as error:
                 if not error.outdated:
                     raise
                 return True
         told = wait.told.get(member.pod.uid)
-        if reason is _PLACED or (told and not told.is_stale(reason)):
+        if news.reason is _PLACED or (told and not told.is_stale(news)):
             return is_new
         await _notices.record(self._api, member, "FailedScheduling", message)
-        wait.told[member.pod.uid] = _Told(reason, time.monotonic())
+        wait.told[member.pod.uid] = _Told(news, time.monotonic())
         return True

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from rackwise.manifests import _kai
 from rackwise.manifests._dra import _objects as dra
 from rackwise.manifests._kinds._pod_groups import GROUP_KINDS
-from rackwise.manifests._manifest import POD_GROUP, Type
+from rackwise.manifests._manifest import POD_GROUP, VOLCANO_JOB, Type
 
 
 class Resource(NamedTuple):
@@ -46,6 +46,8 @@ def resource_of(found: Type, plural: str) -> Resource:
 
 GROUPS = {found: resource_of(found, "podgroups") for found in GROUP_KINDS}
 """The PodGroups of every scheduler."""
+VOLCANO_JOBS = resource_of(VOLCANO_JOB, "jobs")
+"""Only for their limits and estimates. Their PodGroups define the gangs."""
 RESOURCE_CLAIMS = resource_of(dra.CLAIM, "resourceclaims")
 DEVICE_KINDS = {
     RESOURCE_CLAIMS: dra.CLAIM,
@@ -71,6 +73,7 @@ MIRRORED = (
     Resource(POD_GROUPS.group, "queues", "Queue", custom=True),
     resource_of(_kai.TOPOLOGY, "topologies"),
     resource_of(_kai.QUEUE, "queues"),
+    VOLCANO_JOBS,
     *STORAGE,
     *DEVICE_KINDS,
     PODS,
