@@ -104,11 +104,20 @@ def room_that_is_promised_to_another_is_not_used():
     return [*FULL, *steps], [(8, 2), (6, 2)]
 
 
-def a_lone_pods_budget_is_kept():
+def budget():
     spec = {"selector": {"matchLabels": {"app": "kept"}}}
-    budget = stored(manifest("policy/v1", "PodDisruptionBudget", "keep", "ml", spec=spec))
+    return stored(manifest("policy/v1", "PodDisruptionBudget", "keep", "ml", spec=spec))
+
+
+def a_lone_pods_budget_is_kept():
     kept = pod("small", 2, "a1", labels={"app": "kept"})
-    return [budget, BIG, kept, REST, SETTLE, *preempts("high", 2, BIG)], [(8, 6)]
+    return [budget(), BIG, kept, REST, SETTLE, *preempts("high", 2, BIG)], [(8, 6)]
+
+
+def fewer_gpus_of_higher_priority_are_no_gain():
+    kept, higher = pod("big", 8, "a0", labels={"app": "kept"}), pod("small", 2, "a1", priority=50)
+    running = [budget(), kept, higher, pod("rest", 6, "a1", priority=50), SETTLE]
+    return [*running, *preempts("high", 2, kept)], ["has a higher priority"]
 
 
 def free_room_hints_at_an_unknown_rule():
@@ -219,6 +228,7 @@ async def play(address, steps, count):
         what_comes_just_before_the_mark_counts,
         room_that_is_promised_to_another_is_not_used,
         a_lone_pods_budget_is_kept,
+        fewer_gpus_of_higher_priority_are_no_gain,
         free_room_hints_at_an_unknown_rule,
         no_pod_is_nominated,
         an_old_mark_is_no_preemption,
