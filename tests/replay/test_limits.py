@@ -107,14 +107,14 @@ def test_a_job_ends_at_its_limit(limit, flags, makespan, timed_out):
 
 
 def native(folder, kind, **spec):
-    manifest = {"apiVersion": "rackwise/v1", "kind": kind, "metadata": {"name": "q"}, "spec": spec}
+    manifest = {"apiVersion": "rackwise/v1", "kind": kind, "spec": spec}
     (path := folder / f"{kind}.json").write_text(json.dumps(manifest))
     return path
 
 
 def test_a_queue_s_default_limit_ends_a_job_too(tmp_path):
     quotas = [{"resource": "nvidia.com/gpu", "share": 8}]
-    queue = native(tmp_path, "Queue", quotas=quotas, defaultTimeLimit="1m")
+    queue = native(tmp_path, "Queue", name="q", quotas=quotas, defaultTimeLimit="1m")
     [result] = results("submit,duration,gpus,queue\n0,1000,8,q", "--nodes=1", "-f", queue)
     assert (result["makespan_seconds"], result["jobs_timed_out"]) == (60, 1)
 
@@ -131,3 +131,28 @@ def test_a_seed_gives_one_draw():
     flags = "--nodes=4", "--first=60", "--jitter=5m", "--time-limit-factor=2-5"
     one, again, other = (results(EXAMPLES / "trace.csv", *flags, "--seed", n) for n in (1, 1, 2))
     assert one == again != other
+
+
+GAP = "submit,duration,gpus,time_limit\n0,{},8,1000\n1,100,16,100\n2,500,8,500\n3,5000,8,5000\n"
+
+
+def test_short_work_fills_the_gap_before_a_booking_unless_the_policy_has_none(tmp_path):
+    policy = native(tmp_path, "Policy", maxBookings=0, gatherAfter="0s")
+    booked, unbooked = results(GAP.format(1000), "--nodes=2", "--policy", policy)
+    assert booked["wait_by_gpus"]["9-16"]["max"] == 999
+    assert booked["wait_by_gpus"]["5-8"]["p50"] == 0
+    assert unbooked["wait_by_gpus"]["9-16"]["max"] == 5501
+
+
+def test_a_job_that_is_evicted_for_overrunning_has_ended():
+    [result] = results(GAP.format(9000), "--nodes=2", "--over-time-limit=1d")
+    assert (result["finished"], result["jobs_timed_out"], result["gpu_hours_lost"]) == (4, 1, 0)
+    # Its limit, the Policy's end_grace and the time that it takes to leave.
+    assert result["wait_by_gpus"]["9-16"]["max"] == 1000 + 60 + 30 - 1
+
+
+def test_patience_spares_a_job_that_is_about_to_end(tmp_path):
+    text = "submit,duration,gpus,priority\n0,1000,8,0\n900,100,8,9\n"
+    policy = native(tmp_path, "Policy", evictionPatience="5m")
+    found = results(text, "--nodes=1", "--time-limit-factor=1", "--policy", policy)
+    assert [result["evictions"] for result in found] == [1, 0]

@@ -38,9 +38,8 @@ class Books:
     def totals(self, now, figure=0):
         """By queue, namespace and resource, what was used; or with a `figure` of 1, lost."""
         ledger, totals = Ledger().updated(self.reloaded().entries), Counter()
-        open_rows = (rows for _, rows in ledger.open_hours(now))
-        for rows in (*(period.rows() for period in ledger.periods.values()), *open_rows):
-            for key, *figures in rows:
+        for _, period in (*ledger.periods.items(), *ledger.open_hours(now)):
+            for key, *figures in period.rows():
                 totals[key] += figures[figure]
         return +totals
 

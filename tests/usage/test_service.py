@@ -16,6 +16,7 @@ from rackwise_server.service import writer, writes
 from rackwise_server.service.reader import Reader
 from rackwise_server.service.usage import get_usage
 from rackwise_server.store import open_journal
+from rackwise_server.wire import limits
 from rackwise_server.wire.records_pb2 import Decisions
 from tests.cli.support import Rackwise
 from tests.servers import Server, eventually
@@ -160,7 +161,7 @@ def at(hours):
     return {"seconds": int(MIDNIGHT + hours * HOUR)}
 
 
-def test_a_period_is_widened_to_what_is_recorded_and_cut_into_steps(site):
+def test_a_period_is_widened_to_what_is_recorded_and_cut_into_steps(site, monkeypatch):
     with site.serving():
         site.apply(*CLUSTER, job("j", gpus=1))
         for _ in range(10):
@@ -185,6 +186,9 @@ def test_a_period_is_widened_to_what_is_recorded_and_cut_into_steps(site):
             with pytest.raises(RefusedError, match=cause) as caught:
                 site.usage(**request)
             assert caught.value.field == field
+        monkeypatch.setattr(limits, "USAGE_ROWS", 5)
+        with pytest.raises(RefusedError, match="a longer step"):
+            site.usage(step={"seconds": DAY})
 
 
 def test_the_command_gives_text_json_and_csv(site):
@@ -221,3 +225,26 @@ def test_the_command_gives_text_json_and_csv(site):
             ("usage -f x.yaml", "files hold no past usage"),
         ]:
             assert cause in rackwise("get", *words.split(), status=2).stderr
+
+
+def test_a_dump_has_the_past_that_orders_the_queues(site):
+    site.error = time.time() - MIDNIGHT - HOUR
+    queues = [
+        rw.Queue(name=name, parent="all", quotas=[{"resource": "gpu", "share": 0}]) for name in "qr"
+    ]
+    pool = rw.Queue(name="all", quotas=CLUSTER[1].quotas)
+    with site.serving():
+        site.apply(node("n"), pool, *queues, CLUSTER[2], job("past", gpus=8))
+        site.move(HOUR)
+        gone = [{"delete": {"kind": "KIND_WORKLOAD", "name": "ml/past"}}]
+        site.write(lambda batch: writes.apply(batch, pb.ApplyRequest(events=gone)))
+        site.apply(gang("first", queue="q"))
+        site.move(1)
+        site.apply(gang("second", queue="r"))
+    with Server(site.folder, store=site.store) as server:
+        dump = Rackwise("--server", server.address)("dump").stdout
+    offline = Rackwise("-f", "-")
+    plans = offline.json("plan", input=dump)["decisions"]
+    assert [p["workload"] for p in plans if p["outcome"] == "placed"] == ["default/second"]
+    heads, *lines = offline("get", "queues", input=dump).stdout.splitlines()
+    assert [line.split()[-1] for line in (heads, *lines)] == ["RECENT", "4", "4", "0"]

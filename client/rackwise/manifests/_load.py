@@ -40,7 +40,7 @@ from rackwise.manifests._relations import Entry, Gang
 from rackwise.manifests._remarks import Remarks
 from rackwise.v1.decisions_pb2 import Standing
 from rackwise.v1.objects_pb2 import KIND_POLICY, HyperNode, Object
-from rackwise.v1.scheduler_pb2 import Problem
+from rackwise.v1.scheduler_pb2 import DumpResponse, Problem
 
 _NAMED_REPEATS = 10
 _WORK = ("workload", "pod")
@@ -69,6 +69,8 @@ class Manifests:
     """For each new job that lacks something that a cluster may fill in, a line that says what."""
     workload_kinds: list[WorkloadKind] = field(default_factory=list, repr=False)
     """The kinds that WorkloadKind manifests describe, for the bridge. Their form is private."""
+    recent_use: list[DumpResponse.RecentUse] = field(default_factory=list)
+    """From a dump: the queues' past, which orders those that borrow."""
 
 
 def load(*paths: str | os.PathLike[str]) -> Manifests:
@@ -197,6 +199,7 @@ class _Reading:
                 self._standings[native.workload] = native
             else:
                 self._result.cursor, self._result.time = native.cursor, native.time
+                self._result.recent_use = native.recent_use
             return
         # A kind that is not read may hold anything, even where others have their metadata.
         if found not in READERS and found not in SETTINGS:

@@ -19,6 +19,7 @@ from rackwise.manifests._fields import Fields
 from rackwise.manifests._limits import INT32, INT64
 from rackwise.v1.decisions_pb2 import Standing
 from rackwise.v1.objects_pb2 import Object
+from rackwise.v1.scheduler_pb2 import DumpResponse
 
 GROUP = "rackwise"
 _VERSION = "rackwise/v1"
@@ -45,6 +46,7 @@ _WELL_KNOWN: dict[str, _Reader] = {
 class Snapshot:
     cursor: int
     time: Timestamp | None
+    recent_use: list[DumpResponse.RecentUse]
 
 
 def read(manifest: Fields) -> Object | Standing | Snapshot:
@@ -55,8 +57,13 @@ def read(manifest: Fields) -> Object | Standing | Snapshot:
     manifest.refuse_unknown("apiVersion", "kind", "metadata", "spec")
     metadata.refuse_unknown("name", "namespace")
     if kind == "Snapshot":
-        spec.refuse_unknown("cursor", "time")
-        return Snapshot(spec.integer("cursor", 0, INT64) or 0, spec.read("time", _fields.as_time))
+        spec.refuse_unknown("cursor", "time", "recentUse")
+        recent_use = []
+        for entry in spec.children("recentUse"):
+            recent_use.append(DumpResponse.RecentUse())
+            _fill(recent_use[-1], entry)
+        cursor, time = spec.integer("cursor", 0, INT64) or 0, spec.read("time", _fields.as_time)
+        return Snapshot(cursor, time, recent_use)
     if kind == "Standing":
         standing = Standing()
         _fill(standing, spec)

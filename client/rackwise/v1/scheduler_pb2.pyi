@@ -2760,11 +2760,40 @@ class DumpResponse(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class RecentUse(_message.Message):
+        """A QuotaStatus's `recent_use`, as of `time`."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        QUEUE_FIELD_NUMBER: _builtins.int
+        FLAVOR_FIELD_NUMBER: _builtins.int
+        RESOURCE_FIELD_NUMBER: _builtins.int
+        MEAN_FIELD_NUMBER: _builtins.int
+        queue: _builtins.str
+        flavor: _builtins.str
+        resource: _builtins.str
+        mean: _builtins.float
+        def __init__(
+            self,
+            *,
+            queue: _builtins.str = ...,
+            flavor: _builtins.str = ...,
+            resource: _builtins.str = ...,
+            mean: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["flavor", b"flavor", "mean", b"mean", "queue", b"queue", "resource", b"resource"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     HEADER_FIELD_NUMBER: _builtins.int
     OBJECTS_FIELD_NUMBER: _builtins.int
     STANDINGS_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    RECENT_USE_FIELD_NUMBER: _builtins.int
     cursor: _builtins.int
     """The place in the zone-interleaved node order."""
     @_builtins.property
@@ -2777,6 +2806,8 @@ class DumpResponse(_message.Message):
     def time(self) -> _timestamp_pb2.Timestamp:
         """The server's time, which minimum runtimes and deadlines are measured against."""
 
+    @_builtins.property
+    def recent_use(self) -> _containers.RepeatedCompositeFieldContainer[Global___DumpResponse.RecentUse]: ...
     def __init__(
         self,
         *,
@@ -2785,10 +2816,11 @@ class DumpResponse(_message.Message):
         standings: _abc.Iterable[_decisions_pb2.Standing] | None = ...,
         cursor: _builtins.int = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
+        recent_use: _abc.Iterable[Global___DumpResponse.RecentUse] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "header", b"header", "objects", b"objects", "standings", b"standings", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "header", b"header", "objects", b"objects", "recent_use", b"recent_use", "standings", b"standings", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -7,8 +7,7 @@ all the accounts become one closed period. Old hours are joined into days, and o
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,13 +68,25 @@ class Period(Struct, frozen=True, eq=False):
 
     @staticmethod
     def of(rows: Iterable[Row]) -> Period:
-        sums: dict[tuple[str, str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+        names, keys, figures = dict[str, int](), list[int](), list[float]()
         for key, used, lost in rows:
-            total = sums[key]
-            total[:] = total[0] + used, total[1] + lost
-        names: dict[str, int] = {}
-        keys = np.array([names.setdefault(n, len(names)) for key in sums for n in key], np.int32)
-        return Period(tuple(names), keys.reshape(-1, 3), np.array([*sums.values()]).reshape(-1, 2))
+            keys += (names.setdefault(name, len(names)) for name in key)
+            figures += used, lost
+        packed = np.array(keys, np.int32).reshape(-1, 3), np.array(figures).reshape(-1, 2)
+        return Period(tuple(names), *packed)
+
+    @staticmethod
+    def joined(periods: Sequence[Period]) -> Period:
+        """The sum of one or more."""
+        names, each = dict[str, int](), []
+        for period in periods:
+            indexes = [names.setdefault(name, len(names)) for name in period.names]
+            each.append(np.array(indexes, np.int32)[period.keys])
+        keys, figures = np.concatenate(each), np.concatenate([p.figures for p in periods])
+        cells = np.ravel_multi_index(tuple(keys.T), (max(1, len(names)),) * 3)
+        _, firsts, rows = np.unique(cells, return_index=True, return_inverse=True)
+        sums = np.stack([np.bincount(rows, column) for column in figures.T], axis=1)
+        return Period(tuple(names), keys[firsts], sums.astype(np.float64))
 
     def rows(self) -> Iterator[Row]:
         names, keys, figures = self.names, self.keys.tolist(), self.figures.tolist()
@@ -103,7 +114,7 @@ class Ledger(Struct, frozen=True, eq=False):
         accounts = _edited(self.accounts, entries.accounts)
         return Ledger(accounts, _edited(self.periods, entries.periods), time)
 
-    def open_hours(self, until: float) -> Iterator[tuple[Span, Iterator[Row]]]:
+    def open_hours(self, until: float) -> Iterator[tuple[Span, Period]]:
         """The hours that are not closed yet, as far as this time.
 
         A writer closes each hour, so there are several only if none ran. Work is taken to have gone
@@ -112,7 +123,7 @@ class Ledger(Struct, frozen=True, eq=False):
         first = start_of(self.time, HOUR)
         ends = min(max(until, first + 1), first + MOST_HOURS * HOUR) if self.accounts else first
         for start in range(first, -start_of(-ends, HOUR), HOUR):
-            yield Span(start, HOUR), self._rows(start, min(until, start + HOUR))
+            yield Span(start, HOUR), Period.of(self._rows(start, min(until, start + HOUR)))
 
     def _rows(self, start: float, end: float) -> Iterator[Row]:
         for owner, account in self.accounts.items():
@@ -217,8 +228,8 @@ def _being_evicted(gang: Gang | None) -> Charges:
 def _closing(ledger: Ledger, until: float, reopened: float) -> Entries:
     """Closes the hours up to one time, and opens the accounts that have work at another."""
     periods = dict(ledger.periods.items())
-    for span, rows in ledger.open_hours(until):
-        _add_period(periods, span, rows)
+    for span, period in ledger.open_hours(until):
+        _add_to(periods, span, period)
     _shorten(periods)
     entries = Entries()
     for owner, account in ledger.accounts.items():
@@ -229,11 +240,10 @@ def _closing(ledger: Ledger, until: float, reopened: float) -> Entries:
     return entries
 
 
-def _add_period(periods: dict[Span, Period], span: Span, rows: Iterable[Row]) -> None:
+def _add_to(periods: dict[Span, Period], span: Span, period: Period) -> None:
     """The span is there already if the clock has jumped."""
-    period = Period.of([*(periods[span].rows() if span in periods else ()), *rows])
     if len(period.keys):
-        periods[span] = period
+        periods[span] = Period.joined([periods[span], period]) if span in periods else period
 
 
 def _shorten(periods: dict[Span, Period]) -> None:
@@ -246,8 +256,8 @@ def _shorten(periods: dict[Span, Period]) -> None:
         day = start_of(hours[0].start, DAY)
         if not (len(hours) > MOST_HOURS or (hours[-1].start >= day + DAY and is_too_large())):
             break
-        joined = [periods.pop(span) for span in hours if span.start < day + DAY]
-        _add_period(periods, Span(day, DAY), (row for period in joined for row in period.rows()))
+        of_day = [periods.pop(span) for span in hours if span.start < day + DAY]
+        _add_to(periods, Span(day, DAY), Period.joined(of_day))
     for span in sorted(span for span in periods if span.length == DAY)[:-MOST_DAYS]:
         del periods[span]
     while is_too_large():

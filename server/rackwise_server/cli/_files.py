@@ -52,7 +52,11 @@ def offline(found: Manifests) -> "Offline":
     from rackwise_server.service.offline import Offline
 
     cluster = Offline(
-        found.objects, standings=found.standings, cursor=found.cursor, time=found.time
+        found.objects,
+        standings=found.standings,
+        cursor=found.cursor,
+        time=found.time,
+        recent_use=found.recent_use,
     )
     if cluster.errors:
         lines = _refusals(cluster.errors, found.origins)

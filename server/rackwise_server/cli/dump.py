@@ -47,7 +47,8 @@ def command(output: str, server: Server) -> None:
 
 
 def _manifests(snapshot: DumpResponse) -> Iterator[dict[str, Any]]:
-    yield _manifest("Snapshot", DumpResponse(cursor=snapshot.cursor, time=snapshot.time))
+    rest = DumpResponse(cursor=snapshot.cursor, time=snapshot.time, recent_use=snapshot.recent_use)
+    yield _manifest("Snapshot", rest)
     for item in snapshot.objects:
         for _, message in item.ListFields():
             yield _manifest(message.DESCRIPTOR.name, message)

@@ -154,23 +154,26 @@ def _nodes(nodes: list[NodeStatus]) -> None:
 
 
 def _queues(queues: list[QueueStatus]) -> None:
-    rows = []
+    rows, has_past = [], any(quota.recent_use for status in queues for quota in status.quotas)
     for status, depth in _parents_first(queues):
         name = "  " * depth + status.queue.name + (" (closed)" if status.queue.closed else "")
         lead = [name, str(status.running), str(status.waiting)]
         if not status.quotas:
-            rows.append([*lead, *[""] * 6])
+            rows.append([*lead, *[""] * (6 + has_past)])
         for quota in sorted(status.quotas, key=lambda q: (q.flavor, _by_weight(q.resource))):
             figures = (
                 quota.used,
                 quota.share if quota.HasField("share") else None,
                 quota.borrowed,
                 quota.ceiling if quota.HasField("ceiling") else None,
+                *[round(quota.recent_use)] * has_past,
             )
             cells = ["" if value is None else amount(quota.resource, value) for value in figures]
             rows.append([*lead, quota.flavor, quota.resource, *cells])
             lead = [" "] * len(lead)
-    heads = "QUEUE RUNNING WAITING FLAVOR RESOURCE USED SHARE BORROWED CEILING"
+    heads = (
+        "QUEUE RUNNING WAITING FLAVOR RESOURCE USED SHARE BORROWED CEILING" + " RECENT" * has_past
+    )
     show_table(heads.split(), rows)
 
 

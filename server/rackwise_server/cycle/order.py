@@ -17,6 +17,7 @@ from ..state.recent_use import means_of
 from ..state.snapshot import Snapshot
 
 _Entry = tuple[Any, ...]
+_STEPS_IN_A_HALF_LIFE = 1000
 
 
 def waiting_by_queue(snapshot: Snapshot) -> dict[str, list[Gang]]:
@@ -62,7 +63,8 @@ class QueueOrder:
 
     def first(self, snapshot: Snapshot, now: float) -> Gang | None:
         rules = snapshot.queues, snapshot.hardware, snapshot.policy
-        has_decayed, self._now = snapshot.policy.usage_half_life and now != self._now, now
+        now = _decayed_until(snapshot, now)
+        has_decayed, self._now = now != self._now, now
         if stale := has_decayed or not self._rules or any(map(is_not, rules, self._rules)):
             self._own_entries.clear()
         if stale or len(self._heads) < 2:
@@ -106,6 +108,14 @@ class QueueOrder:
             entrants.remove(old)
         if entry:
             entrants.add(self._entries.setdefault((holders, child), entry))
+
+
+def _decayed_until(snapshot: Snapshot, now: float) -> float:
+    """The time as of which recent use counts. It moves in steps, since each has all play again."""
+    if not (half_life := snapshot.policy.usage_half_life):
+        return 0.0
+    step = max(1.0, half_life / _STEPS_IN_A_HALF_LIFE)
+    return now // step * step
 
 
 def _entry(snapshot: Snapshot, head: Gang, child: str, has_parent: bool, now: float) -> _Entry:

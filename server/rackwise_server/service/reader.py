@@ -37,6 +37,7 @@ from ..planner.plan import PlanOptions
 from ..planner.repair import failed_nodes, plan_repair
 from ..planner.unschedulable import as_plan
 from ..state.gang import Gang
+from ..state.recent_use import means_of
 from ..state.snapshot import Snapshot
 from ..topology.tree import TOP, Tree
 from ..wire import fields as f
@@ -269,7 +270,13 @@ class Reader:
             write_standing(snapshot.standings[name]) for name in sorted(snapshot.standings)
         )
         reply, size = fresh(), 0
-        for field, messages in (("objects", objects), ("standings", standings)):
+        recent_use = (
+            pb.DumpResponse.RecentUse(queue=queue, flavor=flavor, resource=resource, mean=mean)
+            for queue in sorted(snapshot.recent_use)
+            for (flavor, resource), mean in sorted(means_of(snapshot, queue, self.now).items())
+        )
+        parts = {"objects": objects, "standings": standings, "recent_use": recent_use}
+        for field, messages in parts.items():
             for message in messages:
                 getattr(reply, field).append(message)
                 if (size := size + message.ByteSize()) > 1 << 20:

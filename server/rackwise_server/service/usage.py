@@ -5,7 +5,8 @@ from math import inf
 
 from rackwise.v1 import scheduler_pb2 as pb
 
-from ..analysis.ledger import DAY, HOUR, Span, start_of
+from ..analysis.ledger import DAY, HOUR, Period, Span, start_of
+from ..model.reasons import Code, RefusedError
 from ..model.values import show_time
 from ..wire import fields as f
 from ..wire import limits
@@ -20,10 +21,9 @@ def get_usage(reader: Reader, request: pb.GetUsageRequest) -> pb.GetUsageRespons
         raise f.invalid("since", "it is in the future; give an earlier time")
     if until <= since:
         raise f.invalid("until", "it is not after since; give a later time")
-    closed = ((span, period.rows()) for span, period in ledger.periods.items())
     periods = [
-        (span, rows)
-        for span, rows in (*closed, *ledger.open_hours(now))
+        (span, period)
+        for span, period in (*ledger.periods.items(), *ledger.open_hours(now))
         if since < span.start + span.length and span.start < until
     ]
     spans = [span for span, _ in periods]
@@ -32,21 +32,24 @@ def get_usage(reader: Reader, request: pb.GetUsageRequest) -> pb.GetUsageRespons
     if any(span.length == DAY for span in spans):
         first = start_of(first, DAY)
 
-    sums: dict[tuple[int, str, str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for span, rows in periods:
-        start = first + (start_of(span.start - first, step) if step else 0)
-        for key, used, lost in rows:
-            if request.resource in ("", key[2]):
-                total = sums[start, *key]
-                total[:] = total[0] + used, total[1] + lost
-        if len(sums) > limits.USAGE_ROWS:
-            raise f.over_limit("step", len(sums), limits.USAGE_ROWS, "rows of usage")
+    steps = defaultdict(list)
+    for span, period in periods:
+        steps[first + (start_of(span.start - first, step) if step else 0)].append(period)
     response = pb.GetUsageResponse(
         header=reader.view.header(), since=f.timestamp(first), until=f.timestamp(min(last, now))
     )
-    for (start, queue, namespace, resource), (used, lost) in sorted(sums.items()):
-        row = response.usage.add(queue=queue, namespace=namespace, resource=resource)
-        row.start_time.seconds, row.used_hours, row.lost_hours = start, used / HOUR, lost / HOUR
+    for start in sorted(steps):
+        for (queue, namespace, resource), used, lost in sorted(Period.joined(steps[start]).rows()):
+            if request.resource in ("", resource):
+                row = response.usage.add(queue=queue, namespace=namespace, resource=resource)
+                row.start_time.seconds = start
+                row.used_hours, row.lost_hours = used / HOUR, lost / HOUR
+        if len(response.usage) > limits.USAGE_ROWS:
+            message = (
+                f"that is over the limit of {limits.USAGE_ROWS} rows; ask for a shorter time, a "
+                "longer step or one resource"
+            )
+            raise RefusedError(Code.LIMIT_EXCEEDED, message, "step")
     return response
 
 
