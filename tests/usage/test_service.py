@@ -215,6 +215,7 @@ def test_the_command_gives_text_json_and_csv(site):
         table = rackwise("get", "usage", "--resource", "cpu", "-o", "csv").stdout
         (row,) = csv.DictReader(io.StringIO(table))
         assert (row["namespace"], row["unit"], float(row["used"])) == ("'=web", "core-hours", 1)
+        assert "only cpu, gpu" in rackwise("get", "usage", "--resource", "gpus").stderr
         assert "Found no usage" in rackwise("get", "usage", "--queue", "other").stderr
         for words, cause in [
             ("usage --since 7", "is not a time"),

@@ -12,7 +12,7 @@ from rackwise import Client, GetUsageResponse, Usage
 from rackwise_server.cli._options import Callback
 from rackwise_server.cli._output import note, show_json, show_table
 from rackwise_server.cli._times import Length, Moment, show_moment
-from rackwise_server.cli._words import printable
+from rackwise_server.cli._words import printable, some
 
 FLAGS = ("since", "until", "step", "resource")
 
@@ -46,6 +46,9 @@ def report(
 ) -> None:
     reply = client.usage(since=since, until=until, step=step, resource=resource)
     rows = [u for u in reply.usage if queue in ("", u.queue) and namespace in ("", u.namespace)]
+    if resource and not reply.usage:
+        known = sorted({row.resource for row in client.usage(since=since, until=until).usage})
+        note(f"note: no {resource} was used" + (f", only {some(known)}" if known else ""))
     if form == "json":
         show_json({"since": reply.since, "until": reply.until, "usage": rows})
     elif form == "csv":
