@@ -1,7 +1,13 @@
 import pytest
+from playwright.sync_api import expect
 
+from tests.admin.browser import chromium
 from tests.admin.clusters import real_cluster
 from tests.admin.support import Site
+
+PATIENCE_MS = 60_000
+
+expect.set_options(timeout=PATIENCE_MS)
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +40,31 @@ def locked_site(tmp_path_factory):
 @pytest.fixture(params=["rest", "grpc"])
 def front(request, site):
     return site.rest if request.param == "rest" else site.rpc
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. Any console error, or request elsewhere, fails the test."""
+    size, faults = {"width": 1440, "height": 900}, []
+    # The tests' own authority is in no browser's store.
+    context = browser.new_context(viewport=size, timezone_id="Asia/Tokyo", ignore_https_errors=True)
+    context.set_default_timeout(PATIENCE_MS)
+
+    def visit(site, path="/"):
+        page, own = context.new_page(), (site.url, "data:")
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+        page.on("request", lambda call: call.url.startswith(own) or faults.append(call.url))
+        page.goto(site.url + path)
+        return page
+
+    visit.faults = faults
+    yield visit
+    context.close()
+    assert faults == []

@@ -1,69 +1,18 @@
-"""The web page, in headless Chromium. Any console error, or request elsewhere, fails a test."""
+"""The web page, in headless Chromium, on small clusters."""
 
-import os
 import re
-import shutil
+from datetime import UTC, datetime, timedelta
+from urllib.parse import urlencode
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from pytest import approx
 
-from rackwise import HyperNode, LocalQueue, Node, Taint
-from tests.admin.clusters import TOPOLOGY, busy_cluster, gang, hardware, node, queue, running
+from rackwise import HyperNode, LocalQueue, Mode, Node, ObservedPreemption, Pod, Reservation, Taint
+from tests.admin.browser import lit, open_view, tile
+from tests.admin.clusters import GPU, TOPOLOGY, busy_cluster, gang, hardware, node, queue, running
 from tests.admin.support import READ_TOKEN, manifests
 
-PATIENCE_MS = 60_000
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-# For each canvas, whether it has the colour of one of the legend's swatches.
-PIXELS = """(kind) => {
-  const color = getComputedStyle(document.querySelector(`#legend .${kind}`)).backgroundColor;
-  const rgb = color.match(/\\d+/g).map(Number);
-  return [...document.querySelectorAll("#map canvas")].map((canvas) => {
-    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-    return data.some((_, at) => at % 4 === 0 && rgb.every((value, i) => data[at + i] === value));
-  });
-}"""
-
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    if not (executable := next(filter(None, map(shutil.which, names)), None)):
-        message = "Chromium is not on PATH; install it, as with `apt-get install chromium`"
-        (pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip)(message)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=FLAGS)
-
-
-@pytest.fixture
-def visit(browser):
-    page, faults = browser.new_page(viewport={"width": 1440, "height": 900}), []
-    page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", lambda error: faults.append(str(error)))
-    page.on("console", lambda line: line.type == "error" and faults.append(line.text))
-
-    def visit(site, path="/"):
-        own = (site.url, "data:")
-        page.on("request", lambda call: call.url.startswith(own) or faults.append(call.url))
-        page.goto(site.url + path)
-        return page
-
-    visit.faults = faults
-    yield visit
-    page.close()
-    assert faults == []
-
-
-def tile(page, name):
-    return page.locator(".tile").filter(has=page.get_by_title(name, exact=True))
+HOUR = timedelta(hours=1)
 
 
 def test_drilling_from_block_to_rack_to_node(site, visit):
@@ -84,7 +33,7 @@ def test_drilling_from_block_to_rack_to_node(site, visit):
     page.locator("#crumbs").get_by_role("button", name="datacenter").click()
     expect(page.locator(".tile b")).to_have_text(["a", "b"])
     page.go_back()
-    page.get_by_label("Resource").select_option("cpu")
+    page.get_by_label("Resource", exact=True).select_option("cpu")
     expect(tile(page, "b2-1")).to_contain_text("0 / 96")
 
 
@@ -121,12 +70,11 @@ def test_it_fills_by_itself_explains_and_lights_up_victims(site, visit):
         gang("urgent", 2, within="rack", queue="mine"),
         gang("wide", 3, within="rack", queue="mine"),
     )
-    expect(page.locator(".queue", has_text="theirs")).to_contain_text("32 of 16 GPUs16 borrowed")
     expect(page.locator("#list li", has_text="wide")).to_contain_text("never fits")
     expect(page.locator("#list li", has_text="urgent")).to_contain_text("waits for default/low")
     page.locator("#list li", has_text="urgent").click()
     expect(page.locator("#detail")).to_contain_text("2 nodes in b › b1")
-    assert page.evaluate(PIXELS, "victims") == page.evaluate(PIXELS, "planned") == [False, True]
+    assert lit(page, "victims") == lit(page, "planned") == [False, True]
     page.get_by_role("button", name="b › b1").click()
     expect(page.locator(".node.planned b")).to_have_text(["b1-1", "b1-2"])
     expect(page.locator(".node.victims b")).to_have_text(["b1-1"])
@@ -145,25 +93,30 @@ def test_what_if(site, visit):
     page.get_by_role("tab", name="What if").click()
     page.get_by_label("Drain nodes or domains").fill("z9")
     ask.click()
-    expect(page.locator("#forecast")).to_contain_text("no node or domain named z9")
+    expect(page.locator("#answer")).to_contain_text("no node or domain named z9")
 
     page.get_by_label("Drain nodes or domains").fill("a1")
     page.locator("#manifests").fill(manifests(gang("small", 1), gang("vast", 9)))
     ask.click()
-    for group, name in (("Displaced", "job"), ("Would start", "small"), ("Left waiting", "vast")):
-        expect(page.get_by_role("region", name=group).locator("b")).to_have_text(
-            [f"default/{name}"]
-        )
-    assert page.evaluate(PIXELS, "drained") == [True, False]
-    assert page.evaluate(PIXELS, "planned") == [False, True]
+    expect(page.locator("#answer li b")).to_have_text(
+        ["default/small", "default/vast", "default/job"]
+    )
+    expect(page.locator("#answer .badge")).to_have_text(["placed", "never fits", "moves"])
+    assert lit(page, "victims") == [True, False]
+    assert lit(page, "drained") == [True, False]
+    assert lit(page, "planned") == [False, True]
+
+    page.locator("#answer li", has_text="default/job").click()
+    expect(page.locator("#moves path")).to_have_count(2)
 
     page.get_by_role("button", name="Clear").click()
+    expect(page.locator("#answer")).to_be_empty()
     page.get_by_role("button", name="Example").click()
     ask.click()
-    expect(page.get_by_role("region", name="Would start")).to_contain_text("default/trial")
+    expect(page.get_by_role("region", name="Your workloads")).to_contain_text("trialplaced")
     page.locator("#manifests").fill("a: [b")
     ask.click()
-    expect(page.locator("#forecast")).to_contain_text("not valid YAML")
+    expect(page.locator("#answer")).to_contain_text("not valid YAML")
     assert "400" in visit.faults.pop()
 
 
@@ -176,14 +129,18 @@ def test_names_stay_text(site, visit):
         LocalQueue(name="q", queue=name * 2),
         running(name, name, queue=name),
         gang(name, 1, namespace="constructor", queue=name),
+        Reservation(name=name, start_time=datetime.now(UTC) + 99 * HOUR, nodes=[name]),
     )
     page = visit(site)
     for level in ("1 rack", "1 node"):
         tile(page, name).click()
         expect(page.locator("#crumbs > span").last).to_have_text(re.compile(f"^{level}"))
     tile(page, name).click()
-    for part in ("#crumbs", "#queues", "#problems", "#list", "#detail"):
+    page.get_by_label("Search", exact=True).fill(name)
+    for part in ("#crumbs", "#list", "#detail", "#matches"):
         expect(page.locator(part)).to_contain_text(name)
+    for view in ("Queues", "Problems", "Timeline"):
+        expect(open_view(page, view)).to_contain_text(name)
     page.get_by_role("button", name="What if it is drained?").click()
     expect(page.get_by_role("region", name="Displaced")).to_contain_text(name)
     expect(page.locator("main img")).to_have_count(0)
@@ -241,3 +198,133 @@ def test_the_api_docs_work_with_no_internet(site, visit):
     page.get_by_text("/v1/topology").click()
     page.get_by_role("button", name="Execute").click()
     expect(page.locator(".live-responses-table")).to_contain_text("datacenter")
+
+
+def test_a_node_shows_its_bare_pods(site, visit):
+    site.apply(*hardware(), Pod(name="notebook", node="a1-1", requests={GPU: 3}))
+    page = visit(site, "/#q=NOTE")
+    page.locator("#matches li").click()
+    expect(page.locator("#detail")).to_contain_text("Bare podsdefault/notebook 3 GPUs")
+
+
+def test_every_victim_is_lit_up(site, visit):
+    topology, *fleet = hardware(1, 1, 30)
+    victims = [running(f"low-{each.name}", each.name) for each in fleet]
+    site.apply(topology, *fleet, *victims, gang("urgent", 30, priority=9))
+    page = visit(site, "/#workload=default/urgent&path=a&path=a1")
+    expect(page.locator(".node.victims")).to_have_count(30)
+
+
+def test_the_timeline_and_the_forecasts(site, visit):
+    now = datetime.now(UTC)
+    site.apply(
+        *hardware(1, 2, 2),
+        running("short", "a1-1", "a1-2", end_time=now + HOUR),
+        running("endless", "a2-1", "a2-2"),
+        Reservation(
+            name="firmware", start_time=now + 2 * HOUR, end_time=now + 3 * HOUR, nodes=["a2-1"]
+        ),
+        gang("next", 2, priority=0, time_limit=2 * HOUR),
+        gang("then", 2, time_limit=HOUR, mode=Mode.MODE_CALLER),
+        gang("vast", 9),
+    )
+    page = visit(site)
+    expect(page.locator("#list .when")).to_have_text(
+        [
+            re.compile(r"^Starts by .*, in (1 h|59 min)"),
+            re.compile("^Expected to start in (3|2) h"),
+            "Start unknown",
+        ]
+    )
+    timeline = open_view(page, "Timeline")
+    expect(timeline.locator(".lane .link")).to_have_text(
+        ["firmware", "default/next", "default/then"]
+    )
+    expect(timeline).to_contain_text("1 more wait with no known start")
+    reserved, booked, later = (
+        timeline.locator(f".span.{kind}").bounding_box() for kind in ("reserved", "held", "used")
+    )
+    hour = reserved["width"]
+    assert booked["width"] / hour == approx(2, abs=0.1)
+    assert [(each["x"] - booked["x"]) / hour for each in (reserved, later)] == approx(
+        [1, 2], abs=0.1
+    )
+
+    timeline.get_by_role("button", name="firmware").click()
+    expect(page.locator("#detail")).to_contain_text("In the waydefault/endless")
+    page.locator("#detail").get_by_role("button", name="a › a2").click()
+    expect(page.locator(".node.reserved.victims b")).to_have_text(["a2-1"])
+
+
+def test_a_pasted_job_that_must_wait_gets_a_forecast_and_a_reservation_its_status(site, visit):
+    now = datetime.now(UTC)
+    site.apply(*hardware(1, 1, 1), running("job", "a1-1", end_time=now + 5 * HOUR))
+    down = Reservation(name="down", start_time=now + HOUR, end_time=now + 8 * HOUR, nodes=["a1-1"])
+    question = {"tab": "what-if", "ask": 1, "manifests": manifests(gang("mine", 1), down)}
+    page = visit(site, f"/#{urlencode(question)}")
+    expect(page.locator("#answer .when")).to_have_text(re.compile("in (8 h|7 h 59 min)$"))
+    expect(page.get_by_role("region", name="Your reservations")).to_contain_text(
+        "In the waydefault/job"
+    )
+
+
+def test_the_moves_of_a_defrag_are_arrows_on_the_map(site, visit):
+    site.apply(
+        *hardware(2, 1, 2), running("left", "a1-1"), running("right", "b1-1", protected=True)
+    )
+    site.apply(gang("wide", 2, within="rack"))
+    page = visit(site, "/#workload=default/wide")
+    page.get_by_role("button", name="What could move to make room?").click()
+    expect(page.locator("#plan li")).to_have_text(["default/leftmovesFrom a1-1 · To b1-2"])
+    assert (lit(page, "victims"), lit(page, "planned")) == ([True, False], [False, True])
+    arrow = page.locator("#moves path").bounding_box()
+    start, end = (tile(page, name).bounding_box() for name in "ab")
+    assert (
+        start["x"] < arrow["x"] < end["x"] < arrow["x"] + arrow["width"] < end["x"] + end["width"]
+    )
+
+    page.get_by_label("Goal").select_option("Empty any one")
+    page.get_by_label("Target").clear()
+    page.get_by_role("button", name="Plan moves").click()
+    expect(page.locator("#plan")).to_contain_text("a/a1 is empty once")
+
+
+def test_decisions_by_time_queue_and_kind(site, visit):
+    site.apply(*hardware(1, 1, 1), queue("dawn", 8), running("low", "a1-1", queue="dawn"))
+    site.apply(gang("high", 1, queue="dawn", priority=9))
+    page = visit(site, "/#tab=decisions")
+    page.get_by_label("Queue", exact=True).fill("dawn")
+    expect(page.locator("#list .badge")).to_have_text(["held", "evicting"])
+    page.get_by_label("Kind").select_option("Evicting")
+    expect(page.locator("#list b")).to_have_text(["default/low"])
+    in_tokyo = datetime.now(UTC) + 9 * HOUR
+    page.get_by_label("From").fill(typed := f"{in_tokyo - HOUR:%Y-%m-%dT%H:%M}")
+    page.reload()
+    expect(page.get_by_label("From")).to_have_value(typed)
+    expect(page.locator("#list b")).to_have_text(["default/low"])
+    page.get_by_label("To", exact=True).fill(f"{in_tokyo - HOUR / 2:%Y-%m-%dT%H:%M}")
+    expect(page.locator("#list")).to_have_text("0 decisions")
+
+
+def test_the_other_schedulers_preemptions(site, visit):
+    page = visit(site)
+    expect(page.locator("#figures")).to_contain_text("Waiting")
+    expect(page.get_by_role("button", name="Shadow")).to_be_hidden()
+    for actual, planned in ((64, 16), (8, 12), (32, None)):
+        judgement = {"planned": {"gpus": planned}} if planned else {"reason": "its pods had gone"}
+        seen = ObservedPreemption(
+            time=datetime.now(UTC), scheduler="kueue", actual={"gpus": actual}, **judgement
+        )
+        site.grpc.record_preemption(seen)
+    shadow = open_view(page, "Shadow")
+    expect(shadow).to_contain_text("evicted 72 GPUs. Rackwise would have evicted 28.")
+    expect(shadow.locator(".badge")).to_have_text(["not judged", "4 more", "48 fewer"])
+    shadow.get_by_label("Show").select_option("Not judged")
+    expect(shadow.locator("li")).to_have_text([re.compile("its pods had gone")])
+
+
+def test_an_address_that_makes_no_sense_still_shows_the_cluster(site, visit):
+    site.apply(*hardware(), gang("vast", 9))
+    page = visit(site, "/#view=constructor&tab=x&from=-5&since=soon&path=z&resource=y&q_from=%FF")
+    expect(tile(page, "a")).to_be_visible()
+    expect(page.locator("#list b")).to_have_text(["default/vast"])

@@ -155,6 +155,7 @@ def test_large_amounts_stay_exact_numbers(site):
         ("/v1/workload?name=x", (404, "NOT_FOUND", "name")),
         ("/v1/workload", (400, "INVALID", "name")),
         ("/v1/common-ancestor?node=x", (404, "NOT_FOUND", "node")),
+        ("/v1/forecasts?workload=x", (404, "NOT_FOUND", "workload")),
         ("/v1/nothing", (404, "NOT_FOUND", "")),
         ("/assets/%2e%2e/app.py", (404, "NOT_FOUND", "")),
         ("/assets/%00", (404, "NOT_FOUND", "")),

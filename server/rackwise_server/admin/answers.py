@@ -6,7 +6,18 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ..model.objects import Kind
 from ..wire import limits
-from .models import Assignment, DomainRef, Model, Name, Problem, Ranks, Reason, Reply, State
+from .models import (
+    Assignment,
+    DomainRef,
+    Model,
+    Name,
+    Problem,
+    Ranks,
+    Reason,
+    Reply,
+    Reservation,
+    State,
+)
 
 VictimNodes = Annotated[
     dict[str, list[str]],
@@ -134,6 +145,8 @@ class WhatIfReply(Reply):
     """The workloads in them."""
     replaced: list[str]
     """Stored workloads whose place one of those takes, since it has the same name."""
+    reservations: list[Reservation]
+    """The reservations in the manifests, each with what is in its way."""
     displaced: list[Plan]
     """Running workloads that lose pods, each with where it would go; the stranded first."""
     started: list[Plan]

@@ -18,7 +18,14 @@ _STATUS = {
     Code.SHUTTING_DOWN: 503,
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
-_NAMES = {"under.tree": "tree", "under.path": "path", "page.token": "page_token", "nodes": "node"}
+_NAMES = {
+    "under.tree": "tree",
+    "under.path": "path",
+    "page.token": "page_token",
+    "nodes": "node",
+    "names": "workload",
+    "step": "step_hours",
+}
 """Fields of the protobuf requests, as the parameters that fill them."""
 _LONGEST = 2000
 
@@ -40,9 +47,8 @@ def _tidy(text: str) -> str:
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RefusedError)
     async def refused(request: Request, error: RefusedError) -> Response:
-        return refusal(
-            RefusedError(error.code, error.message, _NAMES.get(error.field, error.field))
-        )
+        field = _NAMES.get(error.field.partition("[")[0], error.field)
+        return refusal(RefusedError(error.code, error.message, field))
 
     @app.exception_handler(RequestValidationError)
     async def malformed(request: Request, error: RequestValidationError) -> Response:

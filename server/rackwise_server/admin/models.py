@@ -378,3 +378,30 @@ class Match(Model):
 
 class SearchReply(CountedReply):
     matches: list[Match]
+
+
+class Obstacle(Model):
+    workload: str
+    end_time: datetime | None
+    """Null if it has no limit, or is past it."""
+    node_count: int
+    """How many of the reserved nodes it is on."""
+
+
+class Reservation(Model):
+    name: str
+    start_time: datetime | None
+    end_time: datetime | None
+    """Null: until it is deleted."""
+    queues: list[str]
+    """Whose work may run there. Empty: nobody's, as for maintenance."""
+    node_count: int
+    span: DomainRef | None
+    """The lowest domain that holds its nodes."""
+    in_the_way: list[Obstacle]
+    """The first 1,000 of `in_the_way_count` workloads that may not end in time."""
+    in_the_way_count: int
+
+    @classmethod
+    def fields_of(cls, message: Any) -> dict[str, Any]:
+        return super().fields_of(message.reservation) | super().fields_of(message)

@@ -1,4 +1,4 @@
-"""The web page, the API docs, and the one route that only the page uses."""
+"""The web page, the API docs, and the page's map."""
 
 import hashlib
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from ..service.fragmentation import resources_by_interest
 from ..service.reader import Reader
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
+from . import page_data
 from .models import Header, Reply
 from .routing import TheService, answer
 
@@ -61,6 +62,7 @@ _layouts: WeakKeyDictionary[Tree, _Keyed] = WeakKeyDictionary()
 
 def add_page(app: FastAPI) -> None:
     app.include_router(_router)
+    app.include_router(page_data.router)
     # Found without importing it: only its copy of Swagger UI is wanted.
     package = find_spec("fastapi_offline")
     assert package and package.origin

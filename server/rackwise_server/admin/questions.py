@@ -1,19 +1,14 @@
 """The routes that search: why, what if, and where. None changes anything."""
 
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from rackwise import manifests
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef, Victim
-from rackwise.v1.objects_pb2 import Event
 
 from ..model.objects import Strategy
-from ..model.reasons import RefusedError
 from ..service.executors import Lane
 from ..service.moves import level_named
 from ..service.reader import Reader
@@ -23,29 +18,12 @@ from ..wire.fields import invalid
 from . import models
 from .answers import ExplainReply, MovesReply, PlanReply, WhatIfReply, WhatIfRequest
 from .lists import WorkloadName
+from .pasted import TEXT_BODY, as_changes, nothing_to_do, workloads_in
 from .routing import TheService, Under, answer, refuse_unknown_parameters
 
 router = APIRouter(
     prefix="/v1", tags=["questions"], dependencies=[Depends(refuse_unknown_parameters)]
 )
-
-_MANIFESTS = "manifests"
-_CHANGE_FIELD = re.compile(r"changes\[(\d+)\]\.?(.*)")
-_EXAMPLE = """\
-apiVersion: rackwise/v1
-kind: Workload
-metadata: {name: trial}
-spec:
-  podSets:
-    - {count: 2, requests: {nvidia.com/gpu: 8}}
-"""
-_TEXT_BODY = {
-    "requestBody": {
-        "required": True,
-        "description": "The text of a file that `rackwise plan -f` reads: YAML or JSON.",
-        "content": {"text/plain": {"schema": {"type": "string"}, "example": _EXAMPLE}},
-    }
-}
 
 
 @router.get("/explain", response_model=ExplainReply)
@@ -114,17 +92,16 @@ async def what_if(service: TheService, body: WhatIfRequest) -> Response:
     """Who would be displaced, who would start and who would be left waiting."""
 
     def ask(reader: Reader) -> WhatIfReply:
-        with _changes(body.manifests) as (changes, notes):
+        with as_changes(body.manifests) as (changes, notes):
             domains = [DomainRef(tree=ref.tree, path=ref.path) for ref in body.drain_domains]
             request = pb.WhatIfRequest(
                 drain_nodes=body.drain_nodes, drain_domains=domains, changes=changes
             )
             reply = reader.what_if(request)
-        specs = (change.upsert.workload for change in changes)
         gangs = (reader.snapshot.gangs[plan.workload] for plan in reply.displaced)
         more = {
             "notes": notes,
-            "submitted": [f"{s.namespace or 'default'}/{s.name}" for s in specs if s.name],
+            "submitted": workloads_in(changes),
             "displaced_from": {gang.name: _nodes(reader.snapshot.located(gang)) for gang in gangs},
         }
         return WhatIfReply.model_validate(WhatIfReply.fields_of(reply) | more)
@@ -132,7 +109,7 @@ async def what_if(service: TheService, body: WhatIfRequest) -> Response:
     return await answer(service, ask, Lane.WHAT_IFS)
 
 
-@router.post("/plan", response_model=PlanReply, openapi_extra=_TEXT_BODY)
+@router.post("/plan", response_model=PlanReply, openapi_extra=TEXT_BODY)
 async def plan(
     service: TheService,
     request: Request,
@@ -147,33 +124,10 @@ async def plan(
     text = await request.body()
 
     def ask(reader: Reader) -> PlanReply:
-        with _changes(text) as (changes, notes):
+        with as_changes(text) as (changes, notes):
             if not changes:
-                problem = "; ".join(notes) or "the body is empty"
-                raise invalid(_MANIFESTS, f"{problem}; send a job's manifest as the body")
+                raise nothing_to_do(notes, "the body is empty")
             reply = reader.dry_run(changes, Strategy[(strategy or "unspecified").upper()])
         return PlanReply.model_validate(PlanReply.fields_of(reply) | {"notes": notes})
 
     return await answer(service, ask, Lane.WHAT_IFS)
-
-
-@contextmanager
-def _changes(text: str | bytes) -> Iterator[tuple[list[Event], list[str]]]:
-    """The manifests as events, with notes. A refusal of one of them then names its manifest."""
-    try:
-        found = manifests.parse(text, _MANIFESTS) if text.strip() else manifests.Manifests()
-    except manifests.ManifestError as error:
-        raise invalid(_MANIFESTS, str(error).removeprefix(f"{_MANIFESTS}: ")) from None
-    notes = [note.encode(errors="backslashreplace").decode() for note in found.notes]
-    if found.standings:
-        notes.append("a dump's standings are not read; replay it with `rackwise plan -f`")
-    try:
-        yield [Event(upsert=each) for each in found.objects], notes
-    except RefusedError as error:
-        if match := _CHANGE_FIELD.fullmatch(error.field):
-            origin = found.origins[int(match[1])].object
-            problem = error.message.removeprefix(f"{origin.partition(' ')[2]}: ")
-            error.message = ": ".join(filter(None, (origin, match[2], problem)))
-        if error.field.startswith("changes"):
-            error.field = _MANIFESTS
-        raise

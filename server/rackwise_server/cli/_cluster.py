@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rackwise import Client, DomainRef, Event, Level, Object, Reservation, Workload
+from rackwise.manifests import Manifests
 from rackwise.v1 import scheduler_pb2 as api
 from rackwise_server.cli import _files
 from rackwise_server.cli._options import Callback, Server, files_option, server_options, was_typed
@@ -124,7 +125,10 @@ def open_cluster(files: Sequence[str], server: Server) -> Cluster:
     if was_typed("files") and was_typed("server"):
         raise click.UsageError("-f describes a cluster and --server names one; give one of them.")
     if files and not was_typed("server"):
-        found = _files.read(files)
-        _files.note_if_no_nodes(found)
-        return FileCluster(_files.offline(found), found.problems)
+        return file_cluster(_files.read(files))
     return server.connect()
+
+
+def file_cluster(found: Manifests) -> FileCluster:
+    _files.note_if_no_nodes(found)
+    return FileCluster(_files.offline(found), found.problems)

@@ -17,7 +17,7 @@ from rackwise_server.cli._words import counted
 def command(as_json: bool, files: Sequence[str], server: Server) -> None:
     """Find what is wrong with the objects taken together, and exit 1 if anything is.
 
-    It reports cycles, two parents, dangling members, nodes that lack a level's label, and quota
+    It reports cycles, two parents, dangling members, missing labels, work on lost nodes, and quota
     above the hardware. In files it also reports the rules and the kinds of job that are not read.
     """
     problems = list(open_cluster(files, server).problems())

@@ -5,13 +5,15 @@ from collections.abc import Container, Sequence
 import click
 
 from rackwise import Plan
+from rackwise.manifests import Manifests
 from rackwise.v1.scheduler_pb2 import DrainedPod, WhatIfResponse
 from rackwise_server.cli import _files
-from rackwise_server.cli._cluster import Cluster, cluster_options, open_cluster
+from rackwise_server.cli._cluster import Cluster, FileCluster, cluster_options, file_cluster
 from rackwise_server.cli._names import find_domain
 from rackwise_server.cli._options import Server, output_option, was_typed
 from rackwise_server.cli._output import Outline, note, show, show_json
 from rackwise_server.cli._plans import paths_of, plan_json, plan_outline, pods_summary
+from rackwise_server.cli._reservations import reservation_outline
 from rackwise_server.cli._words import some
 
 _PLANS_SHOWN = 20
@@ -26,7 +28,7 @@ _NAMES_SHOWN = 100
     "--change",
     multiple=True,
     type=click.Path(readable=False),
-    help="Apply these manifests: new nodes, changed queues, new jobs.",
+    help="Apply these manifests: new nodes, changed queues, new jobs, reservations.",
 )
 @output_option
 @cluster_options
@@ -46,15 +48,16 @@ def command(
       rackwise what-if --drain-domain rack-a1
       rackwise what-if --change more-nodes.yaml --change job.yaml
     """
-    if was_typed("files") and was_typed("server"):
-        raise click.UsageError("-f is a whole cluster; give changes to a server's with --change.")
     if "-" in change and "-" in files:
         raise click.UsageError("Standard input can serve -f or --change, not both.")
-    cluster = open_cluster(files, server)
-    changes = _files.read(change)
+    cluster, changes = _cluster_and_changes(files, change, server)
     domains = [find_domain(cluster, name) for name in drain_domain]
     with _files.requesting(changes=changes.origins):
         answer = cluster.what_if(*changes.objects, drain_nodes=drain_node, drain_domains=domains)
+
+    is_change = changes.objects or drain_node or domains
+    if isinstance(cluster, FileCluster) and not is_change:
+        answer.reservations.extend(cluster.reservations())
 
     for problem in answer.problems:
         note(f"warning: {problem.reason.message}")
@@ -66,15 +69,29 @@ def command(
     submitted = [f"{w.namespace or 'default'}/{w.name}" for w, _ in _files.work_in(changes)]
     # Of those that wait with or without the change, a few are enough to show why.
     concerned = len({*submitted, *answer.delayed} & {plan.workload for plan in answer.waiting})
-    is_change = changes.objects or drain_node or domains
     waiting_shown = min(concerned + _OTHERS_SHOWN, _PLANS_SHOWN) if is_change else _PLANS_SHOWN
     show(
         _summary(answer, submitted),
+        *map(reservation_outline, answer.reservations),
         _group("Displaced", answer.displaced, cluster, names_stranded=True),
         _group("Would start", answer.started, cluster),
         _group("Left waiting", answer.waiting, cluster, waiting_shown, set(answer.delayed)),
         *([_pods(answer.drained_pods)] if answer.drained_pods else []),
     )
+
+
+def _cluster_and_changes(
+    files: Sequence[str], change: Sequence[str], server: Server
+) -> tuple[Cluster, Manifests]:
+    if not files or (was_typed("server") and not was_typed("files")):
+        return server.connect(), _files.read(change)
+    found = _files.read(files)
+    # Reservations alone are no cluster, so they can only be meant as the change.
+    if not change and {item.WhichOneof("kind") for item in found.objects} == {"reservation"}:
+        return server.connect(), found
+    if was_typed("server"):
+        raise click.UsageError("-f is a whole cluster; give changes to a server's with --change.")
+    return file_cluster(found), _files.read(change)
 
 
 def _json(answer: WhatIfResponse) -> dict[str, object]:

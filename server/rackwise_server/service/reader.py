@@ -29,7 +29,7 @@ from ..cycle.pending import equivalence_key, is_queued, is_strict
 from ..lifecycle.commit import digest
 from ..lifecycle.transaction import Transaction
 from ..model.decisions import Decision, Problem, State
-from ..model.objects import Kind, Strategy, Workload, namespace_of
+from ..model.objects import Kind, Reservation, Strategy, Workload, namespace_of
 from ..model.reasons import Code, Reason, RefusedError
 from ..model.values import INT64_MAX
 from ..placement.budget import CallBudget
@@ -49,6 +49,7 @@ from . import statuses
 from .moves import moves_for
 from .pages import page_by_name, page_by_offset
 from .plans import find_domain, find_tree, gang_named, limit_pods
+from .reservation_status import reservation_status
 from .view import View
 
 T = TypeVar("T")
@@ -338,12 +339,14 @@ class Reader:
         }
         changes = Events("").add_events(request.changes).strictly("changes", snapshot)
         limit_pods("changes", snapshot, (c for c in changes if isinstance(c, Workload)))
-        effects = what_if(self.scratch(), drained, changes)
+        effects = what_if(txn := self.scratch(), drained, changes)
+        reservations = (change for change in changes if isinstance(change, Reservation))
         response = pb.WhatIfResponse(
             header=self.view.header(),
             truncated=effects.truncated,
             replaced=effects.replaced,
             delayed=effects.delayed,
+            reservations=(reservation_status(txn.snapshot, r, self.now) for r in reservations),
             problems=map(_problem, effects.problems[: limits.LISTED_IN_A_REPLY]),
         )
         for field in ("displaced", "started", "waiting", "regardless"):

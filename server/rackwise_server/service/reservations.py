@@ -1,14 +1,11 @@
 """`PlanReservation` and `ListReservations` requests, read and answered."""
 
-from math import inf
-
 from msgspec.structs import replace
 
 from rackwise.v1 import objects_pb2
 from rackwise.v1 import scheduler_pb2 as pb
-from rackwise.v1.decisions_pb2 import DomainRef
 
-from ..analysis.reservations import in_the_way, least_hindered
+from ..analysis.reservations import least_hindered
 from ..model.objects import Kind, Reservation
 from ..model.reasons import Code, RefusedError
 from ..model.values import Ints
@@ -17,32 +14,11 @@ from ..state.snapshot import Snapshot
 from ..wire import fields as f
 from ..wire import read_objects
 from ..wire.read_workloads import level
-from ..wire.write_objects import write_object
 from .moves import domains_of
 from .pages import page_by_name
 from .plans import find_domain
 from .reader import Reader
-
-_OBSTACLES_SHOWN = 1000
-
-
-def reservation_status(
-    snapshot: Snapshot, reservation: Reservation, now: float
-) -> pb.ReservationStatus:
-    nodes, tree = _nodes(snapshot, reservation), snapshot.forest.default()
-    obstacles, at = in_the_way(snapshot, reservation, nodes, now), tree.positions(nodes)
-    status = pb.ReservationStatus(
-        reservation=write_object(reservation).reservation,
-        node_count=len(nodes),
-        in_the_way_count=len(obstacles),
-    )
-    if len(at) and at.min() >= 0:
-        path = tree.domains[tree.common_ancestor([int(at.min()), int(at.max())])].path
-        status.span.CopyFrom(DomainRef(tree=tree.name, path=path))
-    for each in obstacles[:_OBSTACLES_SHOWN]:
-        end = f.timestamp(each.end) if each.end < inf else None
-        status.in_the_way.add(workload=each.workload, end_time=end, node_count=each.nodes)
-    return status
+from .reservation_status import reservation_status
 
 
 def list_reservations(
@@ -101,9 +77,3 @@ def _choices(snapshot: Snapshot, request: pb.PlanReservationRequest) -> list[Int
         return [tree.nodes_under(domain)]
     tree, domains = domains_of(snapshot, f.within("any", level, request.any))
     return [tree.nodes_under(domain) for domain in domains]
-
-
-def _nodes(snapshot: Snapshot, reservation: Reservation) -> Ints:
-    nodes = snapshot.fleet.by_name
-    found: Ints = nodes[reserved_nodes(snapshot, reservation)[nodes]]
-    return found

@@ -1,19 +1,25 @@
 // One tree, with one resource's numbers for each node. Nodes lie in the tree's order, so a domain
 // is a range of positions.
 
-import { get } from "./api.js";
+import { Refusal } from "./api.js";
+import { Feed } from "./feeds.js";
 
-export const cluster = { layout_key: "", names: [], positions: new Map(), domains: [] };
+export const cluster = { layout_key: "", names: [], positions: new Map(), domains: [], loads: 0 };
 
-export async function loadCluster({ tree, resource }) {
-  const { layout, ...reply } = await get("page/map", {
-    tree,
-    resource,
-    layout_key: cluster.layout_key,
-  });
+new Feed({
+  ask: ({ tree, resource }) => ({ tree, resource }),
+  load: async (question, { get }) =>
+    take(await get("page/map", { ...question, layout_key: cluster.layout_key })),
+});
+
+function take({ layout, ...reply }) {
   for (const flag of ["held", "cordoned", "not_ready"]) reply[flag] = new Set(reply[flag]);
-  Object.assign(cluster, reply);
-  if (!layout) return;
+  Object.assign(cluster, reply, { loads: cluster.loads + 1 });
+  if (layout) takeLayout(layout);
+  return cluster;
+}
+
+function takeLayout(layout) {
   cluster.names = layout.nodes;
   cluster.positions = new Map(layout.nodes.map((name, position) => [name, position]));
   cluster.domains = [];
@@ -66,3 +72,37 @@ export function totals({ start, end }) {
   }
   return sums;
 }
+
+/** The lowest domain that holds those of the nodes that exist. */
+export function spanOf(names) {
+  const positions = names.map((name) => cluster.positions.get(name)).filter((p) => p !== undefined);
+  let domain = positions.length ? homeOf(positions[0]) : cluster.domains[0];
+  while (positions.some((each) => each < domain.start || each >= domain.end))
+    domain = domain.parent;
+  return domain;
+}
+
+export const labelOf = (domain) => domain.path.join("/");
+
+/** The domain that someone typed, by its name or its whole path. */
+export function domainNamed(text) {
+  const below = cluster.domains.slice(1);
+  const exact = below.filter((domain) => labelOf(domain) === text);
+  const found = exact.length ? exact : below.filter((domain) => domain.name === text);
+  if (found.length === 1) return found[0];
+  throw new Refusal(
+    400,
+    found.length
+      ? `Several domains are named ${text}. Give the whole path, such as ${labelOf(found[0])}.`
+      : `${cluster.tree} has no node or domain named ${text}.`,
+  );
+}
+
+export const nodesOf = (record) => record?.assignments.flatMap((each) => each.nodes) ?? [];
+
+/** Pairs the nodes that a workload leaves with those that it goes to. */
+export const movesOf = (from, to) =>
+  Array.from({ length: from.length && to.length && Math.max(from.length, to.length) }, (_, i) => [
+    from[i % from.length],
+    to[i % to.length],
+  ]);

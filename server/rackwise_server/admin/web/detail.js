@@ -1,189 +1,87 @@
-// The panel about one workload or one node, and which nodes it lights up.
+// The panel about one workload, node, queue or reservation, and which nodes it lights up.
 
-import { get, unlessGone } from "./api.js";
-import { cluster, homeOf } from "./cluster.js";
-import {
-  $,
-  age,
-  amount,
-  capitalised,
-  counted,
-  fill,
-  h,
-  number,
-  quantity,
-  segment,
-  words,
-} from "./dom.js";
-import { shapeOf, tag, workloadLink } from "./lists.js";
-import { go } from "./place.js";
-import { drainNode } from "./what-if.js";
+import { unlessGone } from "./api.js";
+import { cluster } from "./cluster.js";
+import { $, fill, h, keyed } from "./dom.js";
+import { Feed } from "./feeds.js";
+import { amount, counted, quantity } from "./format.js";
+import { watchForecasts } from "./forecasts.js";
+import { awaited, badge, facts, lines, link, linkTo, segment } from "./parts.js";
+import { whereabouts, workloadLinks } from "./parts.js";
+import { go, NO_DETAIL, place, showTab } from "./place.js";
+import { quotaBar } from "./queues.js";
+import { reservationFacts } from "./timeline.js";
+import { workloadDetail } from "./workload.js";
 
-const MOST_VICTIMS = 24;
+/** Each loads one by its name. That gives `draw`, and perhaps `code` and `lights`; or null. */
+const KINDS = {
+  node: nodeDetail,
+  workload: workloadDetail,
+  queue: queueDetail,
+  reservation: reservationDetail,
+};
 
-export const nodesOf = (record) => record?.assignments.flatMap((each) => each.nodes) ?? [];
-
-const loadWorkload = (name) =>
-  get("v1/workload", { name }).then((reply) => reply.workload, unlessGone);
-
-export async function nodesOfWorkloads(names) {
-  const found = await Promise.all(names.slice(0, MOST_VICTIMS).map(loadWorkload));
-  return found.flatMap((workload) => Object.keys(workload?.nodes ?? {}));
+function subject(here = place()) {
+  const kind = Object.keys(KINDS).find((each) => here[each]);
+  return kind && { kind, name: here[kind], tree: here.tree };
 }
 
-export async function loadDetail({ workload: name, node }) {
-  if (node) {
-    const reply = await get("v1/nodes", { name: node, tree: cluster.tree }).catch(unlessGone);
-    return { name: node, node: reply?.nodes[0] };
-  }
-  if (!name) return null;
-  const [workload, why] = await Promise.all([
-    loadWorkload(name),
-    get("v1/explain", { workload: name }).catch(unlessGone),
-  ]);
-  const hold = workload?.standing?.hold;
-  const victims = hold
-    ? (why?.awaited ?? [])
-    : (why?.plan?.victims.map((each) => each.workload) ?? []);
-  const lights = {
-    pods: Object.keys(workload?.nodes ?? {}),
-    planned: nodesOf(hold ?? why?.plan),
-    victims: await nodesOfWorkloads(victims),
-  };
-  return { name, workload, why, victims, lights };
-}
+const GONE = { draw: () => h("p.soft", null, "It does not exist.") };
 
-export function drawDetail(detail) {
-  $("detail").hidden = !detail;
-  if (!detail) return fill($("detail"));
-  const { name, node, why } = detail;
-  const close = () => go({ workload: "", node: "" });
+const detail = new Feed({
+  ask: subject,
+  load: async ({ kind, name }, { get }) => (await KINDS[kind](name, get).catch(unlessGone)) ?? GONE,
+  life: 3000,
+});
+
+watchForecasts(() => (detail.value?.waits ? [place().workload] : []));
+
+export const detailLights = () => detail.value?.lights;
+
+let returnTo = null;
+
+export function drawDetail() {
+  const [panel, shown] = [$("detail"), subject()];
+  const opened = shown && panel.dataset.name !== shown.name;
+  const hadFocus = panel.contains(document.activeElement);
+  if (opened && !hadFocus) returnTo = document.activeElement.dataset.key;
+  panel.hidden = !shown;
+  panel.dataset.name = shown?.name ?? "";
+  const close = { onclick: () => go(NO_DETAIL), "aria-label": "Close", "data-key": "close" };
+  const code = detail.value?.code;
   fill(
-    $("detail"),
-    h(
-      "div.head",
-      null,
-      h("h2", null, name),
-      why && tag(why.state),
-      h("button.close", { onclick: close, "aria-label": "Close", "data-key": "close" }, "×"),
-    ),
-    node
-      ? aboutNode(node)
-      : why
-        ? aboutWorkload(detail)
-        : h("p.soft", null, "It no longer exists."),
-  );
-}
-
-const facts = (...pairs) =>
-  h(
-    "dl.facts",
-    null,
-    pairs.filter(Boolean).map(([term, ...value]) => [h("dt", null, term), h("dd", null, value)]),
-  );
-
-const lines = (items) => items.map((item) => h("div", null, item));
-
-function links(names, total = names.length) {
-  const shown = names.slice(0, MOST_VICTIMS);
-  return lines([
-    ...shown.map(workloadLink),
-    total > shown.length && `and ${number(total - shown.length)} more`,
-  ]);
-}
-
-function whereabouts(names) {
-  const positions = names
-    .map((name) => cluster.positions.get(name))
-    .filter((each) => each !== undefined);
-  const size = counted(new Set(names).size, "node");
-  if (!positions.length) return size;
-  let domain = homeOf(positions[0]);
-  while (positions.some((each) => each < domain.start || each >= domain.end))
-    domain = domain.parent;
-  const { path } = domain;
-  const zoom = h(
-    "button.link",
-    { onclick: () => go({ path }), "data-key": "zoom" },
-    path.join(" › "),
-  );
-  return path.length ? [`${size} in `, zoom] : size;
-}
-
-function shortage({ queue, flavor, resource, needed, available, borrowers }) {
-  const most = Object.entries(borrowers)
-    .sort(([, a], [, b]) => b - a)
-    .slice(0, 5);
-  return lines([
-    `Needs ${quantity(resource, needed)}${flavor && ` (${flavor})`}; ${amount(resource, available)} left under ${queue}`,
-    ...most.map(([name, value]) =>
-      h("span.soft", null, `${name} borrows ${amount(resource, value)}`),
-    ),
-  ]);
-}
-
-function aboutWorkload({ workload, why, victims, lights }) {
-  const weighed =
-    why.plan?.outcome === "pending" && (why.filters.length > 0 || why.shortages.length > 0);
-  const line = ({ kind, time, reason }) =>
-    h(
-      "li",
-      null,
+    panel,
+    shown && [
       h(
-        "span.caption",
+        "div.head",
         null,
-        h("b", null, capitalised(words(kind))),
-        h("span.soft.small", null, age(time)),
+        h("h2", null, shown.name),
+        code && badge(code),
+        h("button.close", close, "×"),
       ),
-      h("span.why", null, reason.message),
-    );
-  return [
-    workload &&
-      h(
-        "p.soft.small",
-        null,
-        [shapeOf(workload), workload.queue, `priority ${workload.priority}`, workload.mode]
-          .filter(Boolean)
-          .join(" · "),
-      ),
-    h("p.verdict", null, why.reason.message),
-    facts(
-      lights.pods.length && ["Runs on", whereabouts(lights.pods)],
-      lights.planned.length && [
-        workload?.standing?.hold ? "Holds" : "Would go to",
-        whereabouts(lights.planned),
-      ],
-      victims.length && [why.awaited.length ? "Waits for" : "Would evict", links(victims)],
-      why.evicted_by && ["Evicted for", workloadLink(why.evicted_by)],
-      weighed && [
-        "Fits now",
-        `${number(why.largest_fit)} of ${counted(workload?.waiting ?? 0, "pod")}`,
-      ],
-      why.shortages.length && ["Quota", why.shortages.map(shortage)],
-      weighed &&
-        why.filters.length && [
-          "Ruled out",
-          lines(why.filters.map((each) => `${counted(each.removed, "node")} ${each.name}`)),
-        ],
-      why.ahead_count && ["Ahead of it", links(why.ahead, why.ahead_count)],
-    ),
-    workload?.story.length > 0 &&
-      h("ol.story", { "aria-label": "Story" }, workload.story.toReversed().map(line)),
-  ];
+      detail.value?.draw() ?? awaited(detail),
+    ],
+  );
+  if (opened) {
+    panel.focus({ preventScroll: true });
+    panel.scrollIntoView({ block: "nearest" });
+  }
+  if (!shown && hadFocus) keyed(returnTo)?.focus();
+}
+
+async function nodeDetail(name, get) {
+  const [node] = (await get("v1/nodes", { name, tree: cluster.tree ?? "" })).nodes;
+  return node && { code: node.not_ready && "not ready", draw: () => aboutNode(node) };
 }
 
 function aboutNode(node) {
   const use = ([resource, size]) => {
     const used = node.used[resource] ?? 0;
+    const numbers = `${amount(resource, used)} / ${amount(resource, size)}`;
     return h(
       "div.quota",
       null,
-      h(
-        "div.caption.small",
-        null,
-        h("span", null, resource),
-        h("span.soft", null, `${amount(resource, used)} / ${amount(resource, size)}`),
-      ),
+      h("div.caption.small", null, h("span", null, resource), h("span.soft", null, numbers)),
       h(
         "div.bar",
         null,
@@ -192,27 +90,52 @@ function aboutNode(node) {
       ),
     );
   };
-  const condition = [node.not_ready ? "Not ready" : "Ready", node.cordoned && ", cordoned"];
+  const barePod = ({ name, requests }) => {
+    const takes = Object.entries(requests).map((each) => quantity(...each));
+    return [name, " ", h("span.soft", null, takes.join(", "))];
+  };
+  const code = (texts) => lines(texts.map((text) => h("code", null, text)));
+  const drain = { view: "map", ask: "1", drain: [node.name], manifests: "" };
   return [
     Object.entries(node.allocatable).map(use),
     facts(
-      ["Condition", condition],
-      ["Workloads", node.workloads.length ? links(node.workloads) : "None"],
+      ["Condition", node.not_ready ? "Not ready" : "Ready", node.cordoned && ", cordoned"],
+      ["Where", whereabouts([node.name])],
+      ["Workloads", node.workloads.length ? workloadLinks(node.workloads) : "None"],
+      node.bare_pods.length && ["Bare pods", lines(node.bare_pods.map(barePod))],
       node.taints.length && [
         "Taints",
-        lines(node.taints.map((t) => h("code", null, `${t.key}=${t.value}:${t.effect}`))),
+        code(node.taints.map((t) => `${t.key}=${t.value}:${t.effect}`)),
       ],
-      [
-        "Labels",
-        lines(
-          Object.entries(node.labels).map(([key, value]) => h("code", null, `${key}=${value}`)),
-        ),
-      ],
+      ["Labels", code(Object.entries(node.labels).map((pair) => pair.join("=")))],
     ),
     h(
       "button",
-      { onclick: () => drainNode(node.name), "data-key": "drain" },
+      { onclick: () => showTab("what-if", drain), "data-key": `drain ${node.name}` },
       "What if it is drained?",
     ),
   ];
+}
+
+async function queueDetail(name, get) {
+  const [queue] = (await get("v1/queues", { name })).queues;
+  const list = (text, tab) =>
+    link(text, () => showTab(tab, { of: name, queue: name }), `${tab} ${name}`);
+  const draw = () => [
+    queue.quotas.map(quotaBar),
+    facts(
+      queue.parent && ["Parent", linkTo("queue", queue.parent)],
+      queue.strict_fifo && ["Order", "Strict: none starts before the first"],
+      ["Waiting", list(counted(queue.waiting, "workload"), "waiting")],
+      ["Running", list(counted(queue.running, "workload"), "running")],
+      ["History", list("Its decisions", "decisions")],
+    ),
+  ];
+  return queue && { code: queue.closed && "closed", draw };
+}
+
+async function reservationDetail(name, get) {
+  const { reservation, nodes, obstructed } = await get("page/reservation", { name });
+  const lights = { reserved: nodes, victims: obstructed, names: { victims: "In the way" } };
+  return { lights, draw: () => reservationFacts(reservation) };
 }

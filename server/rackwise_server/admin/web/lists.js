@@ -1,155 +1,79 @@
-// The lists of workloads, decisions and problems.
+// The lists of waiting and of running workloads.
 
-import { get, unlessGone } from "./api.js";
-import { $, age, badge, counted, fill, h, nothing, quantity, words } from "./dom.js";
-import { place, showWorkload } from "./place.js";
+import { unlessGone } from "./api.js";
+import { $, fill, h } from "./dom.js";
+import { Feed } from "./feeds.js";
+import { age, counted, fromNow, shapeOf } from "./format.js";
+import { forecastOf, forecastWords, watchForecasts } from "./forecasts.js";
+import { awaited, listRow, nothing, offsetOf, pager, paging, rows } from "./parts.js";
+import { place } from "./place.js";
 
-const MOST_ROWS = 50;
-const EXPLAINED_IN_A_ROUND = 5;
-const EXPLANATION_LIFE_MS = 15_000;
-const STATES = { waiting: ["pending", "holding"], running: ["running", "evicting"] };
-const TONES = {
-  good: ["running", "admitted", "placed", "fits"],
-  bad: [
-    "evicting",
-    "evicted",
-    "never_fits",
-    "exceeds_quota",
-    "unknown_queue",
-    "unknown_level",
-    "unsupported_constraint",
-  ],
-  warn: ["pending", "no_room", "fragmented", "quota_short", "behind_in_queue", "source_stale"],
-  hold: ["holding", "held", "preempt", "needs_victims", "waiting_for_victims", "gathering"],
+const LISTS = {
+  waiting: { state: ["pending", "holding"], order: "turn" },
+  running: { state: ["running", "evicting"], order: "recent" },
 };
 
-/** The cycle keeps reasons for queued workloads only. The rest cost a search each, so are rationed. */
-let explained = new Map();
+const list = new Feed({
+  ask: ({ tab, of }) => LISTS[tab] && { ...LISTS[tab], queue: of, ...paging("from") },
+  load: (question, { get }) => get("v1/workloads", question),
+  life: 3000,
+});
 
-export const tag = (code) =>
-  badge(
-    code,
-    Object.keys(TONES).find((t) => TONES[t].includes(code.toLowerCase())),
-  );
+const isWaiting = ({ state }) => LISTS.waiting.state.includes(state);
+const waiting = () => list.value?.workloads.filter(isWaiting) ?? [];
 
-export const workloadLink = (name) =>
-  h("button.link", { type: "button", onclick: () => showWorkload(name), "data-key": name }, name);
+/** The list has reasons only for the workloads that Rackwise admits. The rest need explaining. */
+const reasons = new Feed({
+  ask: () => waiting().flatMap(({ name, reason }) => (reason ? [] : [name])),
+  async load(names, { get }) {
+    const found = new Map();
+    for (const workload of names)
+      found.set(workload, (await get("v1/explain", { workload }).catch(unlessGone))?.reason);
+    return found;
+  },
+  life: 3000,
+});
 
-export function shapeOf({ pod_sets, nodes, waiting }) {
-  if (pod_sets.length !== 1)
-    return counted(
-      Object.values(nodes).reduce((a, b) => a + b, waiting),
-      "pod",
-    );
-  const [{ count, requests }] = pod_sets;
-  const resource =
-    Object.keys(requests).find((name) => name.includes("/")) ?? Object.keys(requests)[0];
-  return resource ? `${count} × ${quantity(resource, requests[resource])}` : counted(count, "pod");
-}
+watchForecasts(() => waiting().map(({ name }) => name));
 
-export async function loadList(tab) {
-  if (tab === "decisions") return get("v1/decisions", { page_size: MOST_ROWS });
-  if (!STATES[tab]) return null;
-  const reply = await get("v1/workloads", {
-    page_size: MOST_ROWS,
-    state: STATES[tab],
-    search: $("search").value,
-  });
-  reply.workloads.sort(
-    (a, b) => b.priority - a.priority || Date.parse(a.create_time) - Date.parse(b.create_time),
-  );
-  return reply;
-}
-
-const lacksReason = ({ state, reason }) => state === "holding" || (state === "pending" && !reason);
-
-export async function explainSome({ workloads = [], header }) {
-  explained = new Map(
-    workloads.filter(lacksReason).map(({ name }) => [name, explained.get(name) ?? { at: 0 }]),
-  );
-  const due = [...explained]
-    .filter(
-      ([, { at, revision }]) =>
-        revision !== header.revision && Date.now() - at > EXPLANATION_LIFE_MS,
-    )
-    .sort(([, a], [, b]) => a.at - b.at);
-  for (const [workload] of due.slice(0, EXPLAINED_IN_A_ROUND)) {
-    const reply = await get("v1/explain", { workload }).catch(unlessGone);
-    explained.set(workload, { reason: reply?.reason, revision: header.revision, at: Date.now() });
-  }
-}
-
-export function drawList({ workloads, decisions, next_page_token }) {
-  const rows = workloads?.map(workloadRow) ?? decisions.map(decisionRow);
-  const none = decisions
-    ? "Nothing has been decided yet."
-    : $("search").value
-      ? "None has that in its name."
-      : `Nothing is ${place().tab}.`;
+export function drawWorkloads() {
+  const { tab, of } = place();
+  if (!list.value) return fill($("list"), awaited(list));
+  const { workloads, total } = list.value;
   fill(
     $("list"),
-    rows.length ? h("ul.rows", null, rows) : nothing(none),
-    workloads &&
-      next_page_token &&
-      nothing(`These are the first ${MOST_ROWS} by name. Search for the others.`),
+    total || offsetOf("from")
+      ? [pager("from", total, "workload"), rows(workloads.map(row))]
+      : nothing(`Nothing is ${tab}${of && ` in ${of}`}.`),
   );
 }
 
-export function listRow({
-  name,
-  key = name,
-  code,
-  facts,
-  reason,
-  chosen,
-  onclick = () => showWorkload(name),
-}) {
-  return h(
-    "li",
-    null,
-    h(
-      "button",
-      { type: "button", onclick, "data-key": key, "aria-pressed": chosen },
-      h("span.caption", null, h("b", null, name), tag(code)),
-      facts && h("span.soft.small", null, facts.filter(Boolean).join(" · ")),
-      reason && h("span.why", null, reason.message),
-    ),
-  );
+/** Its state in a word, or the reason for which it waits. */
+export function conditionOf({ state, failed_nodes, standing }, reason) {
+  if (failed_nodes.length) return "damaged";
+  if (standing?.hold?.start_by) return "booked";
+  return (state === "pending" && reason?.code) || state;
 }
 
-function workloadRow(workload) {
-  const { name, state, queue, priority } = workload;
-  const own = state === "pending" ? workload.reason : workload.standing?.eviction?.reason;
-  const reason = lacksReason(workload) ? explained.get(name)?.reason : own;
-  const facts = [shapeOf(workload), queue, `priority ${priority}`, age(workload.create_time)];
-  const code = state === "pending" && reason ? reason.code : state;
-  return listRow({ name, code, facts, reason, chosen: name === place().workload });
-}
-
-function decisionRow({ workload, kind, time, reason, position }) {
-  const facts = [age(time), `revision ${position.revision}`];
-  return listRow({ name: workload, key: JSON.stringify(position), code: kind, facts, reason });
-}
-
-export const loadProblems = () => get("v1/problems", { page_size: MOST_ROWS });
-
-export function drawProblems({ problems, next_page_token }) {
-  $("problems-card").hidden = !problems.length;
-  const row = ({ object, reason }) =>
-    h(
-      "li.problem",
-      null,
-      h(
-        "span.caption",
-        null,
-        h("b", null, `${words(object.kind).replace("unspecified", "store")} ${object.name}`),
-        badge(reason.code, "bad"),
-      ),
-      h("span.why", null, reason.message),
-    );
-  fill(
-    $("problems"),
-    h("ul.rows", null, problems.map(row)),
-    next_page_token && nothing("`rackwise check` lists the rest."),
-  );
+function row(workload, index) {
+  const { name, queue, priority, failed_nodes, end_time, standing } = workload;
+  const waits = isWaiting(workload);
+  const reason = waits ? (workload.reason ?? reasons.last?.get(name)) : standing?.eviction?.reason;
+  const booking = standing?.hold?.start_by && { start_by: standing.hold.start_by };
+  const forecast = waits && (forecastOf(name) ?? booking);
+  const lost = failed_nodes.length && `${counted(failed_nodes.length, "node")} lost or not ready`;
+  return listRow({
+    name,
+    rank: waits && offsetOf("from") + index + 1,
+    code: conditionOf(workload, reason),
+    about: [
+      shapeOf(workload),
+      queue,
+      `priority ${priority}`,
+      end_time ? `ends ${fromNow(end_time)}` : age(workload.create_time),
+    ],
+    why: lost || (!standing?.hold?.start_by && reason?.message),
+    extra: forecast && h("span.when.small", null, forecastWords(forecast)),
+    chosen: name === place().workload,
+  });
 }

@@ -1,26 +1,33 @@
 // The heat map: a tile for each domain below the one in view, and at the bottom one for each node.
 
 import { cluster, domainAt, totals } from "./cluster.js";
-import { $, amount, counted, fill, h, nothing, number, segment, shortName, unitOf } from "./dom.js";
-import { paint, palette, partsOf, pitchFor } from "./paint.js";
-import { go, place, showNode } from "./place.js";
+import { $, fill, h, keyed } from "./dom.js";
+import { amount, counted, number, shortName, unitOf } from "./format.js";
+import { MARKS, paint, palette, partsOf, pitchFor } from "./paint.js";
+import { link, nothing, segment } from "./parts.js";
+import { go, place, show } from "./place.js";
 
 const TILES_AT_A_TIME = 240;
+const MOST_ARROWS = 200;
 const [GAP, PADDING, MAP_HEIGHT, CAPTION_HEIGHT] = [10, 26, 560, 58];
-const MARKS = {
-  pods: "Its pods",
-  victims: "Victims",
-  planned: "Would go here",
-  drained: "Drained",
-};
 
 let shown = { path: "", count: TILES_AT_A_TIME };
 let lit = {};
+let drawn = "";
 
-/** `lights` has the names of nodes for some of the kinds in MARKS. */
-export function drawMap(lights = lit) {
-  lit = lights;
-  if (!cluster.domains.length) return;
+/** `lights` has the names of nodes for some of the kinds in MARKS, `moves` has pairs of
+ * them, and `names` has other words for the legend. */
+export function drawMap(lights) {
+  const { view, path, node } = place();
+  const inputs = JSON.stringify([cluster.loads, view, path, node, lights, $("map").clientWidth]);
+  if (inputs === drawn) return;
+  [drawn, lit] = [inputs, lights];
+  redrawMap();
+}
+
+export function redrawMap() {
+  if (!cluster.domains.length || place().view !== "map") return;
+  const lights = lit;
   const domain = domainAt(place().path);
   const path = JSON.stringify(domain.path);
   const moved = shown.path !== path;
@@ -47,9 +54,9 @@ export function drawMap(lights = lit) {
       !own &&
       nothing("No nodes here yet. Send some with `rackwise apply`, or try `rackwise demo`."),
   );
-  paintTiles(flat ? [domain] : children, marks, flat);
+  drawArrows(lights.moves ?? [], paintTiles(flat ? [domain] : children, marks, flat));
   const left = domain.children.length - children.length + domain.ownEnd - domain.start - own;
-  const more = () => ((shown.count += TILES_AT_A_TIME), drawMap());
+  const more = () => ((shown.count += TILES_AT_A_TIME), redrawMap());
   fill(
     $("map-more"),
     left > 0 &&
@@ -61,7 +68,7 @@ export function drawMap(lights = lit) {
 
 function marksOf(lights) {
   const marks = new Map();
-  for (const kind of ["drained", "planned", "pods", "victims"]) {
+  for (const kind of Object.keys(MARKS)) {
     for (const name of new Set(lights[kind])) {
       const position = cluster.positions.get(name);
       if (position !== undefined) marks.set(position, [...(marks.get(position) ?? []), kind]);
@@ -74,9 +81,8 @@ function drawCrumbs(domain) {
   const crumbs = [];
   for (let above = domain.parent; above; above = above.parent) {
     const { name, path } = above;
-    const onclick = () => go({ path });
     crumbs.unshift(
-      h("button.link", { onclick, "data-key": JSON.stringify(path) }, name),
+      link(name, () => go({ path }), JSON.stringify(path)),
       h("span.soft", null, "›"),
     );
   }
@@ -130,7 +136,7 @@ function nodeTile(position, marks) {
   const kinds = marks.get(position) ?? [];
   return h(
     ["button.tile.node", ...kinds, marks.size && !kinds.length ? "dim" : "plain"].join("."),
-    { onclick: () => showNode(name), "data-key": name, "aria-pressed": place().node === name },
+    { onclick: () => show("node", name), "data-key": name, "aria-pressed": place().node === name },
     h("span.caption", null, h("b", { title: name }, name)),
     h("span.bar", null, segment("used", sums.used, sums.allocatable)),
     h(
@@ -147,9 +153,10 @@ function nodeTile(position, marks) {
   );
 }
 
+/** Returns each canvas with its `centreOf`. */
 function paintTiles(domains, marks, flat) {
   const full = $("map").clientWidth;
-  if (!domains.length || !full) return;
+  if (!domains.length || !full) return [];
   const columns = Math.min(
     Math.max(4, Math.ceil(Math.sqrt(domains.length)) + 1),
     Math.floor(full / 124) || 1,
@@ -161,13 +168,35 @@ function paintTiles(domains, marks, flat) {
   const height = Math.max(44, Math.min(flat ? 400 : 230, MAP_HEIGHT / rows - CAPTION_HEIGHT));
   const parts = domains.map(partsOf);
   const options = { room: width, pitch: pitchFor(parts, width, height), colors: palette(), marks };
-  for (const [index, canvas] of $("map").querySelectorAll("canvas").entries()) {
-    const nodeAt = paint(canvas, parts[index], options);
+  return [...$("map").querySelectorAll("canvas")].map((canvas, index) => {
+    const { nodeAt, centreOf } = paint(canvas, parts[index], options);
     canvas.onpointermove = (event) => showTip(event, nodeAt(event.offsetX, event.offsetY));
     canvas.onpointerleave = canvas.onpointerdown = (event) => showTip(event);
-    if (!flat) continue;
-    canvas.onclick = (event) => showNode(cluster.names[nodeAt(event.offsetX, event.offsetY)] ?? "");
-  }
+    const open = (event) => show("node", cluster.names[nodeAt(event.offsetX, event.offsetY)] ?? "");
+    canvas.onclick = flat ? open : null;
+    return { canvas, centreOf };
+  });
+}
+
+/** An arrow for each move of which both ends are in view. */
+function drawArrows(moves, painted) {
+  const origin = $("arrows").getBoundingClientRect();
+  const pointOf = (name) => {
+    for (const { canvas, centreOf } of painted) {
+      const centre = centreOf(cluster.positions.get(name));
+      if (!centre) continue;
+      const { x, y } = canvas.getBoundingClientRect();
+      return [x + centre[0] - origin.x, y + centre[1] - origin.y];
+    }
+    const box = keyed(name, $("map"))?.getBoundingClientRect();
+    return box && [box.x + box.width / 2 - origin.x, box.y + box.height / 2 - origin.y];
+  };
+  const arrow = ([[x1, y1], [x2, y2]]) => {
+    const bend = [(x1 + x2) / 2 + (y2 - y1) / 6, (y1 + y2) / 2 - (x2 - x1) / 6];
+    return h("path", { d: `M${x1},${y1} Q${bend} ${x2},${y2}` });
+  };
+  const ends = moves.slice(0, MOST_ARROWS).map((move) => move.map(pointOf));
+  fill($("moves"), ends.filter(([from, to]) => from && to).map(arrow));
 }
 
 function showTip(event, position) {
@@ -191,7 +220,9 @@ function drawLegend(lights) {
     h(
       "span.lights",
       null,
-      Object.entries(MARKS).map(([kind, text]) => lights[kind]?.length > 0 && entry(kind, text)),
+      Object.entries(MARKS).map(
+        ([kind, text]) => lights[kind]?.length > 0 && entry(kind, lights.names?.[kind] ?? text),
+      ),
     ),
   );
 }
@@ -208,5 +239,5 @@ function moveFocus(event) {
 }
 
 $("map").onkeydown = moveFocus;
-addEventListener("resize", () => drawMap());
-matchMedia("(prefers-color-scheme: dark)").onchange = () => drawMap();
+addEventListener("resize", () => redrawMap());
+matchMedia("(prefers-color-scheme: dark)").onchange = redrawMap;

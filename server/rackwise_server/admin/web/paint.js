@@ -2,6 +2,15 @@
 
 import { cluster } from "./cluster.js";
 
+/** The ways in which nodes are lit up. Where two meet, the later is drawn inside the earlier. */
+export const MARKS = {
+  drained: "Drained",
+  reserved: "Reserved",
+  planned: "Would go here",
+  pods: "Its pods",
+  victims: "Victims",
+};
+
 const STEPS = 8;
 const PITCHES = [52, 44, 36, 30, 24, 20, 16, 13, 11, 9, 8, 7, 6, 5, 4, 3, 2, 1];
 
@@ -15,7 +24,7 @@ export function palette() {
     pen.fillRect(0, 0, 1, 1);
     return `rgb(${pen.getImageData(0, 0, 1, 1).data.slice(0, 3).join()})`;
   };
-  const names = ["idle", "hot", "held", "down", "faint", "pods", "planned", "victims", "drained"];
+  const names = ["idle", "hot", "held", "down", "faint", ...Object.keys(MARKS)];
   const colors = Object.fromEntries(names.map((name) => [name, resolve(`var(--${name})`)]));
   colors.heat = Array.from({ length: STEPS + 1 }, (_, step) => {
     const part = step && 20 + (80 * step) / STEPS;
@@ -66,7 +75,7 @@ function heatOf(position) {
   return used >= size ? STEPS : Math.min(STEPS - 1, Math.ceil((STEPS * used) / size));
 }
 
-/** Returns a function from a point to the position of the node there. */
+/** Returns `nodeAt`, from a point to the position of a node, and `centreOf`, the other way. */
 export function paint(canvas, parts, { room, pitch, colors, marks }) {
   const { blocks, width, height } = arrange(parts, room, pitch);
   const scale = devicePixelRatio;
@@ -82,13 +91,21 @@ export function paint(canvas, parts, { room, pitch, colors, marks }) {
       paintNode(pen, position, corner, size, colors, marks);
     }
   }
-  return (pointX, pointY) => {
+  const nodeAt = (pointX, pointY) => {
     for (const { start, end, x, y, columns } of blocks) {
       const [column, row] = [Math.floor((pointX - x) / pitch), Math.floor((pointY - y) / pitch)];
       const position = start + row * columns + column;
       if (column >= 0 && column < columns && row >= 0 && position < end) return position;
     }
   };
+  const centreOf = (position) => {
+    const block = blocks.find(({ start, end }) => start <= position && position < end);
+    if (!block) return null;
+    const [index, { x, y, columns }] = [position - block.start, block];
+    const [column, row] = [index % columns, Math.floor(index / columns)];
+    return [x + column * pitch + size / 2, y + row * pitch + size / 2];
+  };
+  return { nodeAt, centreOf };
 }
 
 function paintNode(pen, position, [x, y], size, colors, marks) {

@@ -1,18 +1,76 @@
-// What is being looked at. It lives in the address, so that Back works and a link can be shared.
+// What is being looked at. All of it lives in the address, so Back works and any view can be shared.
 
-const NAMES = ["tree", "resource", "tab", "workload", "node"];
+const DEFAULTS = {
+  view: "map",
+  tree: "",
+  resource: "",
+  path: [],
+  order: "over_share",
+  match: "",
+  period: "7d",
+  judged: "",
+  page: "",
+
+  tab: "waiting",
+  of: "",
+  from: "",
+  kind: "",
+  since: "",
+  until: "",
+
+  q: "",
+  q_from: "",
+
+  workload: "",
+  node: "",
+  queue: "",
+  reservation: "",
+
+  ask: "",
+  drain: [],
+  manifests: "",
+  goal: "",
+  target: "",
+  only: "",
+};
+
+export const NO_DETAIL = { workload: "", node: "", queue: "", reservation: "" };
+
+let parsed = { hash: null };
 
 export function place() {
+  if (parsed.hash === location.hash) return parsed.place;
   const given = new URLSearchParams(location.hash.slice(1));
-  const found = Object.fromEntries(NAMES.map((name) => [name, given.get(name) ?? ""]));
-  return { ...found, tab: found.tab || "waiting", path: given.getAll("path") };
+  const read = ([name, usual]) => [
+    name,
+    Array.isArray(usual) ? given.getAll(name) : given.get(name) || usual,
+  ];
+  parsed = { hash: location.hash, place: Object.fromEntries(Object.entries(DEFAULTS).map(read)) };
+  return parsed.place;
 }
 
-export function go(changes) {
-  const { path, ...rest } = { ...place(), ...changes };
-  const pairs = Object.entries(rest).filter(([, value]) => value);
-  location.hash = new URLSearchParams([...pairs, ...path.map((name) => ["path", name])]);
+/** With `replace`, as while someone types, it leaves no step for Back. */
+export function go(changes, { replace = false } = {}) {
+  const pairs = Object.entries({ ...place(), ...changes })
+    .filter(([name, value]) => value !== DEFAULTS[name])
+    .flatMap(([name, value]) => [value].flat().map((each) => [name, each]));
+  const hash = `#${new URLSearchParams(pairs.filter(([, value]) => value))}`;
+  if (replace) location.replace(hash);
+  else location.hash = hash;
 }
 
-export const showWorkload = (workload) => go({ workload, node: "" });
-export const showNode = (node) => go({ node, workload: "" });
+/** Opens the details of a workload, a node, a queue or a reservation. */
+export const show = (kind, name) => go({ ...NO_DETAIL, [kind]: name });
+export const showTab = (tab, more) => go({ ...NO_DETAIL, tab, from: "", only: "", ...more });
+export const showView = (view) => go({ view, page: "" });
+export const showDomain = ({ tree, path }) => go({ view: "map", page: "", tree, path });
+
+/** Keeps a control and a part of the address the same. A change resets the parts in `resets`. */
+export function bind(control, name, ...resets) {
+  const cleared = Object.fromEntries(resets.map((each) => [each, ""]));
+  const typed = control.tagName === "INPUT";
+  control.oninput = () => go({ [name]: control.value, ...cleared }, { replace: typed });
+  const follow = () => control.value !== place()[name] && (control.value = place()[name]);
+  addEventListener("hashchange", follow);
+  follow();
+}

@@ -1,91 +1,71 @@
-// Queues as bars of share, use and borrowing, each under its parent.
+// Queues as bars of use against share, in every resource, with who lends to those that borrow.
 
-import { get } from "./api.js";
 import { cluster } from "./cluster.js";
-import { $, amount, badge, fill, h, nothing, number, segment, unitOf } from "./dom.js";
+import { $, fill, h } from "./dom.js";
+import { Feed } from "./feeds.js";
+import { amount, joined, number, quantity } from "./format.js";
+import { awaited, badge, linkTo, nothing, pager, paging, segment } from "./parts.js";
+import { bind, place } from "./place.js";
 
-const MOST_QUEUES = 60;
+const queues = new Feed({
+  ask: ({ view, order, match }) => view === "queues" && { order, search: match, ...paging("page") },
+  load: (question, { get }) => get("v1/queues", question),
+});
 
-export const loadQueues = () =>
-  get("v1/queues", { page_size: MOST_QUEUES, search: $("queue-search").value });
-
-export function drawQueues({ queues, next_page_token }) {
-  const names = new Set(queues.map((queue) => queue.name));
-  const drawn = new Set();
-  const rows = (queue, depth, scales) => {
-    if (drawn.has(queue)) return [];
-    drawn.add(queue);
-    const children = queues.filter((other) => other.parent === queue.name);
-    return [row(queue, depth, scales), children.map((child) => rows(child, depth + 1, scales))];
-  };
-  // One scale for each resource, so that bars can be compared.
-  const scales = new Map();
-  for (const { resource, share, used, held } of queues.flatMap((queue) => queue.quotas)) {
-    scales.set(resource, Math.max(scales.get(resource) ?? 0, share ?? 0, used + held));
-  }
-  // Queues in a cycle have no root, and come last.
-  const tops = [...queues.filter((queue) => !names.has(queue.parent)), ...queues];
+export function drawQueues() {
+  if (!queues.last) return fill($("queues"), awaited(queues));
+  const { total } = queues.last;
+  const none = place().match
+    ? "No queue has that in its name."
+    : "There are no queues, so no quota applies.";
   fill(
     $("queues"),
-    tops.map((queue) => rows(queue, 0, scales)),
-    !queues.length &&
-      nothing(
-        $("queue-search").value
-          ? "No queue has that in its name."
-          : "There are no queues, so no quota applies.",
-      ),
-    next_page_token && nothing(`These are the first ${MOST_QUEUES}. Search for the others.`),
+    total ? [pager("page", total, "queue"), queues.last.queues.map(row)] : nothing(none),
   );
 }
 
-function row(queue, depth, scales) {
-  const chosen = queue.quotas.filter((quota) => quota.resource === cluster.resource);
-  const quotas = chosen.length ? chosen : queue.quotas.slice(0, 1);
+/** Those that it is furthest over come first, and then the map's. Unlimited use is only a detail. */
+function quotasOf({ quotas }) {
+  const over = ({ borrowed, share }) => borrowed && borrowed / Math.max(share, 1);
+  const mapped = ({ resource }) => resource === cluster.resource;
+  const limited = quotas.filter((quota) => quota.share !== null || mapped(quota));
+  return limited.sort((a, b) => over(b) - over(a) || mapped(b) - mapped(a));
+}
+
+function row(queue) {
+  const { name, parent, depth, closed, running, waiting } = queue;
+  const indent = place().order === "tree" ? Math.min(depth, 5) * 16 : 0;
+  const quotas = quotasOf(queue);
   return h(
     "div.queue",
     null,
     h(
       "div",
-      { style: { paddingLeft: `${Math.min(depth, 5) * 16}px` } },
-      h("b", null, queue.name),
-      queue.closed && badge("closed", "bad"),
-      h(
-        "div.soft.small",
-        null,
-        `${number(queue.running)} running, ${number(queue.waiting)} waiting`,
-      ),
+      { style: { paddingLeft: `${indent}px` } },
+      h("b", null, linkTo("queue", name)),
+      closed && badge("closed"),
+      h("div.soft.small", null, parent && `in ${parent}`),
+      h("div.soft.small", null, `${number(running)} running, ${number(waiting)} waiting`),
     ),
-    h(
-      "div",
-      null,
-      quotas.map((quota) => bar(quota, scales.get(quota.resource))),
-      !quotas.length && h("span.soft.small", null, "No quota"),
-    ),
+    h("div.quotas", null, quotas.length ? quotas.map(quotaBar) : h("span.soft", null, "No quota")),
   );
 }
 
-function bar({ flavor, resource, share, used, borrowed, held }, scale) {
+export function quotaBar(quota) {
+  const { flavor, resource, share, used, borrowed, held } = quota;
   const show = (value) => amount(resource, value);
-  const of = share === null ? "" : ` of ${show(share)}`;
+  const scale = Math.max(share ?? 0, used + held);
+  const use =
+    share === null ? quantity(resource, used) : `${show(used)} of ${quantity(resource, share)}`;
+  const extra = [borrowed && `${show(borrowed)} borrowed`, held && `${show(held)} held`];
   return h(
     "div.quota",
     null,
     h(
       "div.caption.small",
       null,
-      h(
-        "span",
-        null,
-        `${show(used)}${of} ${unitOf(resource)}`,
-        flavor && h("span.soft", null, ` · ${flavor}`),
-      ),
-      h(
-        "span.soft",
-        null,
-        [borrowed && `${show(borrowed)} borrowed`, held && `${show(held)} held`]
-          .filter(Boolean)
-          .join(", "),
-      ),
+      h("span", null, use, flavor && h("span.soft", null, ` · ${flavor}`)),
+      h("span.soft", null, joined(extra)),
     ),
     h(
       "div.bar.tall",
@@ -95,5 +75,21 @@ function bar({ flavor, resource, share, used, borrowed, held }, scale) {
       segment("borrowed", borrowed, scale),
       segment("held", held, scale),
     ),
+    borrowed && h("div.lenders.soft.small", null, lenders(quota)),
   );
 }
+
+function lenders({ resource, lenders, lender_count }) {
+  if (!lender_count) return "No queue has idle share to lend";
+  const each = ({ queue, idle }, index) => [
+    index ? ", " : "Lent by ",
+    linkTo("queue", queue),
+    ` (${amount(resource, idle)} idle)`,
+  ];
+  const shown = lenders.slice(0, 3);
+  const left = lender_count - shown.length;
+  return [shown.map(each), left && ` and ${number(left)} more`];
+}
+
+bind($("queue-search"), "match", "page");
+bind($("queue-order"), "order", "page");

@@ -1,157 +1,130 @@
-// The what-if form and its forecast.
+// The what-if form. Its question is in the address, and is asked again when the cluster changes.
 
-import { post } from "./api.js";
-import { cluster, domainAt } from "./cluster.js";
-import { $, counted, fill, h, nothing, number } from "./dom.js";
-import { listRow } from "./lists.js";
-import { drawMap } from "./map.js";
+import { unlessGone } from "./api.js";
+import { cluster, domainNamed, labelOf, movesOf, nodesOf } from "./cluster.js";
+import { $, fill, h } from "./dom.js";
+import { effects } from "./effects.js";
+import { Feed, server, update } from "./feeds.js";
+import { awaited } from "./parts.js";
 import { go, place } from "./place.js";
 
-const [MOST_SUGGESTIONS, MOST_ROWS] = [30, 50];
-const GROUPS = { displaced: "Displaced", started: "Would start", waiting: "Left waiting" };
+const MOST_SUGGESTIONS = 30;
+/** Browsers cut addresses off at a few megabytes, so longer manifests stay in this tab. */
+const [LONGEST_LINKED, UNLINKED] = [100_000, "(too long for a link)"];
 
-/** By label: {node} or {tree, path}. */
-const drains = new Map();
-let forecast = null;
-let chosen = null;
-let asked = 0;
+let unlinked = "";
+let typo = null;
+let followed = "";
+let scrollsToAnswer = false;
 
-const labelOf = (domain) => domain.path.join("/");
+const textOf = ({ manifests }) => (manifests === UNLINKED ? unlinked : manifests);
 
-function drainedNodes() {
-  return [...drains.values()].flatMap(({ node, tree, path }) => {
-    if (node) return [node];
-    const domain = domainAt(path);
-    return tree === cluster.tree && domain.path.length === path.length
-      ? cluster.names.slice(domain.start, domain.end)
-      : [];
-  });
-}
+const answer = new Feed({
+  ask: (here) =>
+    here.tab === "what-if" && here.ask && cluster.tree && [cluster.tree, here.drain, textOf(here)],
+  async load([tree, drain, manifests], { post }) {
+    const drain_nodes = drain.filter((label) => cluster.positions.has(label));
+    const domains = drain.filter((label) => !cluster.positions.has(label)).map(domainNamed);
+    const drain_domains = domains.map(({ path }) => ({ tree, path }));
+    const reply = await post(
+      "v1/what-if",
+      JSON.stringify({ drain_nodes, drain_domains, manifests }),
+    );
+    const drained = domains.flatMap(({ start, end }) => cluster.names.slice(start, end));
+    return { ...reply, drained: [...drain_nodes, ...drained] };
+  },
+  life: 60_000,
+});
+
+/** When the pasted workloads would start, if they must wait. A forecast knows of no drain. */
+const later = new Feed({
+  ask(here) {
+    const { submitted = [], waiting = [] } = answer.value ?? {};
+    return !here.drain.length && submitted.includes(waiting[0]?.workload) && textOf(here);
+  },
+  load: (manifests, { post }) => post("v1/forecast", manifests).catch(unlessGone),
+  life: 60_000,
+});
 
 export function whatIfLights() {
-  const plans = chosen ? [chosen] : forecast ? [...forecast.displaced, ...forecast.started] : [];
-  const planned = plans.flatMap((plan) => plan.assignments.flatMap((each) => each.nodes));
-  return { drained: drainedNodes(), planned };
+  if (!answer.value) return {};
+  const { displaced, started, displaced_from, drained } = answer.value;
+  const { only } = place();
+  const chosen = (plans) => plans.filter((plan) => !only || plan.workload === only);
+  const sources = (plan) => displaced_from[plan.workload];
+  const evicted = chosen(started).flatMap((plan) => plan.victims.map((each) => each.workload));
+  const victims = displaced.filter((plan) => !only || [only, ...evicted].includes(plan.workload));
+  const left = (plan) => {
+    const repaired = plan.reason.code === "REPAIRED" && drained.length;
+    return sources(plan).filter((node) => !repaired || drained.includes(node));
+  };
+  return {
+    drained,
+    planned: chosen([...displaced, ...started]).flatMap(nodesOf),
+    victims: victims.flatMap(left),
+    moves: only ? chosen(displaced).flatMap((plan) => movesOf(left(plan), nodesOf(plan))) : [],
+    names: { victims: "Displaced from here" },
+  };
 }
 
-export function drainNode(node) {
-  drains.set(node, { node });
-  go({ tab: "what-if", node: "", workload: "" });
-  ask();
+export function drawWhatIf() {
+  const here = place();
+  // Only a change of address overwrites what is being typed.
+  if (followed !== here.manifests) $("manifests").value = textOf(here);
+  followed = here.manifests;
+  fill($("drains"), here.drain.map(chip));
+  const { value } = answer;
+  const isOld = Boolean(value) && value.header.revision < server.revision;
+  const isEdited = Boolean(value) && $("manifests").value !== textOf(here);
+  $("answer").classList.toggle("old", isOld || isEdited);
+  $("outdated").hidden = !isOld && !isEdited;
+  fill(
+    $("outdated"),
+    isEdited
+      ? "The manifests have been edited since this answer."
+      : "The cluster has changed since this answer. Working it out again…",
+  );
+  if (typo || !here.ask) return fill($("answer"), typo && awaited({ error: typo }));
+  fill(
+    $("answer"),
+    value
+      ? effects({ ...value, forecasts: later.value?.forecasts ?? [] })
+      : awaited(answer, "Working it out…"),
+  );
+  if (value && scrollsToAnswer) $("answer").firstChild.scrollIntoView({ block: "nearest" });
+  scrollsToAnswer &&= !value;
 }
 
-function complain(message) {
-  fill($("forecast"), h("p.fault", { role: "alert" }, message));
-  return false;
+function chip(label) {
+  const onclick = () => {
+    go({ drain: place().drain.filter((each) => each !== label), ask: "" });
+    $("drain").focus();
+  };
+  const properties = { type: "button", onclick, "aria-label": `Do not drain ${label}` };
+  return h("button.chip", properties, label, " ×");
 }
 
-/** Takes what is typed, and returns whether it was understood. */
-function addDrain() {
-  const text = $("drain").value.trim();
-  if (!text) return true;
-  const below = cluster.domains.slice(1);
-  const exact = below.filter((domain) => labelOf(domain) === text);
-  const domains = exact.length ? exact : below.filter((domain) => domain.name === text);
-  if (cluster.positions.has(text)) drains.set(text, { node: text });
-  else if (domains.length === 1)
-    drains.set(labelOf(domains[0]), { tree: cluster.tree, path: domains[0].path });
-  else if (domains.length)
-    return complain(
-      `Several domains are named ${text}. Give the whole path, such as ${labelOf(domains[0])}.`,
-    );
-  else return complain(`${cluster.tree} has no node or domain named ${text}.`);
-  $("drain").value = "";
-  show(null);
-  return true;
+/** Puts the form in the address, unless what is typed as a drain is not understood. */
+function take({ ask }) {
+  const [typed, text] = [$("drain").value.trim(), $("manifests").value];
+  try {
+    const label = typed && (cluster.positions.has(typed) ? typed : labelOf(domainNamed(typed)));
+    [typo, unlinked, scrollsToAnswer, $("drain").value] = [null, text, ask, ""];
+    const manifests = text.length > LONGEST_LINKED ? UNLINKED : text;
+    go({ drain: [...new Set([...place().drain, label])], manifests, ask: ask && "1", only: "" });
+  } catch (error) {
+    typo = error;
+  }
+  update();
 }
 
 function suggest() {
-  const text = $("drain").value;
-  const names = [...cluster.domains.slice(1).map(labelOf), ...cluster.names].filter((name) =>
-    name.includes(text),
-  );
+  const text = $("drain").value.toLowerCase();
+  const names = [...cluster.domains.slice(1).map(labelOf), ...cluster.names];
+  const found = names.filter((name) => name.toLowerCase().includes(text));
   fill(
     $("places"),
-    names.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })),
-  );
-}
-
-async function ask() {
-  if (!addDrain()) return;
-  show(null);
-  const [turn, all] = [asked, [...drains.values()]];
-  fill($("forecast"), nothing("Working it out…"));
-  try {
-    const reply = await post("v1/what-if", {
-      drain_nodes: all.filter((each) => each.node).map((each) => each.node),
-      drain_domains: all.filter((each) => each.path),
-      manifests: $("manifests").value,
-    });
-    if (turn === asked) show(reply);
-  } catch (error) {
-    if (turn === asked) complain(error.message);
-  }
-}
-
-function show(reply, plan = null) {
-  [forecast, chosen, asked] = [reply, plan, asked + 1];
-  const chip = (label) => {
-    const onclick = () => (drains.delete(label), show(null), $("drain").focus());
-    return h(
-      "button.chip",
-      { type: "button", onclick, "aria-label": `Do not drain ${label}` },
-      label,
-      " ×",
-    );
-  };
-  fill($("drains"), [...drains.keys()].map(chip));
-  // The rows hold on to their plans, so those of an earlier answer must not be kept.
-  if (!plan) fill($("forecast"));
-  fill(
-    $("forecast"),
-    reply && Object.keys(GROUPS).map(group),
-    reply?.drained_pods.filter(needsAttention).slice(0, MOST_ROWS).map(drainedPod),
-    reply?.notes.map(nothing),
-    reply?.truncated &&
-      nothing("There was too much to work through, so some workloads are not listed."),
-    reply && nothing(`As of revision ${reply.header.revision}.`),
-  );
-  if (place().tab === "what-if") drawMap(whatIfLights());
-}
-
-const needsAttention = (pod) => pod.blocked_by || !pod.workload;
-
-function drainedPod(pod) {
-  const fate = pod.blocked_by
-    ? `the disruption budget ${pod.blocked_by} would stall the drain`
-    : "it is in no workload, so no new place is sought for it";
-  return nothing(`Pod ${pod.name} on ${pod.node}: ${fate}.`);
-}
-
-function group(name) {
-  const plans = forecast[name];
-  const row = (plan) => {
-    const nodes = [...new Set(plan.assignments.flatMap((each) => each.nodes))];
-    const where = nodes.length > 4 ? counted(nodes.length, "node") : nodes.join(", ");
-    const facts = nodes.length > 0 && [`To ${where}`, plan.span?.path.join(" › ")];
-    const code = plan.outcome === "pending" ? plan.reason.code : plan.outcome;
-    const onclick = () => show(forecast, plan === chosen ? null : plan);
-    return listRow({
-      name: plan.workload,
-      key: `${name} ${plan.workload}`,
-      code,
-      facts,
-      reason: plan.reason,
-      chosen: plan === chosen,
-      onclick,
-    });
-  };
-  return h(
-    "section",
-    { "aria-label": GROUPS[name] },
-    h("h3", null, GROUPS[name], h("span.soft", null, ` ${number(plans.length)}`)),
-    h("ul.rows", null, plans.slice(0, MOST_ROWS).map(row)),
-    plans.length > MOST_ROWS && nothing(`And ${number(plans.length - MOST_ROWS)} more.`),
+    found.slice(0, MOST_SUGGESTIONS).map((value) => h("option", { value })),
   );
 }
 
@@ -169,8 +142,8 @@ function writeExample() {
   ].join("\n");
 }
 
-$("what-if").onsubmit = (event) => (event.preventDefault(), ask());
-$("what-if").onreset = () => (drains.clear(), show(null));
-$("add-drain").onclick = addDrain;
+$("what-if").onsubmit = (event) => (event.preventDefault(), take({ ask: true }));
+$("what-if").onreset = () => ((typo = null), go({ drain: [], manifests: "", ask: "", only: "" }));
+$("add-drain").onclick = () => take({ ask: false });
 $("drain").oninput = $("drain").onfocus = suggest;
 $("example").onclick = writeExample;
