@@ -46,6 +46,8 @@ def cluster():
         while free:
             size, (name, fields) = choose.choice([1, 2, 4, 4, 8, 8]), job()
             taken, free = [each.name for each in free[:size]], free[size:]
+            if taken[0].startswith("gpu-f") and choose.random() < 0.6:
+                fields |= {"queue": "pretrain-1", "namespace": "pretrain-1"}
             objects.append(running(name, *taken, gpus=choose.choice([8, 8, 8, 8, 6, 4]), **fields))
             started = now - choose.uniform(0.05, 0.9) * fields["time_limit"]
             objects[-1].running.start_time = objects[-1].create_time = started
@@ -54,7 +56,7 @@ def cluster():
         created = now - choose.uniform(0, 0.4) * HOUR
         objects.append(gang(name, choose.choice([8, 8, 12, 16]), create_time=created, **fields))
     fields = {"queue": "pretrain-1", "namespace": "pretrain-1", "time_limit": 12 * HOUR}
-    objects.append(gang("frontier-run", 48, within="block", priority=100, **fields))
+    objects.append(gang("frontier-run", 64, within="block", priority=100, **fields))
     nine = (now + 3 * HOUR).replace(minute=0, second=0, microsecond=0)
     down = [each.name for each in racks["rack-c2"]]
     objects.append(
@@ -67,7 +69,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Site(folder) as site, chromium() as browser:
         site.apply(*cluster())
         site.until("pretrain-1/frontier-run", "holding")
-        page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1440, "height": 810}, device_scale_factor=1.5)
         page.goto(f"{site.url}/#workload=pretrain-1/frontier-run")
-        page.locator("#list .when").first.wait_for(timeout=120_000)
+        page.locator("#detail dt", has_text="Forecast").wait_for(timeout=300_000)
         page.screenshot(path=Path(__file__).parents[2] / "docs" / "screenshot.png")

@@ -213,6 +213,8 @@ def test_every_victim_is_lit_up(site, visit):
     site.apply(topology, *fleet, *victims, gang("urgent", 30, priority=9))
     page = visit(site, "/#workload=default/urgent&path=a&path=a1")
     expect(page.locator(".node.victims")).to_have_count(30)
+    page.get_by_role("button", name="and 25 more").click()
+    expect(page.locator("#detail").get_by_role("button", name="default/low-")).to_have_count(30)
 
 
 def test_the_timeline_and_the_forecasts(site, visit):
@@ -240,7 +242,7 @@ def test_the_timeline_and_the_forecasts(site, visit):
     expect(timeline.locator(".lane .link")).to_have_text(
         ["firmware", "default/next", "default/then"]
     )
-    expect(timeline).to_contain_text("1 more wait with no known start")
+    expect(timeline).to_contain_text("Waiting with no known start: 1.")
     reserved, booked, later = (
         timeline.locator(f".span.{kind}").bounding_box() for kind in ("reserved", "held", "used")
     )

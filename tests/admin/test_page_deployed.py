@@ -96,7 +96,7 @@ def test_on_a_follower_which_says_when_it_is_cut_off(tmp_path, visit):
 
 
 def test_a_stopped_server_shows_and_so_does_the_end_of_its_grace_period(tmp_path, visit):
-    with Server(tmp_path, "--grace", 6, store=f"sqlite:{tmp_path / 'db'}") as server:
+    with Server(tmp_path, "--grace", 8, store=f"sqlite:{tmp_path / 'db'}") as server:
         with server.client() as client:
             with client.sync("silent") as stream:
                 stream.send(*hardware(1, 1, 1), running("low", "a1-1"))

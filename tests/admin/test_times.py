@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from rackwise import Reservation
+from rackwise.v1 import scheduler_pb2 as pb
+from rackwise_server.admin.page_usage import chart
 from tests.admin.clusters import GPU, gang, hardware, queue, running
 from tests.admin.support import manifests, refusal
 from tests.cli.support import Rackwise
@@ -86,3 +88,18 @@ def test_usage_by_queue_and_namespace(site):
         return sum(row["used_hours"] for row in rows)
 
     assert 0 < eventually(used) <= 8 * (datetime.now(UTC) - began) / HOUR
+
+
+def test_the_chart_has_mean_use_even_in_a_column_that_is_not_over():
+    reply = pb.GetUsageResponse(since={"seconds": 0})
+    for hour, namespace, used in ((0, "a", 12), (0, "b", 12), (6, "a", 4)):
+        reply.usage.add(
+            start_time={"seconds": 3600 * hour},
+            queue="q",
+            namespace=namespace,
+            used_hours=used,
+            lost_hours=1,
+        )
+    found = chart(reply, GPU, step=3 * 3600, now=6.5 * 3600)
+    assert [(each.queue, each.means) for each in found.series] == [("q", [8, 0, 8])]
+    assert [(each.used_hours, each.lost_hours) for each in found.queues] == [(28, 3)]

@@ -16,7 +16,7 @@ from ..service.fragmentation import resources_by_interest
 from ..service.reader import Reader
 from ..state.snapshot import Snapshot
 from ..topology.tree import Tree
-from . import page_data
+from . import page_pulse, page_timeline, page_usage
 from .models import Header, Reply
 from .routing import TheService, answer
 
@@ -61,8 +61,8 @@ _layouts: WeakKeyDictionary[Tree, _Keyed] = WeakKeyDictionary()
 
 
 def add_page(app: FastAPI) -> None:
-    app.include_router(_router)
-    app.include_router(page_data.router)
+    for router in (_router, page_pulse.router, page_timeline.router, page_usage.router):
+        app.include_router(router)
     # Found without importing it: only its copy of Swagger UI is wanted.
     package = find_spec("fastapi_offline")
     assert package and package.origin

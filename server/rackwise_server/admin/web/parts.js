@@ -2,11 +2,12 @@
 
 import { cluster, spanOf } from "./cluster.js";
 import { h } from "./dom.js";
+import { update } from "./feeds.js";
 import { counted, joined, number, words } from "./format.js";
 import { go, place, show, showDomain } from "./place.js";
 
 export const PAGE = 25;
-const MOST_LINKS = 12;
+const MOST_LINKS = 5;
 const TONES = {
   good: "running admitted placed fits moves",
   bad: `damaged stranded evicting evicted never_fits exceeds_quota unknown_queue unknown_level
@@ -37,16 +38,17 @@ export const linkTo = (kind, name) => link(name, () => show(kind, name));
 export const domainLink = (ref) =>
   link(ref.path.join(" › "), () => showDomain(ref), JSON.stringify(ref));
 
+/** The first name of the list that someone has asked to see whole. */
+let unfolded = "";
+
 export function workloadLinks(names, total = names.length) {
-  const [first, rest] = [names.slice(0, MOST_LINKS), names.slice(MOST_LINKS)];
-  const list = (some) => lines(some.map((name) => linkTo("workload", name)));
-  const more = `and ${number(total - first.length)} more`;
-  return [
-    list(first),
-    rest.length
-      ? h("details", null, h("summary", null, more), list(rest))
-      : total > first.length && more,
-  ];
+  const shown = unfolded === names[0] ? names : names.slice(0, MOST_LINKS);
+  const more = `and ${number(total - shown.length)} more`;
+  const unfold = () => ((unfolded = names[0]), update());
+  return lines([
+    ...shown.map((name) => linkTo("workload", name)),
+    shown.length < names.length ? link(more, unfold) : total > shown.length && more,
+  ]);
 }
 
 /** How many nodes these are, with a link to the lowest domain that holds them. */

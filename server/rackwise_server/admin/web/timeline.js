@@ -41,7 +41,7 @@ export function drawTimeline() {
           nothing("There is no reservation, and no start is known. Forecasts need time limits."),
     unknown &&
       nothing(
-        `${truncated ? "At least " : ""}${number(unknown)} more wait with no known start. Each one's details say why.`,
+        `Waiting with no known start: ${number(unknown)}${truncated ? " or more" : ""}. The details of each say why.`,
       ),
   );
 }

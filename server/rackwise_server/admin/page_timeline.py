@@ -1,10 +1,9 @@
-"""What only the web page asks for, besides the map. These routes may change in any release."""
+"""For the web page: forecasts, bookings and reservations."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from math import inf
-from typing import Annotated, Literal
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
@@ -12,87 +11,23 @@ from rackwise.v1 import scheduler_pb2 as pb
 
 from ..analysis.explain import standing_reason
 from ..analysis.forecast import is_waiting
-from ..analysis.problems import damaged
 from ..model import objects
-from ..model.decisions import State
 from ..model.objects import Kind
 from ..model.reasons import Code, RefusedError
 from ..model.values import LAST_SECOND
 from ..service.pages import page_by_offset
 from ..service.reader import Reader
 from ..service.reservation_status import nodes_of, reservation_status
-from ..service.usage import get_usage
 from ..state.snapshot import Snapshot
 from ..state.timeline import latest_end
 from ..wire import fields
 from ..wire.decisions import write_reason
 from .latest_forecast import LatestForecast
-from .models import Header, Model, Reply, Reservation
+from .models import Model, Reservation
 from .routing import Paging, TheService, answer
 from .times import Forecast
 
 router = APIRouter(prefix="/page", include_in_schema=False)
-
-_HOUR = 3600
-_PERIODS = {"1d": (24, 1), "7d": (7 * 24, 3), "30d": (30 * 24, 24)}
-"""In hours: the length, and that of a column."""
-_MOST_SERIES = 7
-
-
-class _Pulse(Reply):
-    time: float
-    trusted: bool
-    is_writer: bool
-    writer: str
-
-
-@router.get("/pulse")
-async def pulse(service: TheService) -> _Pulse:
-    """Answered on the event loop, so that busy readers do not make the server look dead."""
-    view = service.view
-    return _Pulse(
-        header=Header.model_validate(view.header()),
-        time=service.writer.clock(),
-        trusted=view.trusted,
-        is_writer=view.is_writer,
-        writer=view.writer,
-    )
-
-
-class _Counts(Model):
-    waiting: int
-    running: int
-    damaged: int
-    borrowing: int
-    problems: int
-    preemptions: int
-
-
-@router.get("/counts")
-async def counts(service: TheService) -> Response:
-    def ask(reader: Reader) -> _Counts:
-        states = reader.cached(_states)
-        return _Counts(
-            waiting=states[State.PENDING] + states[State.HOLDING],
-            running=states[State.RUNNING] + states[State.EVICTING],
-            damaged=len(reader.cached(damaged)),
-            borrowing=reader.cached(_borrowing_queues),
-            problems=len(reader.problems()),
-            preemptions=reader.list_preemptions(pb.ListPreemptionsRequest()).totals.count,
-        )
-
-    return await answer(service, ask)
-
-
-def _states(snapshot: Snapshot) -> Counter[State]:
-    return Counter(gang.state for gang in snapshot.gangs.values())
-
-
-def _borrowing_queues(snapshot: Snapshot) -> int:
-    used = snapshot.current.quota.used
-    return sum(
-        any(used(q, key) > n for key, n in q.share.items()) for q in snapshot.queues.values()
-    )
 
 
 async def _latest_forecast(request: Request) -> pb.ForecastResponse | None:
@@ -226,63 +161,3 @@ async def reservation(service: TheService, name: str) -> Response:
         )
 
     return await answer(service, ask)
-
-
-class _QueueUse(Model):
-    queue: str
-    used_hours: float = 0
-    lost_hours: float = 0
-
-
-class _Series(Model):
-    queue: str | None
-    """None for all the others together."""
-    means: list[float]
-
-
-class _Usage(Model):
-    resource: str
-    times: list[datetime]
-    series: list[_Series]
-    queues: list[_QueueUse]
-    """The largest user first."""
-
-
-@router.get("/usage")
-async def usage(
-    service: TheService, period: Literal["1d", "7d", "30d"], resource: str = ""
-) -> Response:
-    """The mean use in each column of time, for the largest users; and every queue's total."""
-    length, step = (hours * _HOUR for hours in _PERIODS[period])
-
-    def ask(reader: Reader) -> _Usage:
-        since = fields.timestamp((reader.now - length) // step * step + step)
-        request = pb.GetUsageRequest(since=since, step=fields.duration(step), resource=resource)
-        return _chart(get_usage(reader, request), resource, step, reader.now)
-
-    return await answer(service, ask)
-
-
-def _chart(reply: pb.GetUsageResponse, resource: str, step: int, now: float) -> _Usage:
-    totals: dict[str, _QueueUse] = {}
-    for row in reply.usage:
-        total = totals.get(row.queue) or totals.setdefault(row.queue, _QueueUse(queue=row.queue))
-        total.used_hours += row.used_hours
-        total.lost_hours += row.lost_hours
-    queues = sorted(totals.values(), key=lambda each: (-each.used_hours, each.queue))
-    named, starts = (
-        [q.queue for q in queues[:_MOST_SERIES]],
-        range(reply.since.seconds, int(now) + 1, step),
-    )
-    means: dict[str | None, list[float]] = defaultdict(lambda: [0.0] * len(starts))
-    for row in reply.usage:
-        # The last column is not over yet.
-        hours = max(min(step, now - row.start_time.seconds), 1) / _HOUR
-        series = means[row.queue if row.queue in named else None]
-        series[(row.start_time.seconds - starts.start) // step] += row.used_hours / hours
-    return _Usage(
-        resource=resource,
-        times=list(map(_datetime, starts)),
-        series=[_Series(queue=name, means=means[name]) for name in (*named, None) if name in means],
-        queues=queues,
-    )
