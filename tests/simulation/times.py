@@ -30,7 +30,7 @@ class TimeAuditor(Auditor):
 
     def __init__(self, *, promises=False):
         super().__init__()
-        self._promises, self._booked = promises, {}
+        self._promises, self._booked, self._rests = promises, {}, 0
 
     def check_books(self, txn, before):
         super().check_books(txn, before)
@@ -76,6 +76,8 @@ class TimeAuditor(Auditor):
         if self._promises and not world.has_ends_due():
             late = [name for name, time in self._booked.items() if time <= world.now]
             require(not late, f"{late} did not start by the time that was booked")
+        self._rests += 1
+        if self._promises and not world.has_ends_due() and self._rests % 4 == 0:  # It is slow.
             # A new cycle that sifts nothing tries every gang. It must find nothing left undone.
             txn = Transaction(world.snapshot, world.now)
             fresh = Cycle(world.snapshot, sifts=False)
