@@ -14,6 +14,7 @@ from statistics import mean
 from benchmarks import (
     backlog,
     baseline,
+    bookings,
     claims,
     in_process,
     packing,
@@ -44,6 +45,9 @@ PAIRS: dict[str, Callable[[], list[Pair]]] = {
     "under-load": served.under_load,
     "watchers": watchers.commit_costs,
     "backlog": backlog.varied_backlog,
+    "backlog-booked": partial(backlog.varied_backlog, timed=True),
+    "bookings": bookings.booking_costs,
+    "forecast": bookings.forecast_cost,
     "starvation": backlog.starvation,
     "queues": backlog.many_queues,
     "burst": backlog.preemptor_burst,

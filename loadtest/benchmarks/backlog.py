@@ -38,12 +38,21 @@ def _whole_nodes(nodes: int, priority: int) -> list[rw.Workload]:
     return [queued(f"run-{number}", 1, {GPU: 8}, priority=priority) for number in range(nodes)]
 
 
-def _event_costs(jobs: int) -> tuple[float, float, float, float]:
+def _with_limits(jobs: list[rw.Workload], least_hours: float) -> None:
+    dice = random.Random(2)
+    for job in jobs:
+        job.time_limit.FromSeconds(int(3600 * dice.uniform(least_hours, 24)))
+
+
+def _event_costs(jobs: int, timed: bool) -> tuple[float, float, float, float]:
     """An end, a cordon, and an empty call: on an idle server like those, and as one of a run."""
-    waiting = {job.name: job for job in _varied(jobs)}
+    waiting, running = {job.name: job for job in _varied(jobs)}, _whole_nodes(1000, priority=100)
+    if timed:
+        _with_limits(running, 1)
+        _with_limits(list(waiting.values()), 0.1)
     with running_server() as server:
         client = server.client
-        server.load([*gpu_cluster(1000), *_whole_nodes(1000, priority=100)])
+        server.load([*gpu_cluster(1000), *running])
         server.load(waiting.values())
         watch, ends, cordons, calls = Watch(client), [], [], []
         for number in range(_EVENTS):
@@ -52,16 +61,24 @@ def _event_costs(jobs: int) -> tuple[float, float, float, float]:
                 waiting[name].pod_sets[0] for name in named(watch.take(_ARRIVAL), "ADMITTED")
             ]
             taken = sum(pods.count * pods.requests[GPU] for pods in started)
-            expect(taken == 8, f"an end freed 8 GPUs, and jobs with {taken} started")
+            # A booking may keep some of them.
+            expect(
+                taken <= 8 if timed else taken == 8,
+                f"an end freed 8 GPUs, and jobs with {taken} started",
+            )
             node = shapes.gpu_node(999 - number * 80, cordoned=True)
             cordons.append(server.cost_ms(partial(client.apply, node)))
-            expect(not watch.take(_ARRIVAL), "a cordon led to a decision")
+            expect(not watch.take(_ARRIVAL) or timed, "a cordon led to a decision")
             calls.append(server.cost_ms(client.status))
+        booked = sum(s.hold.HasField("start_by") for s in client.standings())
+        expect(booked == (8 if timed else 0), f"there are {booked} bookings")
         return mean(ends), mean(cordons), mean(calls), server.empty_call_ms()
 
 
-def varied_backlog() -> list[Pair]:
-    (few_end, few_cordon, *_), (end, cordon, empty, warm) = map(_event_costs, (1000, 50_000))
+def varied_backlog(*, timed: bool = False) -> list[Pair]:
+    """If `timed`, every job has a limit, so that eight have bookings and others fill the gaps."""
+    few_end, few_cordon, *_ = _event_costs(1000, timed)
+    end, cordon, empty, warm = _event_costs(50_000, timed)
     return [
         Pair("an end: 50,000 waiting over 1,000", few_end, end, "CPU ms"),
         Pair("a cordon: 50,000 waiting over 1,000", few_cordon, cordon, "CPU ms"),

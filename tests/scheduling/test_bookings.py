@@ -257,4 +257,4 @@ def test_a_backlog_that_is_too_long_for_the_gap_costs_no_plans():
     world.apply(job("x/short", 1, time_limit=50))
     before = world.cycle.attempts
     end(world, "x/short")
-    assert world.cycle.attempts - before == 1  # The booked gang.
+    assert world.cycle.attempts - before == 0

@@ -19,10 +19,10 @@ from ..state.snapshot import Snapshot
 from .explain import standing_reason, waiting_reason
 from .play_forward import Play, Start
 
-MOST_STEPS = 4000
+MOST_STEPS = 2000
 """Plans and moments in time, in one run forward. A large cluster gets fewer."""
 _FEWEST_STEPS = 200
-_WORK = 10_000_000
+_WORK = 5_000_000
 """In nodes looked at."""
 _MOST_DIAGNOSED = 200
 _GIVE_LIMITS = "give that work a time_limit, or its queue a default_time_limit"

@@ -16,11 +16,12 @@ from ..model.values import show_time
 from ..placement.demand import Counts
 from ..placement.partial_admission import is_rigid
 from ..placement.with_rules import demand_in
-from ..planner.backfill import bookings_in, root_of
+from ..planner.backfill import bookings_in
 from ..planner.booking import Booking, Future, earliest_start, place_at
 from ..planner.diagnose import diagnose
 from ..planner.passing_limits import with_passing_limits
 from ..planner.unschedulable import Unschedulable
+from ..state.endings import root_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import Trust
@@ -137,16 +138,15 @@ class _Search:
         self._counts = counts or self._demand.full()
         lower = (other for other in self._snapshot.gatherers() if other.priority < gang.priority)
         self._lower = sorted(lower, key=lambda other: (-other.priority, other.start_by))
-        self._trust = Trust(txn.now, txn.snapshot.policy.end_grace)
 
     def _future(self, ignored: list[Gang]) -> Future:
-        ends, snapshot = self._timeline.ends(self._trust), self._snapshot
-        return Future(snapshot, ends, snapshot.queue_of(self._gang), ignored)
+        return Future(self._snapshot, self._ends, self._snapshot.queue_of(self._gang), ignored)
 
     def earliest(
         self, *, before: float = inf, evicts: bool = False, estimates: bool = False
     ) -> Booking | None:
-        self._trust = Trust(self._trust.now, self._trust.grace, evicts, False, estimates)
+        grace = self._snapshot.policy.end_grace
+        self._ends = self._timeline.ends(Trust(self._txn.now, grace, evicts, False, estimates))
         future = self._future([] if estimates else self._lower)
         return earliest_start(future, self._demand, self._counts, before=before)
 
@@ -169,7 +169,7 @@ class _Search:
         with txn.one_update():
             for holder in displaced:
                 end_hold(txn, holder, hold_taken_by(gang))
-            terms = placement.assignments(), (), time + self._trust.grace
+            terms = placement.assignments(), (), time + txn.snapshot.policy.end_grace
             hold = Hold(txn.new_id(), gang.queue, *terms, gathering=True, start_by=time)
             txn.decide(HOLD, gang, Reason(Code.BOOKED, why), hold)
         return found

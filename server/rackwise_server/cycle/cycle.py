@@ -31,6 +31,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import known_times
 from .backlog import Event
+from .booked_gangs import BookedGangs
 from .booking import keep_booking, wait_patiently
 from .gathering import keep_gathering
 from .moving import MoveAllowance, may_move
@@ -63,6 +64,7 @@ class Cycle:
         self._restrained: set[str] = set()
         """Gangs that sleep only because of their preemption history."""
         self._nodes, self._moves = NodeFailures(snapshot), MoveAllowance(snapshot)
+        self._booked = BookedGangs()
         self._check_for_repair = dict.fromkeys(sorted(snapshot.standings))
         for gang in snapshot.gangs.values():
             self._observe_gang(gang, None, -1.0)
@@ -277,7 +279,12 @@ class Cycle:
             self.sleep(txn, gang, Code.WAITING_FOR_VICTIMS)
         elif gang.lacks_pods() and not gang.standing.hold:
             self.sleep(txn, gang, Code.TOO_FEW_PODS)
+        elif gang.booked and self._booked.is_settled(
+            gang, self.pending.headroom(txn.snapshot, txn.now, txn.plan_options.cache)
+        ):
+            self.sleep(txn, gang, Code.BOOKED)
         elif isinstance(failure := self.start(txn, gang), Unschedulable):
+            self._booked.note_try(txn.snapshot, gang)
             self.sleep(txn, gang, failure.code)
             self._keep_hold(txn, txn.snapshot.gangs[gang.name], failure)
 

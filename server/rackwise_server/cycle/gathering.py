@@ -12,11 +12,12 @@ from ..model.reasons import Code, Reason
 from ..placement.budget import Budget
 from ..placement.place import Placement
 from ..placement.with_rules import demand_in
-from ..planner.backfill import closed_nodes, nodes_of, reservations_against, root_of, with_backfill
+from ..planner.backfill import closed_nodes, nodes_of, reservations_against, with_backfill
 from ..planner.diagnose import diagnose
 from ..planner.unschedulable import Unschedulable
 from ..preemption.preempt import place_after_completions
 from ..state.advance import without_hold
+from ..state.endings import root_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import latest_end

@@ -6,7 +6,7 @@ of preemption are applied loosely and in its favour, so a gang that needs more h
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from math import inf
+from math import inf, nextafter
 from operator import le
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import add_at
 from ..state.timeline import Trust
-from .backlog import Profile
+from .backlog import Minimum, Profile
 
 T = TypeVar("T")
 
@@ -107,6 +107,21 @@ class Headroom:
             return Headroom(snapshot, self._candidates, now, capacity)
 
         return self._once(("book", queue and queue.root, len(lower), *lasting), work_out)
+
+    def before_booking(self, booked: Gang) -> "Headroom":
+        """Just before a gang's booked time, without its own hold and those that it could take."""
+        snapshot, time = self.snapshot, nextafter(booked.start_by, -inf)
+        ends = snapshot.timeline.ends(Trust(self.now, snapshot.policy.end_grace))
+        lower = (other for other in snapshot.gathering.values() if other.priority < booked.priority)
+        future = Future(snapshot, ends, snapshot.queue_of(booked), [booked, *lower])
+        capacity = replace(future.nodes_at(time), quotas=(future.quota_at(time, booked=False),))
+        return Headroom(snapshot, self._candidates, self.now, capacity)
+
+    def admits(self, profile: Profile, need: Minimum, reach: Reach) -> bool:
+        """Whether the quota and the room in reach might be enough."""
+        if not all(map(le, need.total, self.quota(profile, reach))):
+            return False
+        return self.room(profile, reach, need.pod).slots(need.pod) >= need.count
 
     def to_gather(self) -> "Headroom":
         """With no work at all, but without the nodes that this view's reservations close."""
@@ -229,6 +244,9 @@ class Headroom:
             held = [self.snapshot.holders[name].held for name in reach.holders]
             capacity = self._capacity.without(held)
             rows: Any = [capacity.row(resource) for resource in resources]
+            if held and self.snapshot.backfill:  # Part of a booking's room is not free yet.
+                most = self.snapshot.unallocated.rows
+                rows = [np.minimum(row, most.get(r, 0)) for r, row in zip(resources, rows)]
             if reach.evicts():
                 table, gone = self._candidates.table_for(self.snapshot), self._evictable(reach)
                 entries = gone[table.entries["candidate"]].nonzero()[0]

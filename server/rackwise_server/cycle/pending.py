@@ -193,11 +193,16 @@ class PendingQueue:
     def first_in(self, queue: str) -> str | None:
         return found.positions[0][-1] if (found := self._queues.get(queue)) else None
 
+    def headroom(self, snapshot: Snapshot, now: float, candidates: CandidateCache) -> Headroom:
+        if not (self._headroom and self._headroom.is_for(snapshot, now)):
+            self._headroom = Headroom(snapshot, candidates, now)
+        return self._headroom
+
     def next(self, snapshot: Snapshot, now: float, candidates: CandidateCache) -> Gang | None:
         """The gang to try: of each queue's first that might start, the first between queues."""
         while True:
-            if self._stale and not (self._headroom and self._headroom.is_for(snapshot, now)):
-                self._headroom = Headroom(snapshot, candidates, now)
+            if self._stale:
+                self.headroom(snapshot, now, candidates)
             for name in self._stale:
                 queue = self._queues.get(name)
                 self._order.put(name, self._head(queue, snapshot) if queue else None)

@@ -13,9 +13,10 @@ import numpy as np
 
 from ..model.objects import Kind, VictimRule
 from ..model.values import Floats, Mask
-from ..planner.backfill import reservations_against, root_of, runs_into
+from ..planner.backfill import reservations_against, runs_into
 from ..planner.moves import free_in_all
 from ..preemption.policy import outranks_anyone
+from ..state.endings import root_of
 from ..state.snapshot import Snapshot
 from .backlog import (
     AMOUNTS,
@@ -110,11 +111,8 @@ def _hopeless(
 
 def _might_fit_now(profile: Profile, need: Minimum, headroom: Headroom) -> bool:
     """Whether it might start with no victim, which is much the quicker to tell."""
-    return (
-        all(map(le, need.pod, headroom.most_free(profile.resources)))
-        and all(map(le, need.total, headroom.quota(profile, NOBODY)))
-        and headroom.room(profile, NOBODY, need.pod).slots(need.pod) >= need.count
-    )
+    is_small = all(map(le, need.pod, headroom.most_free(profile.resources)))
+    return is_small and headroom.admits(profile, need, NOBODY)
 
 
 def _may_hold(

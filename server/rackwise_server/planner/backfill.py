@@ -6,7 +6,9 @@ queues by then. A reservation that the gang would run into takes its nodes whole
 when a booking starts, so the gang fits throughout if it fits now and at each of those times.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
+from functools import reduce
 from math import inf
 from typing import Any
 
@@ -18,12 +20,13 @@ from ..model.selectors import Requirement
 from ..model.values import EMPTY, Charges, Mask, listed, show_time
 from ..quota.tree import QueueNode
 from ..quota.usage import UsageByQueue, with_charges
-from ..state.allocation import Footprint
 from ..state.backfill import Backfill, BookedQuota
+from ..state.capacity import Load, joined_loads
+from ..state.endings import Ending, Endings, root_of
 from ..state.gang import Gang
 from ..state.snapshot import Draft, Snapshot
 from ..state.table import Rows, Table
-from ..state.timeline import Ends, Trust, latest_end
+from ..state.timeline import Ends, latest_end
 
 
 def reserved_nodes(snapshot: Snapshot, reservation: Reservation) -> Mask:
@@ -65,33 +68,28 @@ def by_time(bookings: Iterable[Gang]) -> list[Gang]:
     return sorted(bookings, key=lambda booking: (booking.start_by, booking.name))
 
 
-def root_of(snapshot: Snapshot, gang: Gang) -> str:
-    """Its tree of queues. Work with no queue counts as one tree."""
-    return queue.root.name if (queue := snapshot.queue_of(gang)) else ""
-
-
-def ends_in(snapshot: Snapshot, now: float) -> Ends:
-    """The ends that the bookings there are may count on."""
-    return snapshot.timeline.ends(Trust(now, snapshot.policy.end_grace, True, True))
-
-
 def change_by(
     snapshot: Snapshot, ends: Ends, root: QueueNode, time: float, bookings: Iterable[Gang]
 ) -> UsageByQueue:
     """How the use of a tree differs at that time from the projected use, with these bookings."""
     entries: list[tuple[str, Charges, int]]
     entries = [(queue, charges, -1) for queue, charges in ends.charges_by(root, time)]
-    entries += [(b.queue, b.booked, 1) for b in bookings if runs_at(snapshot, b, time)]
-    return with_charges(EMPTY, snapshot.queues, entries)
+    return with_charges(EMPTY, snapshot.queues, entries + _running(snapshot, bookings, time))
 
 
 def bookings_in(snapshot: Snapshot, root: str) -> list[Gang]:
     return by_time(b for b in snapshot.bookings.values() if root_of(snapshot, b) == root)
 
 
-def runs_at(snapshot: Snapshot, booking: Gang, time: float) -> bool:
-    start = booking.start_by
-    return start == time or start < time < latest_end(snapshot.queues, booking, start)
+def _running(
+    snapshot: Snapshot, bookings: Iterable[Gang], time: float
+) -> list[tuple[str, Charges, int]]:
+    """The charges of the bookings that have started by then, and have not ended."""
+    return [
+        (b.queue, b.booked, 1)
+        for b in bookings
+        if b.start_by == time or b.start_by < time < latest_end(snapshot.queues, b, b.start_by)
+    ]
 
 
 def with_backfill(
@@ -106,43 +104,41 @@ def with_backfill(
 
     Unless it `fills`, a gang leaves every booking all its room.
     """
-    closed = reservations_against(snapshot, queue, now, end)
-    bookings = by_time(snapshot.bookings.values())
-    crossed = [b for b in bookings if not fills or b.start_by < end or b.start_by <= now]
-    root = queue and queue.root
-    key = root and root.name, len(crossed), *(r.name for r in closed), fills
-    if not (bookings or closed):
+    has_reservations = snapshot.objects[Kind.RESERVATION]
+    closed = reservations_against(snapshot, queue, now, end) if has_reservations else []
+    if not (snapshot.bookings or closed):
         return snapshot
-    # Only an overrun makes the answer depend on the time itself.
-    moment = now if crossed and _may_have_overrun(snapshot, now) else None
-    if (view := snapshot.views.get((key, moment))) is None:
-        own = [b for b in crossed if root and root_of(snapshot, b) == root.name]
-        spare, quotas = list[Footprint](), list[BookedQuota]()
-        if crossed and (fills or own):
-            ends = ends_in(snapshot, now)
-            spare += [_ending_on(snapshot, ends, booking) for booking in crossed] if fills else []
-            for b in own:
-                assert root
-                quotas.append(BookedQuota(b, change_by(snapshot, ends, root, b.start_by, own)))
+    endings = snapshot.endings(now) if snapshot.bookings else Endings()
+    root, memo = queue.root.name if queue else "", endings.memo
+    if (times := memo.get("times")) is None:
+        times = memo["times"] = [ending.booking.start_by for ending in endings.each]
+    count = max(bisect_left(times, end), bisect_right(times, now)) if fills else len(times)
+    key = root, count, fills, endings.until, *(reservation.name for reservation in closed)
+    if (view := snapshot.views.get(key)) is None:
+        crossed, passed = endings.each[:count], [e.booking for e in endings.each[count:]]
+        if (known := memo.get((root, count))) is None:
+            known = memo[root, count] = _lacks_and_starts(snapshot, crossed, root)
+        lacks, started = known
+        quotas = [BookedQuota(crossed[i].booking, use, crossed[i].charges) for i, use in started]
         draft = Draft(snapshot, snapshot.revision)
-        draft.backfill = Backfill(bookings[len(crossed) :], spare, quotas, closed)
+        spare = crossed if fills else ()
+        draft.backfill = Backfill(passed, spare, lacks if fills else None, quotas, closed)
         if closed:
             draft.held = _with_closed(snapshot, closed)
-        view = snapshot.views[key, moment] = draft.frozen()
+        view = snapshot.views[key] = draft.frozen()
     return view
 
 
-def _may_have_overrun(snapshot: Snapshot, now: float) -> bool:
-    return snapshot.timeline.first_end + snapshot.policy.end_grace <= now
-
-
-def _ending_on(snapshot: Snapshot, ends: Ends, booking: Gang) -> Footprint:
-    """The work on a booking's nodes that has ended by its time."""
-    nodes, allocations = {a.node for a in booking.held.allocations}, []
-    for name in {name for node in nodes for name in snapshot.gangs_on[node]}:
-        if (other := snapshot.gangs[name]).charges and ends.of(other) <= booking.start_by:
-            allocations += [a for a in other.allocations if a.node in nodes and not a.leaving]
-    return Footprint("", allocations, EMPTY)
+def _lacks_and_starts(
+    snapshot: Snapshot, crossed: Sequence[Ending], root: str
+) -> tuple[Load, list[tuple[int, UsageByQueue]]]:
+    """What they take of the free room; and for those of the tree, the booked use as each starts."""
+    own = {index: e.booking for index, e in enumerate(crossed) if root and e.root == root}
+    started = [
+        (index, with_charges(EMPTY, snapshot.queues, _running(snapshot, own.values(), b.start_by)))
+        for index, b in own.items()
+    ]
+    return reduce(joined_loads, (ending.lacks for ending in crossed), EMPTY), started
 
 
 def closed_nodes(snapshot: Snapshot, reservations: Sequence[Reservation]) -> Mask:

@@ -23,10 +23,11 @@ from ..placement.place import Placement, Request, place, placement_options
 from ..quota.tree import QueueNode
 from ..quota.usage import QuotaUsage
 from ..state.capacity import Capacity
+from ..state.endings import root_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import Ends, latest_end, time_limit
-from .backfill import change_by, closed_nodes, is_entitled, nodes_of, reservations_against, root_of
+from .backfill import change_by, closed_nodes, is_entitled, nodes_of, reservations_against
 from .flavors import FlavorAssigner
 
 
@@ -48,6 +49,7 @@ class Future:
         """Those whose quota counts."""
         self._taken = nodes_of(snapshot, standing)
         self._base = snapshot.projected.without([holder.held for holder in ignored])
+        self._quotas: dict[float, QuotaUsage] = {}
         self._preemptors = [
             (latest_end(snapshot.queues, holder, hold.expires), holder.held)
             for holder in snapshot.holders.values()
@@ -66,12 +68,15 @@ class Future:
         return replace(capacity, free={**capacity.free, PODS: capacity.row(PODS) * ~taken})
 
     def quota_at(self, time: float, *, booked: bool = True) -> QuotaUsage:
+        if booked and (known := self._quotas.get(time)):
+            return known
         quota = self._without_preemptors(time).quota
         if not self._queue:
             return quota
         bookings = self.bookings if booked else ()
         change = change_by(self.snapshot, self.ends, self._queue.root, time, bookings)
-        return replace(quota, terms=(*quota.terms, change))
+        quota = replace(quota, terms=(*quota.terms, change))
+        return self._quotas.setdefault(time, quota) if booked else quota
 
     def during(self, gang: Gang, start: float) -> Capacity:
         """What the gang would have throughout, if it started then."""

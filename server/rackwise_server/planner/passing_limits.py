@@ -32,6 +32,8 @@ def as_seen_by(
 
     A gang that `waits` for others to leave may start, and so end, as late as its hold expires.
     """
+    if snapshot.bookings:
+        snapshot.endings(now)  # So that later snapshots have it too, and not only scratch copies.
     snapshot, gang = with_passing_limits(snapshot, gang)
     if not (snapshot.bookings or snapshot.objects[Kind.RESERVATION]):
         return snapshot, gang
@@ -54,8 +56,6 @@ def with_passing_limits(snapshot: Snapshot, gang: Gang) -> tuple[Snapshot, Gang]
         return snapshot, gang
     draft = Draft(snapshot, snapshot.revision)
     draft.queues = {**snapshot.queues, **{each.name: each for each in limited}}
-    if snapshot.bookings:  # Other shares change no end.
-        vars(draft)["timeline"] = snapshot.timeline
     return draft.frozen(), gang
 
 

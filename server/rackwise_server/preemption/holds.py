@@ -13,7 +13,7 @@ from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import latest_end
 from .candidates import Candidate, CandidateTable
-from .policy import Preemptor, priority_bar
+from .policy import Preemptor, outranks_anyone, priority_bar
 from .reclaim import policies_for, policies_that_justify
 
 
@@ -65,6 +65,7 @@ def may_take_hold(
         if gang.priority > holder.priority or reclaims:
             return True
     spared = protected or _is_protected(holder)
+    spared |= not outranks_anyone(snapshot.queue_of(gang), gang.priority, holder.priority)
     return not spared and bool(_evictable(snapshot, gang, charges, [holder]))
 
 
@@ -138,7 +139,7 @@ def delayed_bookings(
             runs = holder.booked and holder.start_by <= time
             runs = runs and time < latest_end(queues, holder, holder.start_by)
             entries.append((holder.queue, holder.booked if runs else holder.held.charges, -1))
-        usage = snapshot.usage(snapshot.charged_held, booked.change).plus(entries)
+        usage = snapshot.usage(snapshot.charged_held, booked.started, booked.ended).plus(entries)
         is_gone = any(holder.name == booked.booking.name for holder in gone)
         if not is_gone and usage.shortages(snapshot.queue_of(gang), charges):
             gone.append(booked.booking)

@@ -95,6 +95,8 @@ def preempt(
     preemptor, placement, starts = ignoring(ignored)
     if placement and starts and (ignored or snapshot.leavers or snapshot.backfill):
         return _with_waits(preemptor, placement, [], (), ignored)
+    if snapshot.bookings and not _policies(request, preemptor, options):
+        return None
     # Room that is only gathering gives way to a plan with victims. Were it to stand, the plan
     # would evict for the gatherer's sake as well as its own.
     if gathering := [holder for holder in gatherers_in_the_way(snapshot) if holder not in ignored]:

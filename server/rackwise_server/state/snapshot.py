@@ -37,6 +37,7 @@ from ..topology.forest import Forest
 from .allocation import Allocation
 from .backfill import Backfill
 from .capacity import Capacity, Meters
+from .endings import Endings
 from .gang import Gang, make_gang
 from .inferred_placement import Inference, infer_nodes
 from .neighbours import Neighbours
@@ -135,6 +136,8 @@ class Snapshot:
     lines: WaitingLines = Map()
     _earlier_inference: Inference = Inference()
     _earlier_timeline: Timeline = Timeline()
+    _endings: Endings = Endings()
+    """The last that were worked out, here or in an earlier snapshot."""
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise TypeError("a Snapshot cannot be changed; use advance()")
@@ -244,6 +247,8 @@ class Snapshot:
         """What can be had at once and kept: the lesser of `current` and `projected`."""
         if not (self._rows[1] or self.charged_leaving or self.backfill):
             return self.projected
+        if self._only_bookings_bear() and not (self._rows[1] or self.charged_leaving):
+            return self.promised
         if not (self.holders or self.backfill):
             return self.current
         now, later = self.current, self.promised
@@ -255,13 +260,28 @@ class Snapshot:
         """As `projected`, but each booking takes only what the gang of `backfill` must leave it."""
         if not (backfill := self.backfill):
             return self.projected
+        tighter = (booked for booked in backfill.quotas if booked.is_tighter())
+        quotas = [self.usage(self.charged_held, b.started, b.ended) for b in tighter]
+        if self._only_bookings_bear():  # The same answer, in one pass over the nodes.
+            free = self._capacity(self._rows[0], *quotas, self.usage(self.charged_held))
+            return free.taking(backfill.lacks or EMPTY)
         later = self.projected.without(backfill.freed())
-        booked = (self.usage(*later.quota.terms[1:], b.change) for b in backfill.quotas)
-        return replace(later, quotas=(*booked, later.quota))
+        return replace(later, quotas=(*quotas, later.quota))
+
+    def _only_bookings_bear(self) -> bool:
+        if not (backfill := self.backfill) or backfill.lacks is None or backfill.reservations:
+            return False
+        return len(self.holders) == len(self.bookings) and not self.meters
+
+    def endings(self, now: float) -> Endings:
+        found = vars(self)["_endings"] = self._endings.updated(self, now)
+        return found
 
     @memoized
     def timeline(self) -> Timeline:
-        return self._earlier_timeline.updated(self.running, self.queues, self.node_ids)
+        return self._earlier_timeline.updated(
+            self.running, self.queues, self.objects[Kind.QUEUE], self.node_ids
+        )
 
     @memoized
     def views(self) -> dict[Hashable, Snapshot]:

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..model.values import EMPTY, PODS, Charges, FlavorResource, Floats, Mask
+from ..model.values import EMPTY, PODS, Charges, FlavorResource, Floats, Ints, memoized
 from ..quota.tree import QueueNode, QueueTree
 from .allocation import Footprint
 from .capacity import Capacity
@@ -70,15 +70,22 @@ class Timeline:
 
     def __init__(self) -> None:
         self._queues: QueueTree = EMPTY
+        self._specs: object = None
         self._shards: list[_Shard] = []
         self._kinds: dict[Hashable, int] = {}
         self._table: Floats = np.zeros((_AMOUNT + 1, 0))
         self.first_end = inf
 
     def updated(
-        self, running: Iterable[Mapping[str, Gang]], queues: QueueTree, node_ids: Mapping[str, int]
+        self,
+        running: Iterable[Mapping[str, Gang]],
+        queues: QueueTree,
+        specs: object,
+        node_ids: Mapping[str, int],
     ) -> Timeline:
-        new, known = Timeline(), self._shards if queues is self._queues else []
+        """`specs` are the Queues that the tree was built from: its passing limits change no end."""
+        new, known = Timeline(), self._shards if specs is self._specs else []
+        new._specs = specs
         new._queues, new._kinds = queues, dict(self._kinds) if known else {}
         for index, gangs in enumerate(running):
             if known and known[index].running is gangs:
@@ -103,8 +110,14 @@ class Timeline:
             cells += *times, kind, _NO_NODE, min(amount, _MOST)
         return cells
 
+    def next_change(self, trust: Trust) -> float:
+        """The first of `next_change` for each gang."""
+        late, safe_until = self._table[_END] + trust.grace, self._table[_SAFE_UNTIL]
+        times = np.where(late > trust.now, late, safe_until)
+        return float(times.min(initial=inf, where=safe_until > np.maximum(late, trust.now)))
+
     def ends(self, trust: Trust) -> Ends:
-        return Ends(self._table, _ends(self._table, trust), self._kinds, self._queues, trust)
+        return Ends(self._table, self._kinds, self._queues, trust)
 
 
 def known_times(queues: QueueTree, gang: Gang) -> tuple[float, float, float, bool]:
@@ -126,21 +139,64 @@ def _ends(times: Any, trust: Trust) -> Any:
     )
 
 
+def counted_end(times: tuple[float, float, float, bool], trust: Trust) -> float:
+    """When a gang with these `known_times` ends, or infinity if that cannot be counted on."""
+    is_plain = times[_END] > trust.now and not trust.estimates
+    return times[_END] if is_plain else float(_ends(times, trust))
+
+
+def next_change(times: tuple[float, float, float, bool], trust: Trust) -> float:
+    """When next its end may begin or cease to count, for one who evicts all that overruns."""
+    late, safe_until = times[_END] + trust.grace, times[_SAFE_UNTIL]
+    if safe_until <= max(late, trust.now):
+        return inf
+    return late if late > trust.now else safe_until
+
+
+class _RunningTotals:
+    """Amounts summed by cell, over the rows that have ended by a time.
+
+    A search asks for many times, each near the last. So from the second on the rows are in order,
+    and only those between the two times are added or taken off.
+    """
+
+    def __init__(self, ends: Floats, cells: Ints, amounts: Floats, size: int) -> None:
+        self._ends, self._cells, self._amounts, self._size = ends, cells, amounts, size
+        self._last: tuple[float, Ints] | None = None
+        self._is_sorted = False
+
+    def by(self, time: float) -> Ints:
+        if not self._last:
+            totals = self._sum((self._ends <= time).nonzero()[0])
+        else:
+            if not self._is_sorted:
+                order, self._is_sorted = self._ends.argsort(), True
+                self._ends, self._cells = self._ends[order], self._cells[order]
+                self._amounts = self._amounts[order]
+            was, now = self._ends.searchsorted([self._last[0], time], "right")
+            change = self._sum(slice(min(was, now), max(was, now)))
+            totals = self._last[1] + change if now > was else self._last[1] - change
+        self._last = time, totals
+        return totals
+
+    def _sum(self, rows: Ints | slice) -> Ints:
+        return np.bincount(self._cells[rows], self._amounts[rows], self._size).astype(np.int64)
+
+
 class Ends:
-    """The ends that can be counted on."""
+    """The ends that can be counted on. One thread may use it."""
 
     def __init__(
-        self, table: Floats, ends: Floats, kinds: dict[Any, int], queues: QueueTree, trust: Trust
+        self, table: Floats, kinds: dict[Any, int], queues: QueueTree, trust: Trust
     ) -> None:
-        self._table, self._ends, self._kinds, self._queues = table, ends, kinds, queues
-        self._on_nodes: Mask = table[_NODE] != _NO_NODE
-        self.trust = trust
+        self._table, self._kinds, self._queues, self.trust = table, kinds, queues, trust
+        self._ends: Floats = _ends(table, trust)
+        self._resources = {name: kind for name, kind in kinds.items() if isinstance(name, str)}
+        self._on_nodes: dict[int, _RunningTotals] = {}
+        self._charges: dict[float, Ints] = {}
 
     def of(self, gang: Gang) -> float:
-        times = known_times(self._queues, gang)
-        if times[_END] > self.trust.now and not self.trust.estimates:
-            return times[_END]
-        return float(_ends(times, self.trust))
+        return counted_end(known_times(self._queues, gang), self.trust)
 
     def times(self) -> Floats:
         """Sorted, each once, and none in the past."""
@@ -151,22 +207,30 @@ class Ends:
         if capacity.meters:  # What a pod takes of a rule's row is in no table.
             ended = (gang for gang in gangs if self.of(gang) <= time)
             return capacity.without([on_nodes(gang) for gang in ended])
-        rows = ((self._ends <= time) & self._on_nodes).nonzero()[0]
-        kinds, nodes, amounts = self._table[_KIND:].take(rows, axis=1)
-        resources = {name: kind for name, kind in self._kinds.items() if isinstance(name, str)}
-        places = np.zeros(len(self._kinds), np.int64)
-        places[list(resources.values())] = np.arange(len(resources)) * capacity.size
-        cells = places[kinds.astype(np.int64)] + nodes.astype(np.int64)
-        freed = np.bincount(cells, amounts, len(resources) * capacity.size).astype(np.int64)
-        each = zip(resources, freed.reshape(len(resources), capacity.size))
+        size, resources = capacity.size, self._resources
+        if (totals := self._on_nodes.get(size)) is None:
+            rows = (self._table[_NODE] != _NO_NODE).nonzero()[0]
+            kinds, nodes, amounts = self._table[_KIND:].take(rows, axis=1)
+            places = np.zeros(len(self._kinds), np.int64)
+            places[list(resources.values())] = np.arange(len(resources)) * size
+            cells = places[kinds.astype(np.int64)] + nodes.astype(np.int64)
+            totals = _RunningTotals(self._ends[rows], cells, amounts, len(resources) * size)
+            self._on_nodes[size] = totals
+        each = zip(resources, totals.by(time).reshape(len(resources), size))
         return replace(
             capacity, free={**capacity.free, **{r: capacity.row(r) + n for r, n in each}}
         )
 
+    @memoized
+    def _in_queues(self) -> _RunningTotals:
+        rows = (self._table[_NODE] == _NO_NODE).nonzero()[0]
+        kinds, amounts = self._table[_KIND, rows].astype(np.int64), self._table[_AMOUNT, rows]
+        return _RunningTotals(self._ends[rows], kinds, amounts, len(self._kinds))
+
     def charges_by(self, root: QueueNode, time: float) -> Iterator[tuple[str, Charges]]:
         """For the queues of a tree, the charges that have ended by then."""
-        rows = ((self._ends <= time) & ~self._on_nodes).nonzero()[0]
-        totals = np.bincount(self._table[_KIND, rows].astype(np.int64), self._table[_AMOUNT, rows])
+        if (totals := self._charges.get(time)) is None:
+            totals = self._charges[time] = self._in_queues.by(time)
         found: dict[str, dict[FlavorResource, int]] = {}
         kinds = list(self._kinds)
         for kind in totals.nonzero()[0].tolist():

@@ -1,0 +1,67 @@
+"""Spares a booked gang its plan, when bounds show that nothing has changed for it.
+
+Each end of a job wakes every booked gang, and seldom lets one start or book an earlier time.
+"""
+
+from math import inf
+
+from msgspec.structs import replace
+
+from ..planner.backfill import with_backfill
+from ..quota.usage import metered
+from ..state.gang import Gang
+from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
+from .backlog import Minimum, Profile, minimum_of
+from .headroom import NOBODY, Headroom
+from .moving import may_move
+
+
+class BookedGangs:
+    """The booked gangs that have been tried in full, and what those tries rested on."""
+
+    def __init__(self) -> None:
+        self._tried: dict[str, tuple[Gang, tuple[int, int], tuple[Profile, Minimum]]] = {}
+
+    def note_try(self, snapshot: Snapshot, gang: Gang) -> None:
+        """`gang` is as it was before the try, so a new booking is tried once more."""
+        self._tried = {name: t for name, t in self._tried.items() if name in snapshot.bookings}
+        if gang.booked:
+            self._tried[gang.name] = gang, _versions(snapshot), minimum_of(gang, with_hold=True)
+
+    def is_settled(self, gang: Gang, headroom: Headroom) -> bool:
+        """Whether its booking surely holds, and it can neither start nor book an earlier time."""
+        snapshot, now, tried = headroom.snapshot, headroom.now, self._tried.get(gang.name)
+        if not tried or tried[:2] != (gang, _versions(snapshot)) or not tried[2][0].resources:
+            return False
+        if (
+            now >= gang.start_by
+            or may_move(snapshot)
+            or len(snapshot.gathering) > len(snapshot.bookings)
+        ):
+            return False
+        (profile, need), queue = tried[2], snapshot.queue_of(gang)
+        seen = headroom.ending_at(queue, latest_end(snapshot.queues, gang, now))
+        reach = seen.reach(profile, gang.priority, need.total)
+        reach = replace(reach, holders=tuple(sorted({*reach.holders, gang.name})))
+        return not (
+            seen.admits(profile, need, reach)
+            or _may_lack_room(snapshot, gang, now)
+            or headroom.before_booking(gang).admits(profile, need, NOBODY)
+        )
+
+
+def _versions(snapshot: Snapshot) -> tuple[int, int]:
+    return snapshot.epochs.config_changed, snapshot.fleet.version
+
+
+def _may_lack_room(snapshot: Snapshot, gang: Gang, now: float) -> bool:
+    """Whether work that outlasts its time has taken some of its room or its quota."""
+    [ending] = (each for each in snapshot.endings(now).each if each.booking.name == gang.name)
+    if snapshot.current.overfull(ending.lacks) or len(snapshot.holders) > len(snapshot.gathering):
+        return True
+    queue = snapshot.queue_of(gang)
+    backfill = with_backfill(snapshot, queue, now, inf).backfill
+    own = (b for b in (backfill.quotas if backfill else ()) if b.booking.name == gang.name)
+    usages = (snapshot.usage(b.started, b.ended).plus([(gang.queue, gang.booked, -1)]) for b in own)
+    return any(queue and usage.shortages(queue, metered(queue, gang.booked)) for usage in usages)
