@@ -72,6 +72,7 @@ def test_it_fills_by_itself_explains_and_lights_up_victims(site, visit):
     )
     expect(page.locator("#list li", has_text="wide")).to_contain_text("never fits")
     expect(page.locator("#list li", has_text="urgent")).to_contain_text("waits for default/low")
+    expect(page.locator("#list li", has_text="urgent")).to_contain_text("once its room is free")
     page.locator("#list li", has_text="urgent").click()
     expect(page.locator("#detail")).to_contain_text("2 nodes in b › b1")
     assert lit(page, "victims") == lit(page, "planned") == [False, True]

@@ -123,6 +123,7 @@ def test_a_job_that_lost_a_node_is_damaged_and_a_problem(large, page):
         expect(problems).to_contain_text("has one pod on a2-1, which is deleted")
         problems.get_by_role("button", name="team-00/train-00").click()
         expect(page.locator("#detail .badge.bad")).to_have_text("damaged")
+        expect(page.locator("#detail .verdict")).to_contain_text("it is damaged")
         expect(page.locator("#detail")).to_contain_text("Losta2-1")
     finally:
         large.apply(node("a2-1", "a", "a2"))

@@ -30,10 +30,11 @@ export function forecastOf(name) {
 
 export const forecastWords = (forecast) => joined(start(forecast), forecast.as_of);
 
-function start({ start_by, expected_start }) {
+function start({ start_by, expected_start, reason }) {
   if (!start_by)
     return expected_start ? `Expected to start ${fromNow(expected_start)}` : "Start unknown";
-  if (fromNow(start_by) === "now") return "Can start now";
+  if (fromNow(start_by) === "now")
+    return reason?.code === "FITS" ? "Can start now" : "Starts once its room is free";
   const sooner = expected_start && clock(expected_start) !== clock(start_by);
   const expected = sooner ? `; expected ${fromNow(expected_start)}` : "";
   return `Starts by ${clock(start_by)}, ${fromNow(start_by)}${expected}`;
