@@ -30,8 +30,9 @@ def test_each_kind_runs_as_a_gang_is_preempted_and_runs_again(live):
         late = live.kube.create(
             pytorch_job(namespace, "late-torch", 3), leader_worker_set(namespace, "late-serve", 3)
         )
-        live.await_explained("late-torch", "NO_ROOM")
-        live.await_explained("late-serve-0", "NO_ROOM")
+        # Whichever comes first books the rack of "torch", which has a deadline.
+        live.await_explained("late-torch", "2 of 3 pods fit")
+        live.await_explained("late-serve-0", "2 of 3 pods fit")
         assert live.bindings("late") == {}
         live.kube.delete(*late)
 
