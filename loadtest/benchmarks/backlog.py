@@ -55,13 +55,13 @@ def _event_costs(jobs: int, timed: bool) -> tuple[float, float, float, float]:
         server.load([*gpu_cluster(1000), *running])
         server.load(waiting.values())
         watch, ends, cordons, calls = Watch(client), [], [], []
+        free = 0  # A booking may keep some GPUs for a while.
         for number in range(_EVENTS):
             ends.append(server.cost_ms(partial(client.delete, rw.Workload, f"run-{number * 80}")))
             started = [
                 waiting[name].pod_sets[0] for name in named(watch.take(_ARRIVAL), "ADMITTED")
             ]
             taken = sum(pods.count * pods.requests[GPU] for pods in started)
-            # A booking may keep some of them.
             expect(
                 taken <= 8 if timed else taken == 8,
                 f"an end freed 8 GPUs, and jobs with {taken} started",
@@ -71,6 +71,7 @@ def _event_costs(jobs: int, timed: bool) -> tuple[float, float, float, float]:
             expect(not watch.take(_ARRIVAL) or timed, "a cordon led to a decision")
             calls.append(server.cost_ms(client.status))
         booked = sum(s.hold.HasField("start_by") for s in client.standings())
+        expect(free < 8 * _EVENTS, "nothing started")
         expect(booked == (8 if timed else 0), f"there are {booked} bookings")
         return mean(ends), mean(cordons), mean(calls), server.empty_call_ms()
 

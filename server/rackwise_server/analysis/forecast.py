@@ -19,7 +19,7 @@ from ..state.snapshot import Snapshot
 from .explain import standing_reason, waiting_reason
 from .play_forward import Play, Start
 
-MOST_STEPS = 2000
+MOST_STEPS = 1500
 """Plans and moments in time, in one run forward. A large cluster gets fewer."""
 _FEWEST_STEPS = 200
 _WORK = 5_000_000

@@ -1,9 +1,41 @@
-"""A decision, in a line."""
+"""Decisions, a line for each."""
 
-from rackwise import Decision, DecisionKind
+from collections.abc import Sequence
+from datetime import datetime
+
+from rackwise import Client, Decision, DecisionKind
+from rackwise_server.cli._output import note, show_table
 from rackwise_server.cli._plans import leavers, pods_summary
 from rackwise_server.cli._times import show_moment
 from rackwise_server.cli._words import enum_word, some
+
+KINDS = {
+    enum_word(name, "DECISION_KIND_"): number for name, number in DecisionKind.items() if number
+}
+
+
+def past_decisions(
+    client: Client,
+    workload: str,
+    queue: str,
+    kinds: Sequence[str],
+    since: datetime | None,
+    until: datetime | None,
+) -> list[Decision]:
+    """The oldest first."""
+    wanted = [KINDS[kind] for kind in kinds]
+    found = client.decisions(since=since, until=until, workload=workload, queue=queue, kinds=wanted)
+    decisions = list(found)[::-1]
+    if not decisions:
+        note("note: a server keeps only its latest decisions, and only those since it started")
+    return decisions
+
+
+def show_decisions(decisions: list[Decision]) -> None:
+    rows = [
+        [when(d), kind_word(d), d.workload, d.queue, d.reason.code, details(d)] for d in decisions
+    ]
+    show_table(["TIME", "KIND", "WORKLOAD", "QUEUE", "REASON", "DETAILS"], rows)
 
 
 def when(decision: Decision) -> str:

@@ -2,18 +2,22 @@
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from rackwise import Forecast, ForecastResponse, RackwiseError
+from rackwise import Client, Forecast, ForecastResponse, RackwiseError
 from rackwise_server.cli._cluster import Cluster
 from rackwise_server.cli._output import note
 from rackwise_server.cli._times import from_now, show_moment
+
+_PATIENCE = 4.0
 
 
 def forecast_if_offered(cluster: Cluster, *names: str) -> ForecastResponse:
     """For a command whose main answer must not fail with an older or a busy server."""
     try:
+        if isinstance(cluster, Client):
+            return cluster.forecast(*names, timeout=_PATIENCE)
         return cluster.forecast(*names)
     except RackwiseError as error:
-        note(f"note: there is no forecast: {error}")
+        note(f"note: no forecast came; `rackwise forecast` waits longer. {error}")
         return ForecastResponse()
 
 

@@ -20,7 +20,7 @@ _COMMANDS = {
     "delete": "Delete the objects in files, or a reservation.",
     "release": "Report a workload's pods as gone.",
     "repair": "Move a running gang's pods off failed nodes.",
-    "get": "List the topology, nodes, queues or workloads.",
+    "get": "List the topology, nodes, queues, workloads, decisions or usage.",
     "watch": "Print decisions as they are made.",
     "explain": "Say why a workload waits, runs or was evicted.",
     "forecast": "Say when waiting work, or a new job, will start.",

@@ -1,16 +1,28 @@
 """`rackwise get`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
-from rackwise import Domain, DomainRef, NodeStatus, QueueStatus, State, WorkloadStatus
+from rackwise import (
+    Domain,
+    DomainRef,
+    ForecastResponse,
+    NodeStatus,
+    QueueStatus,
+    State,
+    WorkloadStatus,
+)
 from rackwise_server.cli import usage
-from rackwise_server.cli._cluster import cluster_options, open_cluster
-from rackwise_server.cli._names import find_domain
+from rackwise_server.cli._cluster import Cluster, cluster_options, open_cluster
+from rackwise_server.cli._decisions import KINDS, past_decisions, show_decisions
+from rackwise_server.cli._forecasts import forecast_if_offered, start_in_short
+from rackwise_server.cli._names import find_domain, full_name
 from rackwise_server.cli._options import Server, was_typed
 from rackwise_server.cli._output import Outline, note, show, show_json, show_table
+from rackwise_server.cli._reservations import show_reservations
 from rackwise_server.cli._words import amount, counted, enum_word, some
 
 _Item = TypeVar("_Item")
@@ -21,6 +33,8 @@ _FILTERS = {
     "nodes": ("under",),
     "queues": (),
     "workloads": ("namespace", "queue", "state"),
+    "reservations": (),
+    "decisions": ("workload", "queue", "kind", "since", "until"),
     "usage": ("namespace", "queue", *usage.FLAGS),
 }
 # Every node lists these, and they seldom decide anything. JSON has them.
@@ -32,8 +46,12 @@ _MINOR = ("pods", "ephemeral-storage", "hugepages-", "attachable-volumes-")
 @click.option("--under", metavar="DOMAIN", help="Topology and nodes: only in this domain.")
 @click.option("--depth", type=click.IntRange(min=0), help="Topology: only so many levels down.")
 @click.option("-n", "--namespace", default="", help="Workloads, usage: only this namespace.")
-@click.option("--queue", default="", help="Workloads, usage: only this queue.")
+@click.option("--queue", default="", help="Workloads, decisions, usage: only this queue.")
 @click.option("--state", type=click.Choice(list(_STATES)), help="Workloads: only in this state.")
+@click.option("--workload", default="", help="Decisions: only about this workload.")
+@click.option(
+    "--kind", multiple=True, type=click.Choice(list(KINDS)), help="Decisions: only these."
+)
 @usage.options
 @click.option(
     "-o",
@@ -51,23 +69,39 @@ def command(
     namespace: str,
     queue: str,
     state: str | None,
+    workload: str,
+    kind: Sequence[str],
     output: str,
     files: Sequence[str],
     server: Server,
     **period: Any,
 ) -> None:
-    """List the topology, nodes, queues or workloads, with what is in use; or past usage."""
+    """List the topology, nodes, queues, workloads or reservations; or past decisions or usage.
+
+    \b
+      rackwise get workloads --state pending
+      rackwise get decisions --kind evicting --since 02:30 --until 03:30
+      rackwise get usage --since 7d -o csv
+    """
     for name in {name for names in _FILTERS.values() for name in names} - set(_FILTERS[what]):
         if was_typed(name):
             raise click.UsageError(f"--{name} does not apply to {what}.")
+    if what in ("usage", "decisions") and was_typed("files"):
+        raise click.UsageError(f"files hold no past {what}; ask a server, without -f.")
     if what == "usage":
-        if was_typed("files"):
-            raise click.UsageError("files hold no past usage; ask a server, without -f.")
         usage.report(server.connect(), output, queue, namespace, **period)
         return
     if output == "csv":
         raise click.UsageError(f"-o csv does not apply to {what}.")
-    cluster, as_json = open_cluster(files, server), output == "json"
+    as_json = output == "json"
+    if what == "decisions":
+        times = period["since"], period["until"]
+        found = past_decisions(
+            server.connect(), workload and full_name(workload), queue, kind, *times
+        )
+        _report("decisions", found, show_decisions, as_json)
+        return
+    cluster = open_cluster(files, server)
     top = find_domain(cluster, under) if under and "under" in _FILTERS[what] else None
 
     if what == "topology":
@@ -76,10 +110,12 @@ def command(
         _report("nodes", cluster.nodes(under=top), _nodes, as_json)
     elif what == "queues":
         _report("queues", cluster.queues(), _queues, as_json)
+    elif what == "reservations":
+        _report("reservations", cluster.reservations(), show_reservations, as_json)
     else:
         wanted = _STATES[state] if state else State.STATE_UNSPECIFIED
-        found = cluster.workloads(namespace=namespace, queue=queue, state=wanted)
-        _report("workloads", found, _workloads, as_json)
+        workloads = cluster.workloads(namespace=namespace, queue=queue, state=wanted)
+        _report("workloads", workloads, partial(_workloads, cluster), as_json)
 
 
 def _report(
@@ -192,7 +228,10 @@ def _parents_first(queues: list[QueueStatus]) -> list[tuple[QueueStatus, int]]:
     return [(status, len(lines[status.queue.name]) - 1) for status in ordered]
 
 
-def _workloads(workloads: list[WorkloadStatus]) -> None:
+def _workloads(cluster: Cluster, workloads: list[WorkloadStatus]) -> None:
+    waits = any(status.state in (State.STATE_PENDING, State.STATE_HOLDING) for status in workloads)
+    ahead = forecast_if_offered(cluster) if waits else ForecastResponse()
+    starts = {found.workload: start_in_short(found, ahead.time) for found in ahead.forecasts}
     rows = []
     for status in workloads:
         placed = sum(status.nodes.values())
@@ -205,6 +244,9 @@ def _workloads(workloads: list[WorkloadStatus]) -> None:
                 f"{placed}/{placed + status.waiting}",
                 some(sorted(status.nodes), 2),
                 status.reason.code,
+                starts.get(status.name, ""),
             ]
         )
-    show_table(["WORKLOAD", "STATE", "QUEUE", "PRIORITY", "PODS", "NODES", "REASON"], rows)
+    heads = ["WORKLOAD", "STATE", "QUEUE", "PRIORITY", "PODS", "NODES", "REASON", "START"]
+    columns = len(heads) if set(starts.values()) - {"unknown"} else -1
+    show_table(heads[:columns], [row[:columns] for row in rows])

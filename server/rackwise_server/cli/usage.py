@@ -26,8 +26,8 @@ def options(callback: Callback) -> Callback:
     for option in (
         click.option("--resource", default="", help="Usage: only this one, such as cpu."),
         click.option("--step", type=Length(), help="Usage: rows for each period of this length."),
-        click.option("--until", type=past, help="Usage: up to this time."),
-        click.option("--since", type=past, help="Usage: from this time, such as 7d or monday."),
+        click.option("--until", type=past, help="Decisions, usage: up to this time."),
+        click.option("--since", type=past, help="Decisions, usage: from 7d, monday, 03:00..."),
     ):
         callback = option(callback)
     return callback

@@ -3,10 +3,13 @@
 Each end of a job wakes every booked gang, and seldom lets one start or book an earlier time.
 """
 
+from collections.abc import Collection, Iterable
 from math import inf
 
 from msgspec.structs import replace
 
+from ..model.changes import Change
+from ..model.objects import Kind
 from ..planner.backfill import with_backfill
 from ..quota.usage import metered
 from ..state.gang import Gang
@@ -22,6 +25,30 @@ class BookedGangs:
 
     def __init__(self) -> None:
         self._tried: dict[str, tuple[Gang, tuple[int, int], tuple[Profile, Minimum]]] = {}
+        self._no_earlier: dict[str, float] = {}
+        """Those known to have no earlier time, each with the time that it has."""
+
+    def observe(
+        self, old: Snapshot, names: Collection[str], facts: Iterable[Change], now: float
+    ) -> None:
+        """Notes which bookings might now move earlier.
+
+        Work that ends before a booking was already counted as gone just before it.
+        """
+        horizon = -inf
+        for name in names if self._no_earlier else ():
+            if (before := old.gangs.get(name)) and before.standing.hold:
+                horizon = inf
+            elif before and (before.allocations or before.charges):
+                end = latest_end(old.queues, before, now)
+                horizon = max(horizon, end if end + old.policy.end_grace > now else inf)
+        for fact in facts if self._no_earlier else ():
+            kind = getattr(fact, "kind", Kind.WORKLOAD)
+            pod = old.objects[Kind.POD].get(getattr(fact, "name", "")) if kind is Kind.POD else None
+            is_owned = kind is Kind.POD and (not pod or pod.workload in old.gangs)
+            horizon = horizon if kind is Kind.WORKLOAD or is_owned else inf
+        if horizon > -inf:
+            self._no_earlier = {name: t for name, t in self._no_earlier.items() if t > horizon}
 
     def note_try(self, snapshot: Snapshot, gang: Gang) -> None:
         """`gang` is as it was before the try, so a new booking is tried once more."""
@@ -44,11 +71,13 @@ class BookedGangs:
         seen = headroom.ending_at(queue, latest_end(snapshot.queues, gang, now))
         reach = seen.reach(profile, gang.priority, need.total)
         reach = replace(reach, holders=tuple(sorted({*reach.holders, gang.name})))
-        return not (
-            seen.admits(profile, need, reach)
-            or _may_lack_room(snapshot, gang, now)
-            or headroom.before_booking(gang).admits(profile, need, NOBODY)
-        )
+        if seen.admits(profile, need, reach) or _may_lack_room(snapshot, gang, now):
+            return False
+        if gang.name not in self._no_earlier:
+            if headroom.before_booking(gang).admits(profile, need, NOBODY):
+                return False
+            self._no_earlier[gang.name] = gang.start_by
+        return True
 
 
 def _versions(snapshot: Snapshot) -> tuple[int, int]:

@@ -95,6 +95,7 @@ class Cycle:
         reconcile(txn)
         old, new, pending = self._seen, txn.snapshot, self.pending
         facts, names = txn.news()
+        self._booked.observe(old, names, facts, txn.now)
         for name in names:
             before, gang = old.gangs.get(name), new.gangs.get(name)
             if name in self._backoffs and not (before and gang and _is_same(before, gang)):

@@ -333,6 +333,8 @@ class _Builder:
                 shards, at = list(new.running), hash(name) % SHARDS
                 shards[at] = shards[at].set(name, gang) if sign > 0 else shards[at].delete(name)
                 new.running = tuple(shards)
+                if new.last_endings.each:
+                    new.last_endings = new.last_endings.noting(gang, sign)
         was, now = _awaited(before), _awaited(after)
         for victim in was ^ now:
             new.awaited_by = _regrouped(new.awaited_by, victim, name, victim in now)

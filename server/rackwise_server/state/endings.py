@@ -6,8 +6,7 @@ date from the gangs that changed. It is worked out anew when the time changes wh
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import compress
+from collections.abc import Mapping, Sequence
 from math import inf
 from operator import is_not
 from typing import TYPE_CHECKING, Any
@@ -27,7 +26,7 @@ from .timeline import Trust, counted_end, known_times, next_change
 if TYPE_CHECKING:
     from .snapshot import Snapshot
 
-_FEW_SHARDS = 16
+_MOST_CHANGES = 256
 
 
 class Ending(Struct, frozen=True, eq=False):
@@ -54,47 +53,40 @@ class Endings(Struct, frozen=True):
     each: Sequence[Ending] = ()
     basis: tuple[object, ...] = (None, None)
     bookings: object = None
-    running: Sequence[Mapping[str, Gang]] = ()
+    changes: tuple[tuple[Gang, int], ...] = ()
+    """To the running work, since it was last brought up to date."""
     since: float = inf
     until: float = -inf
     """Between these two times, the same ends count."""
     memo: dict[object, Any] = {}
     """What follows from the bookings and their `lacks` alone."""
 
+    def noting(self, gang: Gang, sign: int) -> Endings:
+        """With a gang that has begun to run, or with -1 has ceased to."""
+        if len(self.changes) >= _MOST_CHANGES:
+            return Endings()
+        return replace(self, changes=(*self.changes, (gang, sign)))
+
     def updated(self, snapshot: Snapshot, now: float) -> Endings:
         basis = snapshot.objects[Kind.QUEUE], snapshot.objects[Kind.POLICY]
+        holds = self.since <= now < self.until and not any(map(is_not, basis, self.basis))
+        if holds and not self.changes and snapshot.bookings is self.bookings:
+            return self
         trust = Trust(now, snapshot.policy.end_grace, True, True)
-        known, until = self.each, self.until
-        if self.since <= now < until and not any(map(is_not, basis, self.basis)):
-            if snapshot.running is self.running and snapshot.bookings is self.bookings:
-                return self
-            changed = list(
-                compress(
-                    zip(self.running, snapshot.running), map(is_not, self.running, snapshot.running)
-                )
-            )
-            known = known if len(changed) <= _FEW_SHARDS else ()
-            for gang, sign in _differences(changed) if known else ():
-                times = known_times(snapshot.queues, gang)
-                until = min(until, next_change(times, trust))
-                known = _with_gang(snapshot, known, gang, counted_end(times, trust), sign)
-        else:
-            known = ()
+        known, memo = list(self.each if holds else ()), self.memo
+        until = self.until if known else snapshot.timeline.next_change(trust)
+        for gang, sign in self.changes if known else ():
+            times = known_times(snapshot.queues, gang)
+            until = min(until, next_change(times, trust))
+            if _count_in(snapshot, known, gang, counted_end(times, trust), sign):
+                memo = {}
         if snapshot.bookings is not self.bookings or not known:
-            by_hold = {id(ending.booking.standing.hold): ending for ending in known}
-            bookings = sorted(snapshot.bookings.values(), key=lambda b: (b.start_by, b.name))
-            until = until if known else snapshot.timeline.next_change(trust)
-            known = [
-                replace(same, booking=b)
-                if (same := by_hold.get(id(b.standing.hold))) and same.booking.queue == b.queue
-                else _ending(snapshot, b, trust)
-                for b in bookings
-            ]
-        is_same = snapshot.bookings is self.bookings and all(
-            new.lacks is old.lacks for new, old in zip(known, self.each)
-        )
-        state = basis, snapshot.bookings, snapshot.running
-        return Endings(known, *state, now, until, self.memo if is_same else {})
+            by_hold = {(id(e.booking.standing.hold), e.booking.queue): e for e in known}
+            known, memo = [], {}
+            for b in sorted(snapshot.bookings.values(), key=lambda b: (b.start_by, b.name)):
+                same = by_hold.get((id(b.standing.hold), b.queue))
+                known.append(replace(same, booking=b) if same else _ending(snapshot, b, trust))
+        return Endings(known, basis, snapshot.bookings, (), now, until, memo)
 
 
 def root_of(snapshot: Snapshot, gang: Gang) -> str:
@@ -102,32 +94,22 @@ def root_of(snapshot: Snapshot, gang: Gang) -> str:
     return queue.root.name if (queue := snapshot.queue_of(gang)) else ""
 
 
-def _differences(shards: Iterable[tuple[Mapping[str, Gang], ...]]) -> list[tuple[Gang, int]]:
-    """The gangs that have gone, with -1; and then those that have come, with 1."""
-    found: list[tuple[Gang, int]] = []
-    for old, new in shards:
-        before, after = set(old.values()), set(new.values())
-        found += [*((gang, -1) for gang in before - after), *((gang, 1) for gang in after - before)]
-    return found
-
-
-def _with_gang(
-    snapshot: Snapshot, known: Sequence[Ending], gang: Gang, end: float, sign: int
-) -> list[Ending]:
-    found, root = list(known), root_of(snapshot, gang)
-    for index, ending in enumerate(known):
-        if end > ending.booking.start_by:
-            continue
+def _count_in(snapshot: Snapshot, known: list[Ending], gang: Gang, end: float, sign: int) -> bool:
+    """Adds the gang to each that it ends before, or takes it off. Says if any `lacks` changed."""
+    root, is_near = root_of(snapshot, gang), False
+    for index in reversed(range(len(known))):
+        if end > (ending := known[index]).booking.start_by:
+            break
         if root and root == ending.root:
             entry = gang.queue, gang.charges, -sign
             ending = replace(ending, charges=with_charges(ending.charges, snapshot.queues, [entry]))
         if not ending.nodes.isdisjoint(gang.nodes):
             on_nodes = {name: some for name, some in ending.on_nodes.items() if name != gang.name}
             on_nodes |= {gang.name: _on(gang, ending.nodes)} if sign > 0 else {}
-            lacks = _lacks(snapshot, ending.booking, on_nodes)
+            lacks, is_near = _lacks(snapshot, ending.booking, on_nodes), True
             ending = replace(ending, on_nodes=on_nodes, lacks=lacks)
-        found[index] = ending
-    return found
+        known[index] = ending
+    return is_near
 
 
 def _ending(snapshot: Snapshot, booking: Gang, trust: Trust) -> Ending:

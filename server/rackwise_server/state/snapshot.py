@@ -136,7 +136,7 @@ class Snapshot:
     lines: WaitingLines = Map()
     _earlier_inference: Inference = Inference()
     _earlier_timeline: Timeline = Timeline()
-    _endings: Endings = Endings()
+    last_endings: Endings = Endings()
     """The last that were worked out, here or in an earlier snapshot."""
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -274,7 +274,7 @@ class Snapshot:
         return len(self.holders) == len(self.bookings) and not self.meters
 
     def endings(self, now: float) -> Endings:
-        found = vars(self)["_endings"] = self._endings.updated(self, now)
+        found = vars(self)["last_endings"] = self.last_endings.updated(self, now)
         return found
 
     @memoized
