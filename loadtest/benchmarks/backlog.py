@@ -62,8 +62,9 @@ def _event_costs(jobs: int, timed: bool) -> tuple[float, float, float, float]:
                 waiting[name].pod_sets[0] for name in named(watch.take(_ARRIVAL), "ADMITTED")
             ]
             taken = sum(pods.count * pods.requests[GPU] for pods in started)
+            free += 8 - taken
             expect(
-                taken <= 8 if timed else taken == 8,
+                free >= 0 if timed else free == 0,
                 f"an end freed 8 GPUs, and jobs with {taken} started",
             )
             node = shapes.gpu_node(999 - number * 80, cordoned=True)

@@ -38,7 +38,7 @@ def test_a_waiting_gangs_start_is_in_forecast_get_and_explain(busy):
     assert found["default/all"]["reason"]["code"] == "END_UNKNOWN"
     [row] = [line for line in busy("get", "workloads").stdout.splitlines() if "default/big" in line]
     assert "BOOKED" in row
-    assert "in 59m" in row or "in 1h" in row
+    assert row.endswith("in 1h")
     assert "forecast: starts by" in busy("explain", "big").stdout
     assert busy.json("explain", "big")["forecast"]["startBy"] == found["default/big"]["startBy"]
     assert "has started" in busy("forecast", "soon").stdout

@@ -68,6 +68,7 @@ _VALUES = [
         topology="racks",
     ),
     pb.Queue(
+        default_time_limit={"seconds": 7200},
         name="q",
         parent="root",
         model=pb.QUOTA_MODEL_DIVIDED,
@@ -94,6 +95,10 @@ _VALUES = [
     pb.PriorityClass(name="high", value=100, never_preempts=True),
     pb.Policy(
         name="policy",
+        max_bookings=3,
+        end_grace={"seconds": 20},
+        eviction_patience={"seconds": 300},
+        usage_half_life={"seconds": 86400},
         fair_sharing=True,
         moves_per_hour=5,
         ancestor_reclaim_level=1,
@@ -115,6 +120,9 @@ _VALUES = [
         priority_class="high",
         queue="q",
         local_queue="local",
+        time_limit={"seconds": 3600},
+        end_time=_THEN,
+        expected_duration={"seconds": 1800},
         pod_sets=[_POD_SET],
         min_count=2,
         topology=_TOPOLOGY,
@@ -149,6 +157,15 @@ _VALUES = [
             {"name": "s", "selector": _SELECTOR, "label_keys": ["part"], "size": 2}
             | {"min_count": 1, "topology": _TOPOLOGY}
         ],
+    ),
+    pb.Reservation(
+        name="r",
+        start_time=_THEN,
+        end_time={"seconds": 1_800_000_000},
+        nodes=["n"],
+        node_selectors=[_SELECTOR],
+        queues=["q"],
+        lead_time={"seconds": 60},
     ),
     pb.Pod(
         devices=["g0", "g1"],

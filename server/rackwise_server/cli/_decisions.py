@@ -27,7 +27,7 @@ def past_decisions(
     found = client.decisions(since=since, until=until, workload=workload, queue=queue, kinds=wanted)
     decisions = list(found)[::-1]
     if not decisions:
-        note("note: a server keeps only its latest decisions, and only those since it started")
+        note("note: a server keeps only its last 45,000 decisions or so")
     return decisions
 
 

@@ -2,11 +2,12 @@
 
 import re
 from datetime import datetime, time, timedelta
+from math import ceil
 
 import click
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from rackwise_server.replay.cells import Spelling, show_duration
+from rackwise_server.replay.cells import Spelling
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
@@ -80,5 +81,11 @@ def show_moment(stamp: Timestamp) -> str:
 
 
 def from_now(stamp: Timestamp, now: Timestamp) -> str:
-    left = (stamp.ToNanoseconds() - now.ToNanoseconds()) / 1e9
-    return f"in {show_duration(left)}" if left >= 1 else "now"
+    """Rounded up, to the two largest units: "in 2h30m"."""
+    if (seconds := ceil((stamp.ToNanoseconds() - now.ToNanoseconds()) / 1e9 - 0.5)) < 60:
+        return f"in {seconds}s" if seconds > 0 else "now"
+    hours, minutes = divmod(ceil(seconds / 60), 60)
+    parts = (
+        zip(divmod(hours + (minutes > 0), 24), "dh") if hours >= 48 else zip((hours, minutes), "hm")
+    )
+    return "in " + "".join(f"{number}{unit}" for number, unit in parts if number)
