@@ -46,7 +46,8 @@ class Play:
         self._ended_on: dict[str, list[tuple[float, str]]] = defaultdict(list)
         self._just_ended: list[str] = []
         self._last_change = txn.now
-        self._evicted: dict[str, tuple[str, ...]] = {}
+        holds = ((name, gang.standing.hold) for name, gang in txn.snapshot.holders.items())
+        self._evicted = {name: hold.victims for name, hold in holds if hold}
         for gang in txn.snapshot.all_running() if txn.snapshot.has_times() else ():
             self._expect_end(gang)
 

@@ -69,7 +69,8 @@ function whenFacts(name, workload) {
   return [
     end && ["Ends by", `${clock(end)}, ${fromNow(end)}`],
     forecast && ["Forecast", forecastWords(forecast), unknown],
-    forecast?.waits_for?.length && ["After", workloadLinks(forecast.waits_for)],
+    forecast?.waits_for?.length &&
+      !workload.standing?.hold?.victims.length && ["After", workloadLinks(forecast.waits_for)],
   ];
 }
 
