@@ -71,7 +71,7 @@ def _event_costs(jobs: int, timed: bool) -> tuple[float, float, float, float]:
             cordons.append(server.cost_ms(partial(client.apply, node)))
             expect(not watch.take(_ARRIVAL) or timed, "a cordon led to a decision")
             calls.append(server.cost_ms(client.status))
-        booked = sum(s.hold.HasField("start_by") for s in client.standings())
+        booked = sum(s.hold.HasField("start_by") for s in client.standings().standings)
         expect(free < 8 * _EVENTS, "nothing started")
         expect(booked == (8 if timed else 0), f"there are {booked} bookings")
         return mean(ends), mean(cordons), mean(calls), server.empty_call_ms()

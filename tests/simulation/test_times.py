@@ -74,7 +74,7 @@ FAULTS = {
         "same node",
     ),
     "reservations are ignored": (backfill, "runs_into", lambda r, s, end, _: end < 0, "across"),
-    "nothing wakes a gang to book": (sieve, "books", lambda _: False, "nothing woke"),
+    "nothing wakes a gang to book": (sieve, "books", lambda _: False, "nothing woke|unlike"),
     "a booking is dropped": (booking, "_fault", lambda *_: Reason(Code.NO_ROOM, ""), "was broken"),
     "forecasts forget new ends": (
         play_forward.Play,
