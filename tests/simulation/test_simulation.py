@@ -7,14 +7,19 @@ from msgspec.structs import replace
 
 from rackwise_server.constraints import node_filters
 from rackwise_server.lifecycle import commit
+from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
+from rackwise_server.model.objects import Filters, Kind, PodSet
 from rackwise_server.model.reasons import Code
+from rackwise_server.model.selectors import Taint, Toleration
 from rackwise_server.model.values import EMPTY
 from rackwise_server.planner import plan
 from rackwise_server.state import snapshot
 from rackwise_server.state.allocation import Footprint
 from tests.simulation.invariants import Auditor, BrokenError
+from tests.simulation.objects import amounts, job, node
 from tests.simulation.simulate import Simulation
+from tests.simulation.world import World
 
 SEEDS, BATCH = 300, 100
 HOW_TO_SEE = "python -m tests.simulation --seeds 1 --story --first"
@@ -59,6 +64,17 @@ def test_they_hold_and_moves_stop_where_most_work_is_movable():
 )
 def test_a_rare_history(seed):
     assert Simulation(seed).run()
+
+
+def test_the_sieve_counts_a_tainted_node_that_only_some_of_a_gangs_pods_tolerate():
+    tolerant = Filters(tolerations=(Toleration("spot", "Exists"),))
+    sets = PodSet("a", 1, amounts(1), filters=tolerant), PodSet("b", 1, amounts(1))
+    world = World(
+        replace(node("n", 1), taints=(Taint("spot"),)), job("x/first", 1, pod_sets=sets[:1])
+    )
+    world.apply(job("x/either", pod_sets=sets, least=1))
+    world.apply(Delete(Kind.WORKLOAD, "x/first"))
+    assert world.snapshot.gangs["x/either"].nodes == {"n": 1}
 
 
 def test_they_hold_in_larger_worlds():

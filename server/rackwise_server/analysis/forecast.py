@@ -7,22 +7,25 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..cycle.order import waiting_by_queue
-from ..cycle.pending import equivalence_key, is_strict
+from ..cycle.pending import behind, equivalence_key, is_strict
 from ..lifecycle.transaction import Transaction
 from ..model.decisions import DomainRef, State
 from ..model.objects import Kind, Mode
 from ..model.reasons import TRANSIENT, Code, Reason
 from ..model.values import listed, show_time
+from ..planner.admission import paused
 from ..planner.backfill import describe
+from ..planner.plan import find_plan
+from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from .explain import standing_reason, waiting_reason
+from .explain import standing_reason
 from .play_forward import Play, Start
 
 MOST_STEPS = 1500
-"""Plans and moments in time, in one run forward. A large cluster gets fewer."""
+"""The work of so many plans, in one run forward. A large cluster gets fewer."""
 _FEWEST_STEPS = 200
-_WORK = 5_000_000
+_WORK = 4_500_000
 """In nodes looked at."""
 _MOST_DIAGNOSED = 200
 _GIVE_LIMITS = "give that work a time_limit, or its queue a default_time_limit"
@@ -51,7 +54,7 @@ def forecast_starts(txn: Transaction, names: Sequence[str]) -> list[Forecast]:
     present, now = txn.snapshot, txn.now
     wanted = [name for name in names if is_waiting(present.gangs[name])]
     _hand_to_the_cycle(txn)
-    cost = len(present.fleet.names) + 20 * len(present.queues) + 1
+    cost = len(present.fleet.names) + 1
     steps = min(max(_WORK // cost, _FEWEST_STEPS), MOST_STEPS)
 
     def play(*, estimates: bool) -> tuple[Play, bool]:
@@ -148,11 +151,23 @@ class _Unknown:
         return Forecast(name, Reason(Code.END_UNKNOWN, why), waits_for=waits_for)
 
     def _reason(self, gang: Gang) -> Reason | None:
+        """None if it only lacks room or quota."""
         txn, line = self._txn, self._lines.get(gang.queue_key, [])
-        ahead = line[:1] if line and line[0] is not gang else []
-        is_behind = bool(ahead) and is_strict(txn.snapshot, gang.queue)
-        key = gang.spec.paused, is_behind, gang.queue_key, is_behind or equivalence_key(gang)
+        if gang.spec.paused:
+            return paused(gang)
+        key = gang.queue_key, equivalence_key(gang)
         if key not in self._reasons and len(self._reasons) < _MOST_DIAGNOSED:
-            options = txn.plan_options
-            self._reasons[key] = waiting_reason(txn.snapshot, gang, ahead, options, trusted=True)
+            self._reasons[key] = self._lasting_cause(gang)
+        first = next((other for other in line if not other.spec.paused), gang)
+        if first is not gang and is_strict(txn.snapshot, gang.queue):
+            return self._reasons.get(key) or behind(first.name, gang.queue)
         return self._reasons.get(key)
+
+    def _lasting_cause(self, gang: Gang) -> Reason | None:
+        snapshot = self._txn.snapshot
+        found = find_plan(snapshot, gang, replace(self._txn.plan_options, victims=False))
+        if isinstance(found, Unschedulable) and (
+            found.code is Code.RESERVED or not found.transient
+        ):
+            return found.reason()
+        return None

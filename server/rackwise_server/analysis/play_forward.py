@@ -54,13 +54,17 @@ class Play:
     def run(self, most_steps: int) -> bool:
         """Goes on until all that are wanted have started, or none can. False if it is cut short."""
         while self._left:
-            if self._cycle.attempts + self._events >= most_steps:
+            if self._steps() >= most_steps:
                 return False
             is_busy = self._cycle.run(self.txn, 1)
             self._note_starts()
             if not (is_busy or self._stop_a_victim() or self._advance()):
                 break
         return True
+
+    def _steps(self) -> int:
+        """In plans. An event costs about half of one, and a look at a queue a tenth."""
+        return self._cycle.attempts + self._events // 2 + self._cycle.pending.sifted // 10
 
     def _end_of(self, gang: Gang) -> float:
         end, expected, *_ = known_times(self.txn.snapshot.queues, gang)

@@ -12,12 +12,14 @@ import numpy as np
 from msgspec import Struct
 
 from ..model.objects import NO_FILTERS, Filters, Level
+from ..model.selectors import Toleration
 from ..model.values import PODS, Floats, Ints, Mask, Resources
 from ..state.gang import Gang, QueuePosition
 
 _EXACT = 2**53
 """Larger amounts count as this, which a float holds exactly and which is still a lower bound."""
 _FEW_ROWS = 16
+_ANY_NODE = Filters(tolerations=(Toleration(operator="Exists"),))
 
 
 class Event(IntEnum):
@@ -80,7 +82,7 @@ def minimum_of(gang: Gang, *, with_hold: bool = False) -> tuple[Profile, Minimum
     for count, pod in zip(counts, pods):
         total = [min(_EXACT, so_far + count * amount) for so_far, amount in zip(total, pod)]
     alike = all(filters == runs[0][2] for _, _, filters in runs)
-    pod, count, filters = smallest, wanted, runs[0][2] if alike else NO_FILTERS
+    pod, count, filters = smallest, wanted, runs[0][2] if alike else _ANY_NODE
     if 2 * max(counts) >= wanted:  # Say, the workers beside a small leader.
         main = counts.index(max(counts))
         pod, count, filters = pods[main], counts[main], runs[main][2]

@@ -3,13 +3,13 @@
 Each end of a job wakes every booked gang, and seldom lets one start or book an earlier time.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from math import inf
 
 from msgspec.structs import replace
 
-from ..model.changes import Change
-from ..model.objects import Kind
+from ..model.changes import Change, Delete
+from ..model.objects import Kind, Node
 from ..planner.backfill import with_backfill
 from ..quota.usage import metered
 from ..state.gang import Gang
@@ -24,18 +24,22 @@ class BookedGangs:
     """The booked gangs that have been tried in full, and what those tries rested on."""
 
     def __init__(self) -> None:
-        self._tried: dict[str, tuple[Gang, tuple[int, int], tuple[Profile, Minimum]]] = {}
+        self._tried: dict[str, tuple[Gang, int, tuple[Profile, Minimum]]] = {}
         self._no_earlier: dict[str, float] = {}
         """Those known to have no earlier time, each with the time that it has."""
 
     def observe(
-        self, old: Snapshot, names: Collection[str], facts: Iterable[Change], now: float
+        self, old: Snapshot, names: Collection[str], facts: Collection[Change], now: float
     ) -> None:
-        """Notes which bookings might now move earlier.
+        """Notes which bookings had a node change, and which might now move earlier.
 
         Work that ends before a booking was already counted as gone just before it.
         """
         horizon = -inf
+        for fact in facts if self._tried else ():
+            if isinstance(fact, Node | Delete) and fact.kind is Kind.NODE:
+                for name in old.gangs_on.get(fact.name, ()):
+                    self._tried.pop(name, None)
         for name in names if self._no_earlier else ():
             if (before := old.gangs.get(name)) and before.standing.hold:
                 horizon = inf
@@ -54,12 +58,20 @@ class BookedGangs:
         """`gang` is as it was before the try, so a new booking is tried once more."""
         self._tried = {name: t for name, t in self._tried.items() if name in snapshot.bookings}
         if gang.booked:
-            self._tried[gang.name] = gang, _versions(snapshot), minimum_of(gang, with_hold=True)
+            self._tried[gang.name] = (
+                gang,
+                snapshot.epochs.config_changed,
+                minimum_of(gang, with_hold=True),
+            )
 
     def is_settled(self, gang: Gang, headroom: Headroom) -> bool:
         """Whether its booking surely holds, and it can neither start nor book an earlier time."""
         snapshot, now, tried = headroom.snapshot, headroom.now, self._tried.get(gang.name)
-        if not tried or tried[:2] != (gang, _versions(snapshot)) or not tried[2][0].resources:
+        if (
+            not tried
+            or tried[:2] != (gang, snapshot.epochs.config_changed)
+            or not tried[2][0].resources
+        ):
             return False
         if (
             now >= gang.start_by
@@ -78,10 +90,6 @@ class BookedGangs:
                 return False
             self._no_earlier[gang.name] = gang.start_by
         return True
-
-
-def _versions(snapshot: Snapshot) -> tuple[int, int]:
-    return snapshot.epochs.config_changed, snapshot.fleet.version
 
 
 def _may_lack_room(snapshot: Snapshot, gang: Gang, now: float) -> bool:

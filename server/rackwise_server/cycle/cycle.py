@@ -68,6 +68,7 @@ class Cycle:
         self._check_for_repair = dict.fromkeys(sorted(snapshot.standings))
         for gang in snapshot.gangs.values():
             self._observe_gang(gang, None, -1.0)
+        self.pending.sift_all()
         self._watch_reservations(snapshot, -1.0)
 
     def run(self, txn: Transaction, most: int) -> bool:
@@ -147,11 +148,14 @@ class Cycle:
         lost = [
             name for name in nodes if not ((n := new.node(name)) and n.ready and not n.cordoned)
         ]
-        for gatherer in new.gathering if lost else ():
-            self.pending.wake_gang(gatherer)
+        on_them = {name for node in nodes for name in new.gangs_on.get(node, ())}
+        for name, gatherer in new.gathering.items() if nodes else ():
+            if name in on_them if gatherer.booked else lost:
+                self.pending.wake_gang(name)
         if new.epochs.capacity_freed != old.epochs.capacity_freed:
             return Event.CAPACITY_FREED
-        grew = new.epochs.usage_grew != old.epochs.usage_grew or (lost and new.gathering)
+        grew = new.epochs.usage_grew != old.epochs.usage_grew
+        grew |= bool(lost) and len(new.gathering) > len(new.bookings)
         # Pods that are only known by their domain are packed anew when a node is lost.
         if lost and new.unlocated:
             return Event.CAPACITY_FREED

@@ -6,6 +6,7 @@ of preemption are applied loosely and in its favour, so a gang that needs more h
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from math import inf, nextafter
 from operator import le
 from typing import Any, TypeVar
@@ -26,7 +27,7 @@ from ..state.capacity import Capacity, pods_that_fit
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.table import add_at
-from ..state.timeline import Trust
+from ..state.timeline import Trust, latest_end
 from .backlog import Minimum, Profile
 
 T = TypeVar("T")
@@ -114,7 +115,11 @@ class Headroom:
         ends = snapshot.timeline.ends(Trust(self.now, snapshot.policy.end_grace))
         lower = (other for other in snapshot.gathering.values() if other.priority < booked.priority)
         future = Future(snapshot, ends, snapshot.queue_of(booked), [booked, *lower])
-        capacity = replace(future.nodes_at(time), quotas=(future.quota_at(time, booked=False),))
+        end = latest_end(snapshot.queues, booked, self.now)
+        against = reservations_against(snapshot, snapshot.queue_of(booked), self.now, end)
+        closed = closed_nodes(snapshot, [each for each in against if each.end_time > time])
+        quota = future.quota_at(time, booked=False)
+        capacity = replace(future.nodes_at(time, closed), quotas=(quota,))
         return Headroom(snapshot, self._candidates, self.now, capacity)
 
     def admits(self, profile: Profile, need: Minimum, reach: Reach) -> bool:
@@ -166,10 +171,22 @@ class Headroom:
             if (
                 (evicts and not holder.booked)
                 or holder.priority < priority
-                or (queue and holder not in mine and self._is_within_share(queue, profile, totals))
+                or (
+                    queue
+                    and holder not in mine
+                    and self._once(("borrows", holder), partial(self._would_borrow, holder))
+                    and self._is_within_share(queue, profile, totals)
+                )
             ):
                 holders.add(holder.name)
         return replace(found, holders=tuple(sorted(holders))) if holders else found
+
+    def _would_borrow(self, holder: Gang) -> bool:
+        """Whether the holder's queue might be above its share of anything, once it has started."""
+        if not (queue := self.snapshot.queue_of(holder)) or queue.by_weight:
+            return bool(queue)
+        usage = self.snapshot.projected.quota.plus([(holder.queue, holder.booked, 1)])
+        return usage.borrows(queue, usage.keys_used(queue) - {("", PODS)} | queue.share.keys())
 
     def _holders_by_tree(self) -> dict[QueueNode | None, list[Gang]]:
         by_root = defaultdict(list)

@@ -53,6 +53,8 @@ class PendingQueue:
 
     def __init__(self, *, sifts: bool = True) -> None:
         self._sifts = sifts
+        self.sifted = 0
+        """How often it has looked for the first of a table."""
         self._queues: dict[str, QueueState] = {}
         self._entries: dict[str, tuple[EquivalenceClass, QueuePosition]] = {}
         self._stale: dict[str, None] = {}
@@ -124,6 +126,11 @@ class PendingQueue:
             del self._queues[queue.name]
         if not self._entries:
             self.labels.clear()
+
+    def sift_all(self) -> None:
+        """Counts none that wait as a newcomer: most of them have been tried before."""
+        for alike, _ in self._entries.values():
+            alike.tried = True
 
     def _lead(self, alike: EquivalenceClass) -> None:
         """Wakes a class that has a new first gang."""
@@ -223,6 +230,7 @@ class PendingQueue:
         firsts = []
         for table in list(queue.awake):
             slept: set[Event] = set()
+            self.sifted += 1
             if self._sifts:
                 first = first_hopeful(table, headroom, slept)
             else:

@@ -47,28 +47,30 @@ def first_hopeful(
         # Planning a lone newcomer costs about as much as a bound, and says more.
         if not profile.resources or (len(left.rows) == 1 and not first.tried):
             return first
-        seen, among = _view_of(first, left, headroom)
+        seen, shorter = _view_of(first, left, headroom)
         if _might_fit_now(profile, first.minimum, seen):
             return first
-        if not (ruled_out := _hopeless(among, first, seen, headroom)):
+        if not (ruled_out := _hopeless(left, first, seen, headroom)):
             return first
         hopeless, event = ruled_out
         slept.add(event)
-        if among is left and hopeless.all():
+        if shorter is not None:
+            hopeless &= ~shorter
+        if hopeless.all():
             table.put_to_sleep(left.rows, event)
             break
-        table.put_to_sleep(among.rows[hopeless], event)
-        left = left.without(hopeless) if among is left else table.awake()
+        table.put_to_sleep(left.rows[hopeless], event)
+        left = left.without(hopeless)
     return None
 
 
 def _view_of(
     first: EquivalenceClass, left: Selection, headroom: Headroom
-) -> tuple[Headroom, Selection]:
-    """The headroom that bookings and reservations leave the first, and those that have no more."""
+) -> tuple[Headroom, Mask | None]:
+    """The headroom that bookings and reservations leave the first, and which may have more."""
     snapshot, now = headroom.snapshot, headroom.now
     if not (snapshot.bookings or snapshot.objects[Kind.RESERVATION]):
-        return headroom, left
+        return headroom, None
     queue = snapshot.queues.get(first.table.profile.queue)
     limits, stops = left.columns[LIMIT], left.columns[END]
     if queue and queue.default_time_limit < inf:
@@ -79,7 +81,7 @@ def _view_of(
     others = ends <= max((time for time in times if time < end), default=-inf)
     for reservation in reservations_against(snapshot, queue, now, end):
         others |= ~runs_into(reservation, now, ends, snapshot.policy.end_grace)
-    return headroom.ending_at(queue, end), left.without(others) if others.any() else left
+    return headroom.ending_at(queue, end), others
 
 
 def _hopeless(

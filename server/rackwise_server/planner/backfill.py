@@ -8,7 +8,6 @@ when a booking starts, so the gang fits throughout if it fits now and at each of
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
-from functools import reduce
 from math import inf
 from typing import Any
 
@@ -21,7 +20,7 @@ from ..model.values import EMPTY, Charges, Mask, listed, show_time
 from ..quota.tree import QueueNode
 from ..quota.usage import UsageByQueue, with_charges
 from ..state.backfill import Backfill, BookedQuota
-from ..state.capacity import Load, joined_loads
+from ..state.capacity import Load
 from ..state.endings import Ending, Endings, root_of
 from ..state.gang import Gang
 from ..state.snapshot import Draft, Snapshot
@@ -138,7 +137,11 @@ def _lacks_and_starts(
         (index, with_charges(EMPTY, snapshot.queues, _running(snapshot, own.values(), b.start_by)))
         for index, b in own.items()
     ]
-    return reduce(joined_loads, (ending.lacks for ending in crossed), EMPTY), started
+    lacks = {}
+    for resource in {resource for ending in crossed for resource in ending.lacks}:
+        nodes, amounts = zip(*(e.lacks[resource] for e in crossed if resource in e.lacks))
+        lacks[resource] = np.concatenate(nodes), np.concatenate(amounts)  # No two share a node.
+    return lacks, started
 
 
 def closed_nodes(snapshot: Snapshot, reservations: Sequence[Reservation]) -> Mask:
