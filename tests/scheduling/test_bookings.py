@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from rackwise_server.lifecycle.clock import follow_clock_jump
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
-from rackwise_server.model.objects import DisruptionBudget, Kind, Policy
+from rackwise_server.model.objects import DisruptionBudget, Kind, Mode, Policy
 from rackwise_server.model.reasons import Code
-from tests.simulation.objects import ONE_RACK, RACKS, job, node, queue
+from tests.simulation.objects import ONE_RACK, RACKS, job, node, pod, queue
 from tests.simulation.times import TimeAuditor
 from tests.simulation.world import START, World
 
@@ -258,3 +258,60 @@ def test_a_backlog_that_is_too_long_for_the_gap_costs_no_plans():
     before = world.cycle.attempts
     end(world, "x/short")
     assert world.cycle.attempts - before == 0
+
+
+def test_waiting_does_not_count_as_running_for_work_that_was_started_elsewhere():
+    observed = job("x/seen", pods=0, mode=Mode.OBSERVED, time_limit=7200, created=START - 10_000)
+    for times in (START - 5, 0), (0, 0):
+        pods = [pod(f"x/p{i}", "x/seen", 8, node=f"a{i}", started=times[i - 1]) for i in (1, 2)]
+        world = World(RACKS, *NODES[:2], observed, *pods, big())
+        world.wait(600)
+        assert not told(world, DecisionKind.EVICTING)
+
+
+def test_a_due_booking_waits_for_work_within_its_grace_and_spares_work_older_than_a_default():
+    world = cluster(queue("q", 32), job("x/old", 4, on="a1", queue="q"), nodes=NODES[:2])
+    world.wait(4000)
+    world.apply(job("x/a", 4, on="a1", queue="q", time_limit=100))
+    world.apply(job("x/big", 4, 3, topology=ONE_RACK, queue="q"))
+    world.apply(queue("q", 32, default_time_limit=600))
+    world.wait(159)
+    assert not told(world, DecisionKind.EVICTING)
+    world.wait(1)
+    assert told(world, DecisionKind.EVICTING) == [("x/a", Code.OVERRAN)]
+
+
+def test_an_overrun_is_spared_if_work_that_is_on_time_frees_enough():
+    world = cluster(job("x/a", 4, on="a1", time_limit=100), nodes=NODES[:2])
+    world.apply(job("x/late", 4, on="a1", time_limit=200), job("x/big", 4, 3, topology=ONE_RACK))
+    world.apply(replace(world.snapshot.gangs["x/late"].spec, time_limit=1, generation=2))
+    world.wait(130)
+    end(world, "x/a")
+    assert nodes_of(world, "x/big")
+    assert not told(world, DecisionKind.EVICTING)
+
+
+def test_only_as_many_overruns_go_as_its_quota_needs():
+    late = [job(f"x/j{i}", 1, on=f"b{i % 2 + 1}", queue="q", time_limit=10) for i in range(12)]
+    world = cluster(queue("q", 25), *late)
+    world.wait(100)
+    world.apply(big(queue="q"))
+    evicted = told(world, DecisionKind.EVICTING)
+    assert {code for _, code in evicted} == {Code.OVERRAN}
+    assert len(evicted) == 3
+
+
+def test_a_gang_that_once_overran_does_not_hold_up_its_twin():
+    world = cluster(big("x/g0", time_limit=100), big("x/g1", time_limit=100), nodes=NODES[:2])
+    world.wait(160)
+    world.release("x/g0", world.standing("x/g0").eviction)
+    world.wait(500)
+    world.apply(big("x/g2", time_limit=100))
+    assert told(world, DecisionKind.EVICTING) == [("x/g0", Code.OVERRAN), ("x/g1", Code.OVERRAN)]
+
+
+def test_an_end_time_from_before_its_start_makes_no_overrun():
+    world = cluster(job("x/a", on="a1", end_time=START - 5), nodes=NODES[:2])
+    world.apply(big())
+    world.wait(600)
+    assert not told(world, DecisionKind.EVICTING)

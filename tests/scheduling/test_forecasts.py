@@ -1,3 +1,4 @@
+from itertools import count
 from math import inf
 
 from rackwise_server.analysis import forecast
@@ -74,4 +75,19 @@ def test_a_long_line_is_cut_short_and_says_so(monkeypatch):
     monkeypatch.setattr(forecast, "MOST_STEPS", 20)
     world = cluster(*(job(f"x/{i:02}", time_limit=10) for i in range(30)), nodes=NODES[:1])
     first, last = of(world, "x/01", "x/29")
+    assert (times(first), last.reason.code) == ((10, 10), Code.TOO_FAR_AHEAD)
+
+
+def test_a_deadline_ends_a_wait():
+    world = cluster(job("x/a", time_limit=1000), nodes=NODES[:1])
+    world.apply(job("x/b", end_time=START + 500), job("x/c"))
+    b, c = of(world, "x/b", "x/c")
+    assert (b.reason.code, times(b), times(c)) == (Code.DELETED, (inf, inf), (1000, 1000))
+
+
+def test_it_answers_with_what_it_has_when_its_time_is_up():
+    world = cluster(*(job(f"x/{i:02}", time_limit=10) for i in range(30)), nodes=NODES[:1])
+    used = (step / 40 for step in count())
+    txn = Transaction(world.snapshot, world.now)
+    first, last = forecast.forecast_starts(txn, ["x/01", "x/29"], used.__next__)
     assert (times(first), last.reason.code) == ((10, 10), Code.TOO_FAR_AHEAD)

@@ -1,13 +1,15 @@
 from math import inf
 
 import pytest
+from msgspec.structs import replace
 
+from rackwise_server.analysis.problems import problems
 from rackwise_server.analysis.reservations import in_the_way
 from rackwise_server.model.changes import Delete
 from rackwise_server.model.decisions import DecisionKind
 from rackwise_server.model.objects import Kind, Mode, Reservation
 from rackwise_server.model.reasons import Code, ConflictError
-from tests.scheduling.test_bookings import NODES, booking, cluster, nodes_of, told
+from tests.scheduling.test_bookings import NODES, big, booking, cluster, nodes_of, told
 from tests.simulation.objects import job, queue
 from tests.simulation.world import START
 
@@ -77,3 +79,26 @@ def test_what_is_in_its_way_is_what_may_outlast_its_start():
     found = in_the_way(world.snapshot, reserved(1000), nodes, START + 100)
     ends = [(each.workload, each.end - START) for each in found]
     assert ends == [("x/open", inf), ("x/overran", inf), ("x/long", 941)]
+
+
+def test_a_teams_reservation_ends_an_outsiders_booking_only_once_it_begins():
+    objects = queue("team", 16), queue("other", 16)
+    world = cluster(*objects, job("x/a", on="a1", queue="other", time_limit=900), nodes=NODES[:2])
+    world.apply(reserved(500, 600, queues=("team",), lead_time=0), big(queue="other"))
+    world.wait(499)
+    assert booking(world, "x/big") == (900, ["a1", "a2"])
+    world.wait(1)
+    assert told(world, DecisionKind.HOLD_ENDED) == [("x/big", Code.RESERVED)]
+    world.wait(100)
+    assert booking(world, "x/big") == (900, ["a1", "a2"])
+
+
+def test_a_reservation_that_cannot_work_is_a_problem():
+    world = cluster(queue("t", 8), queue("u", 8), queue("t1", 1, "t"))
+    made = {"t": ("t",), "below": ("t1",), "maintenance": ()}
+    world.apply(*(replace(reserved(0, 99, queues=q), name=name) for name, q in made.items()))
+    world.apply(replace(reserved(0), name="empty", nodes=("a9",)))
+    assert [(p.name, p.reason.code) for p in problems(world.snapshot)] == [("empty", Code.DANGLING)]
+    world.apply(replace(reserved(50, queues=("u",)), name="u"), reserved(200, queues=("teem",)))
+    found = {p.name: p.reason.code for p in problems(world.snapshot)}
+    assert (found["t"], found["u"], found["r"]) == (Code.RESERVED, Code.RESERVED, Code.DANGLING)

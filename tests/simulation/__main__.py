@@ -8,7 +8,7 @@ from collections import Counter
 
 from tests.simulation.simulate import Simulation
 from tests.simulation.times import Punctual, Timed
-from tests.usage.support import Metered
+from tests.usage.support import Metered, TimedAndMetered
 
 
 def main():
@@ -25,7 +25,7 @@ def main():
     options = parser.parse_args()
     kinds = {name: getattr(options, name) for name in ("large", "passing_limits", "moves")}
     kind = Punctual if options.punctual else Timed if options.times else Simulation
-    kind = Metered if options.usage else kind
+    kind = (TimedAndMetered if options.times else Metered) if options.usage else kind
     failures, decisions = 0, Counter()
     for seed in range(options.first, options.first + options.seeds):
         simulation = kind(seed, **kinds)

@@ -67,7 +67,8 @@ class Recount:
         defaults = (queue.default_time_limit for queue in self.lineage(self.queue_of(spec)))
         limit = next((each for each in (spec.time_limit, *defaults) if each < inf), inf)
         run = self.standings.get(name, UNDECIDED).admission or spec.running
-        return min((run.started if run else spec.created) + limit, spec.end_time)
+        start = run.started if run else spec.created
+        return min(start + limit, spec.end_time if spec.end_time > start else inf)
 
     def _uses_of(self, spec):
         standing, queue = self.standings.get(spec.name, UNDECIDED), self.queue_of(spec)

@@ -59,6 +59,7 @@ class TimeAuditor(Auditor):
             del self._booked[name]
             if self._promises and kind is DecisionKind.HOLD_ENDED:
                 lawful = code in (Code.HOLD_TAKEN, Code.BEHIND_IN_QUEUE, Code.GATHERING)
+                lawful |= code is Code.RESERVED and ", for q" in decision.reason.message
                 require(lawful, f"the booking of {name} was broken: {decision.reason.message}")
                 if code is Code.HOLD_TAKEN:
                     self._was_outranked(txn, name, decision.reason.message.split()[0])
@@ -155,7 +156,7 @@ class Timed(Simulation):
                 start,
                 sometimes(rng, 0.1, inf, start + rng.choice((20, 90))),
                 tuple(rng.sample(nodes, rng.randint(0, len(nodes)))),
-                queues=sometimes(rng, 0.4, (rng.choice(self.queues),), ()),
+                queues=sometimes(rng, 0.4, (rng.choice(self.queues) or "q",), ()),
                 lead_time=rng.choice((0, 30, 1000)),
             )
         )

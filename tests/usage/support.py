@@ -15,6 +15,7 @@ from rackwise_server.wire.usage_records import usage_records
 from tests.simulation.invariants import Auditor, require
 from tests.simulation.recount import NOW, Recount
 from tests.simulation.simulate import Simulation
+from tests.simulation.times import TimeAuditor, Timed
 
 HALF_LIFE = 200.0
 _NO_FLAVOR = ""
@@ -87,15 +88,21 @@ def _agree(what, found, expected):
         require(is_close, f"the {what} of {key} is {one}, and should be {other}")
 
 
+class _Both(UsageAuditor, TimeAuditor):
+    pass
+
+
 class Metered(Simulation):
     """Past use orders the borrowers, and is checked after every stretch of time."""
 
-    def __init__(self, seed, **kinds):
-        super().__init__(seed, UsageAuditor(brute_force=not kinds.get("passing_limits")), **kinds)
+    def __init__(self, seed, auditor=None, **kinds):
+        auditor = auditor or UsageAuditor(brute_force=not kinds.get("passing_limits"))
+        super().__init__(seed, auditor, **kinds)
         # So that an hour ends while it runs.
         self.world.wait(HOUR - self.world.now - self.rng.uniform(0, 60))
 
     def objects(self, drawn):
+        drawn = super().objects(drawn)
         policy = next((each for each in drawn if isinstance(each, Policy)), Policy())
         others = (each for each in drawn if each is not policy)
         return [*others, replace(policy, usage_half_life=HALF_LIFE)]
@@ -109,3 +116,8 @@ class Metered(Simulation):
         txn = Transaction(self.world.snapshot, self.world.now)
         anew = entries_for(self.world.auditor.kept.ledger, txn, 0.0)
         require(not anew.accounts, "a new writer counts other work than the last one did")
+
+
+class TimedAndMetered(Metered, Timed):
+    def __init__(self, seed, **kinds):
+        super().__init__(seed, _Both(), **kinds)

@@ -1,6 +1,6 @@
 """When each waiting workload starts, if nothing else arrives; or why that is not known."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import inf
 
 from msgspec import Struct
@@ -14,19 +14,17 @@ from ..model.objects import Kind, Mode
 from ..model.reasons import TRANSIENT, Code, Reason
 from ..model.values import listed, show_time
 from ..planner.admission import paused
-from ..planner.backfill import describe
+from ..planner.backfill import describe, is_entitled
 from ..planner.plan import find_plan
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from ..state.timeline import latest_end
 from .explain import standing_reason
 from .play_forward import Play, Start
 
-MOST_STEPS = 1500
-"""The work of so many plans, in one run forward. A large cluster gets fewer."""
-_FEWEST_STEPS = 200
-_WORK = 4_500_000
-"""In nodes looked at."""
+MOST_STEPS = 10_000
+"""The work of so many plans, in one run forward."""
 _MOST_DIAGNOSED = 200
 _GIVE_LIMITS = "give that work a time_limit, or its queue a default_time_limit"
 
@@ -49,23 +47,25 @@ def is_waiting(gang: Gang) -> bool:
     return bool(gang.waiting and not gang.charges) or bool(eviction and eviction.whole)
 
 
-def forecast_starts(txn: Transaction, names: Sequence[str]) -> list[Forecast]:
-    """A forecast for each of these stored workloads."""
+def forecast_starts(
+    txn: Transaction, names: Sequence[str], time_used: Callable[[], float] = float
+) -> list[Forecast]:
+    """A forecast for each of these stored workloads. It stops once `time_used` has reached 1."""
     present, now = txn.snapshot, txn.now
     wanted = [name for name in names if is_waiting(present.gangs[name])]
     _hand_to_the_cycle(txn)
-    cost = len(present.fleet.names) + 1
-    steps = min(max(_WORK // cost, _FEWEST_STEPS), MOST_STEPS)
 
-    def play(*, estimates: bool) -> tuple[Play, bool]:
+    def play(until: float, *, estimates: bool) -> tuple[Play, bool]:
         copy = Transaction(txn.snapshot, now)
         copy.plan_options = txn.plan_options
-        return (run := Play(copy, wanted, estimates=estimates)), run.run(steps)
+        run = Play(copy, wanted, estimates=estimates)
+        return run, run.run(MOST_STEPS, lambda: time_used() >= until)
 
-    latest, is_whole = likely, _ = play(estimates=False)
-    if any(gang.spec.expected_duration < inf for gang in present.gangs.values()):
-        likely, is_whole = play(estimates=True)
-    unknown, found = _Unknown(likely.txn, is_whole), []
+    has_estimates = any(gang.spec.expected_duration < inf for gang in present.gangs.values())
+    latest, is_whole = likely, _ = play(0.45 if has_estimates else 0.9, estimates=False)
+    if has_estimates:
+        likely, is_whole = play(0.9, estimates=True)
+    unknown, found = _Unknown(likely.txn, is_whole, time_used), []
     for gang in map(present.gangs.__getitem__, names):
         if not is_waiting(gang):
             found.append(Forecast(gang.name, standing_reason(present, gang)))
@@ -75,6 +75,9 @@ def forecast_starts(txn: Transaction, names: Sequence[str]) -> list[Forecast]:
         elif gang.booked:
             times = (max(now, gang.start_by),) * 2
             found.append(Forecast(gang.name, standing_reason(present, gang), *times, booked=True))
+        elif gang.name not in likely.txn.snapshot.gangs:
+            why = f"it cannot start before its end_time, {show_time(gang.spec.end_time)}"
+            found.append(Forecast(gang.name, Reason(Code.DELETED, why)))
         else:
             found.append(unknown.forecast(gang.name))
     return found
@@ -94,7 +97,8 @@ def _known(
     snapshot: Snapshot, gang: Gang, now: float, bound: Start | None, start: Start
 ) -> Forecast:
     reservations = snapshot.objects[Kind.RESERVATION].values()
-    over = sorted((r for r in reservations if r.end_time == start.time), key=lambda r: r.name)
+    against = (r for r in reservations if not is_entitled(r, snapshot.queue_of(gang)))
+    over = sorted((r for r in against if r.end_time == start.time), key=lambda r: r.name)
     if start.evicted:
         code, why = Code.WAITING_FOR_VICTIMS, f"it starts once {listed(start.evicted)} made way"
     elif start.time <= now:
@@ -127,8 +131,8 @@ def _known(
 class _Unknown:
     """Says why a workload had not started when a run forward came to its end."""
 
-    def __init__(self, txn: Transaction, is_whole: bool) -> None:
-        self._txn, self._is_whole = txn, is_whole
+    def __init__(self, txn: Transaction, is_whole: bool, time_used: Callable[[], float]) -> None:
+        self._txn, self._is_whole, self._time_used = txn, is_whole, time_used
         self._lines = waiting_by_queue(txn.snapshot)
         self._reasons: dict[Hashable, Reason | None] = {}
 
@@ -139,15 +143,25 @@ class _Unknown:
         if reason and reason.code not in (*TRANSIENT, Code.BEHIND_IN_QUEUE):
             return Forecast(name, reason)
         if not self._is_whole:
-            why = f"too much is ahead of it: it does not start by {show_time(self._txn.now)}"
+            why = f"it does not start by {show_time(self._txn.now)}, which is as far as it looked"
             return Forecast(name, Reason(Code.TOO_FAR_AHEAD, why))
         if reason and reason.code in (Code.RESERVED, Code.BEHIND_IN_QUEUE):
             return Forecast(name, reason)
         near = {a.node for a in gang.held.allocations} if gang else ()
         names = {other for node in near for other in snapshot.gangs_on[node]} - {name}
         waits_for = sorted(other for other in names if snapshot.gangs[other].charges)[:5]
-        example = f", such as {waits_for[0]}" if waits_for else ""
-        why = f"it waits for work with no known end{example}; {_GIVE_LIMITS}"
+        examples = (
+            map(snapshot.gangs.__getitem__, waits_for) if waits_for else snapshot.all_running()
+        )
+        if (example := next(examples, None)) is None:
+            why = (
+                "it would not start even once all that runs has ended; `explain` says what it lacks"
+            )
+        else:
+            has_limit = latest_end(snapshot.queues, example, 0.0) < inf
+            mend = "that has overrun its limit" if has_limit else _GIVE_LIMITS
+            such_as = f", such as {example.name}" if waits_for else ""
+            why = f"it waits for work with no known end{such_as}; {mend}"
         return Forecast(name, Reason(Code.END_UNKNOWN, why), waits_for=waits_for)
 
     def _reason(self, gang: Gang) -> Reason | None:
@@ -156,7 +170,8 @@ class _Unknown:
         if gang.spec.paused:
             return paused(gang)
         key = gang.queue_key, equivalence_key(gang)
-        if key not in self._reasons and len(self._reasons) < _MOST_DIAGNOSED:
+        may_diagnose = len(self._reasons) < _MOST_DIAGNOSED and self._time_used() < 1
+        if may_diagnose and key not in self._reasons:
             self._reasons[key] = self._lasting_cause(gang)
         first = next((other for other in line if not other.spec.paused), gang)
         if first is not gang and is_strict(txn.snapshot, gang.queue):

@@ -4,7 +4,7 @@ This module plays the control plane: work ends when it is known to, and victims 
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from heapq import heappop, heappush
 from math import ceil, inf
 
@@ -50,11 +50,14 @@ class Play:
         self._evicted = {name: hold.victims for name, hold in holds if hold}
         for gang in txn.snapshot.all_running() if txn.snapshot.has_times() else ():
             self._expect_end(gang)
+        for gang in txn.snapshot.gangs.values():  # A deadline ends its wait too.
+            if txn.now < gang.spec.end_time < inf:
+                heappush(self._ends, (gang.spec.end_time, gang.name))
 
-    def run(self, most_steps: int) -> bool:
+    def run(self, most_steps: int, is_late: Callable[[], bool]) -> bool:
         """Goes on until all that are wanted have started, or none can. False if it is cut short."""
         while self._left:
-            if self._steps() >= most_steps:
+            if self._steps() >= most_steps or is_late():
                 return False
             is_busy = self._cycle.run(self.txn, 1)
             self._note_starts()
@@ -132,10 +135,12 @@ class Play:
             time, name = heappop(self._ends)
             gang = txn.snapshot.gangs.get(name)
             # One that was evicted since has another end, or none.
-            if gang and gang.charges and time in known_times(txn.snapshot.queues, gang)[:2]:
+            ends = known_times(txn.snapshot.queues, gang)[:2] if gang and gang.charges else ()
+            if gang and time in (*ends, gang.spec.end_time):
                 pods = (Delete(Kind.POD, pod.name) for pod in gang.pods)
                 txn.apply([Delete(Kind.WORKLOAD, name), *pods])
-                self._just_ended.append(name)
+                self._left.discard(name)
+                self._just_ended += [name] if ends else []
                 for node in gang.nodes:
                     self._ended_on[node].append((txn.now, name))
         return True

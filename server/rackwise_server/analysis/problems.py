@@ -10,6 +10,7 @@ from ..model.values import INT64_MAX, PODS, FlavorResource, add_into, counted, l
 from ..planner.repair import failed_nodes
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from .reservations import reservation_problems
 
 _ENDLESS = INT64_MAX >> 8
 """A share so large is how a source says "no limit"."""
@@ -23,6 +24,7 @@ def problems(snapshot: Snapshot) -> list[Problem]:
         *_damaged(snapshot),
         *_dangling(snapshot),
         *_above_hardware(snapshot),
+        *reservation_problems(snapshot),
     ]
     return sorted(found, key=lambda problem: (problem.kind, problem.name, problem.reason.message))
 

@@ -1,13 +1,15 @@
-"""What is in a reservation's way, and which domain has the least."""
+"""What is in a reservation's way, which domain has the least, and what is wrong with it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 
 from msgspec import Struct
 
+from ..model.decisions import Problem
 from ..model.objects import Kind, Reservation
+from ..model.reasons import Code, Reason
 from ..model.values import Ints
-from ..planner.backfill import closed_nodes, is_entitled
+from ..planner.backfill import closed_nodes, describe, is_entitled, reserved_nodes
 from ..state.snapshot import Snapshot
 from ..state.timeline import latest_end
 
@@ -43,12 +45,7 @@ def least_hindered(
 
     Whole ones come first, then those with the fewest nodes in use for too long.
     """
-    others = [
-        other
-        for other in snapshot.objects[Kind.RESERVATION].values()
-        if other.name != reservation.name
-        if other.start_time < reservation.end_time and reservation.start_time < other.end_time
-    ]
+    others = [r for r in snapshot.objects[Kind.RESERVATION].values() if _overlaps(r, reservation)]
     taken, usable = closed_nodes(snapshot, others), snapshot.fleet.usable()
 
     def cost(nodes: Ints) -> tuple[int, int, float]:
@@ -58,3 +55,42 @@ def least_hindered(
 
     free = (nodes for nodes in choices if len(nodes) and not taken[nodes].any())
     return min(free, key=cost, default=None)
+
+
+def rival_of(snapshot: Snapshot, reservation: Reservation) -> Reservation | None:
+    """Another team's reservation of the same nodes and time, which would lock both out."""
+    if not reservation.queues:
+        return None
+    own = reserved_nodes(snapshot, reservation)
+    stored: Mapping[str, Reservation] = snapshot.objects[Kind.RESERVATION]
+    for other in map(stored.__getitem__, sorted(stored)):
+        if other.queues and _overlaps(other, reservation):
+            named = map(snapshot.queues.get, (*other.queues, *reservation.queues))
+            is_shared = any(is_entitled(other, q) and is_entitled(reservation, q) for q in named)
+            if not is_shared and (own & reserved_nodes(snapshot, other)).any():
+                return other
+    return None
+
+
+def reservation_problems(snapshot: Snapshot) -> Iterator[Problem]:
+    for name, each in snapshot.objects[Kind.RESERVATION].items():
+        if missing := [queue for queue in each.queues if queue not in snapshot.queues]:
+            code, why = (
+                Code.DANGLING,
+                f"names the queue {missing[0]}, which does not exist; add it, or name another",
+            )
+        elif not reserved_nodes(snapshot, each)[snapshot.fleet.by_name].any():
+            code, why = Code.DANGLING, "has no node; check its nodes and selectors"
+        elif rival := rival_of(snapshot, each):
+            code, why = (
+                Code.RESERVED,
+                f"overlaps {describe(rival)}, so neither can use those nodes; move one",
+            )
+        else:
+            continue
+        yield Problem(Kind.RESERVATION, name, Reason(code, f"reservation {name} {why}"))
+
+
+def _overlaps(one: Reservation, other: Reservation) -> bool:
+    times = one.start_time < other.end_time and other.start_time < one.end_time
+    return times and one.name != other.name

@@ -23,7 +23,7 @@ from rackwise_server.wire.read_objects import ref_of
 
 
 @click.command("delete")
-@click.argument("kind", required=False, type=click.Choice(["reservation"]))
+@click.argument("kind", required=False, metavar="[reservation]")
 @click.argument("names", nargs=-1)
 @files_option("The objects.")
 @output_option
@@ -35,8 +35,12 @@ def command(
 
     Deleting a workload ends its admission or hold. A file's object that is not there is no error.
     """
-    if not (names or files) or (kind and (not names or was_typed("files"))):
-        raise click.UsageError("Give -f, or else `reservation` and its name.")
+    if not (names or files) or (
+        kind and (kind != "reservation" or not names or was_typed("files"))
+    ):
+        raise click.UsageError(
+            "Give -f with the objects' files, or else `reservation` and its name."
+        )
     found, client = _files.read(() if names else files), server.connect()
     objects = found.objects or [Object(reservation=Reservation(name=name)) for name in names]
     known = [status.reservation.name for status in client.reservations()] if names else []

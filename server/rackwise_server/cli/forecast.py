@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from rackwise import ForecastResponse
+from rackwise import Client, ForecastResponse
 from rackwise_server.cli import _files
 from rackwise_server.cli._cluster import cluster_options, open_cluster
 from rackwise_server.cli._failures import BadInputError
@@ -35,7 +35,8 @@ def command(
 ) -> None:
     """Say when WORKLOADS start, or all that wait, if nothing else arrives.
 
-    Nothing is stored. A start is known only if the work in its way has a time limit.
+    Nothing is stored. A start is known only if the work in its way has a time limit. A longer
+    --timeout looks further ahead.
 
     \b
       rackwise forecast
@@ -44,6 +45,8 @@ def command(
     if "-" in jobs and "-" in files:
         raise click.UsageError("Standard input can serve -f or --job, not both.")
     cluster, given = open_cluster(files, server), _files.read(jobs)
+    if isinstance(cluster, Client):
+        cluster.status()  # So that no answer from before this revision will do.
     names = [find_workload(cluster, name, any_kind=True).workload.name for name in workloads]
     new = _files.work_in(given)
     if jobs and not new:

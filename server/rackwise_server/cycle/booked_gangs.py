@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from ..model.changes import Change, Delete
 from ..model.objects import Kind, Node
-from ..planner.backfill import with_backfill
+from ..planner.backfill import closed_nodes, nodes_of, reservations_against, with_backfill
 from ..quota.usage import metered
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
@@ -80,6 +80,9 @@ class BookedGangs:
         ):
             return False
         (profile, need), queue = tried[2], snapshot.queue_of(gang)
+        in_use = [r for r in reservations_against(snapshot, queue, now, now) if r.queues]
+        if in_use and (closed_nodes(snapshot, in_use) & nodes_of(snapshot, [gang])).any():
+            return False
         seen = headroom.ending_at(queue, latest_end(snapshot.queues, gang, now))
         reach = seen.reach(profile, gang.priority, need.total)
         reach = replace(reach, holders=tuple(sorted({*reach.holders, gang.name})))

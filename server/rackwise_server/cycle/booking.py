@@ -146,7 +146,7 @@ class _Search:
         self, *, before: float = inf, evicts: bool = False, estimates: bool = False
     ) -> Booking | None:
         grace = self._snapshot.policy.end_grace
-        self._ends = self._timeline.ends(Trust(self._txn.now, grace, evicts, False, estimates))
+        self._ends = self._timeline.ends(Trust(self._txn.now, grace, evicts, inf, estimates))
         future = self._future([] if estimates else self._lower)
         return earliest_start(future, self._demand, self._counts, before=before)
 

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from sortedcontainers import SortedList
 
 from ..constraints.node_filters import CONSTRAINTS
+from ..lifecycle.bookings import may_evict_overruns
 from ..model.objects import Mode, namespace_of
 from ..model.reasons import Code, Reason
 from ..placement.demand import pod_sets_of
@@ -269,7 +270,12 @@ def equivalence_key(gang: Gang) -> Hashable:
     pods = Counter((gang.set_of(p), p.requests, p.template, p.labels) for p in gang.unplaced)
     if any(template and template.slices for _, _, template, _ in pods):
         return gang
-    rights = gang.priority, gang.never_preempts, spec.preempts_above_minimum
+    rights = (
+        gang.priority,
+        gang.never_preempts,
+        spec.preempts_above_minimum,
+        may_evict_overruns(gang),
+    )
     return (
         spec.scheduling_key(),
         namespace_of(gang.name),

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..model.decisions import Assignment, Hold, Outcome, Plan, Victim
 from ..model.reasons import Code, ConflictError, Reason
-from ..model.values import listed, show_time
-from ..planner.backfill import reservations_against
+from ..model.values import EMPTY, listed, show_time
+from ..planner.backfill import change_by, reservations_against
 from ..planner.booking import Future
 from ..preemption.candidates import Candidate, candidates_of
 from ..preemption.holds import awaited
@@ -13,7 +15,7 @@ from ..state.advance import without_hold
 from ..state.capacity import Capacity
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
-from ..state.timeline import Trust, evictable_from, latest_end
+from ..state.timeline import Trust, counted_end, known_times, latest_end
 from .check_placement import CheckedPlacement, check_placement
 from .check_room import require_room, require_unreserved
 from .commit import SOURCE_STALE, admit, evict
@@ -24,21 +26,27 @@ from .transitions import HOLD
 
 def may_evict_overruns(gang: Gang) -> bool:
     """Not if it overran itself, or two jobs that never end would evict each other for ever."""
-    overran = (last := gang.standing.last_eviction) and last.reason.code is Code.OVERRAN
-    return not (
-        gang.never_preempts or overran or gang.standing.preemption_attempts >= MOST_ATTEMPTS
+    last, is_robbed = (
+        gang.standing.last_eviction,
+        gang.standing.preemption_attempts >= MOST_ATTEMPTS,
     )
+    return not (gang.never_preempts or is_robbed or (last and last.reason.code is Code.OVERRAN))
+
+
+def _trust(snapshot: Snapshot, booked: Gang, now: float) -> Trust:
+    """Work that was past a default before the gang came may predate that default, and is spared."""
+    return Trust(now, snapshot.policy.end_grace, may_evict_overruns(booked), booked.waiting_since)
 
 
 def broken_booking(snapshot: Snapshot, gang: Gang, now: float) -> Reason | None:
     """Why the gang could not start in its booked room at its time, if anything says so."""
-    hold, evicts = gang.standing.hold, may_evict_overruns(gang)
+    hold, ends = gang.standing.hold, snapshot.timeline.ends(_trust(snapshot, gang, now))
     assert hold
-    ends = snapshot.timeline.ends(Trust(now, snapshot.policy.end_grace, evicts, evicts))
     try:
         checked = _checked(snapshot, gang, hold.assignments, max(now, gang.start_by))
         seen = checked.request.snapshot
         future = Future(seen, ends, seen.queue_of(gang), _with_no_time(seen))
+        require_unreserved(snapshot, future.under_way_for_others(), checked)
         require_room(checked, future.during(checked.request.demand.gang, gang.start_by))
     except ConflictError as conflict:
         code, why = conflict.code, conflict.message.removesuffix("; plan again")
@@ -123,21 +131,35 @@ def _overrunning(snapshot: Snapshot, booked: Gang, now: float) -> list[Gang]:
 def _fewest_overruns(
     checked: CheckedPlacement, capacity: Capacity, gang: Gang, now: float
 ) -> list[Candidate]:
-    """Overrunning work that makes the room, of which none could be spared. Raises if none does."""
-    snapshot = checked.request.snapshot
-    late = _overrunning(snapshot, gang, now) if may_evict_overruns(gang) else []
-    late.sort(key=lambda other: (-other.priority, other.started))  # The first are spared first.
-    offered = (candidates_of(snapshot, other) for other in late if evictable_from(other) <= now)
-    victims = [candidate for some in offered for candidate in some if candidate.whole]
-    require_room(checked, capacity.without(victims))
-    for victim in list(victims):
-        others = [other for other in victims if other is not victim]
+    """Overrunning work that must go, even once all that is within its grace has ended by itself."""
+    snapshot, charges = checked.request.snapshot, checked.request.charges
+    trust, queue = _trust(snapshot, gang, now), snapshot.queue_of(gang)
+    late = _overrunning(snapshot, gang, now)
+    late = [g for g in late if counted_end(known_times(snapshot.queues, g), trust) <= now]
+    if not late:
+        return []
+    ends = snapshot.timeline.ends(Trust(now, trust.grace))
+    ended = change_by(snapshot, ends, queue.root, now, ()) if queue else EMPTY
+    quota = snapshot.usage(*capacity.quota.terms[1:], ended)
+    capacity = replace(ends.nodes_by(capacity, now, snapshot.all_running()), quotas=(quota,))
+    nodes = {allocation.node for allocation in gang.held.allocations}
+    # The lowest priority and the newest go first; of those elsewhere, only while quota is short.
+    late.sort(key=lambda g: (nodes.isdisjoint(g.nodes), g.priority, -g.started))
+    victims: list[Candidate] = []
+    for other in late:
+        if nodes.isdisjoint(other.nodes) and not quota.shortages(queue, charges):
+            break
+        victims += (each for each in candidates_of(snapshot, other) if each.whole)
+        quota = quota.plus([(other.queue, other.charges, -1)])
+    require_room(checked, capacity := capacity.without(victims))
+    needed = []
+    for victim in reversed(victims):
         try:
-            require_room(checked, capacity.without(others))
+            require_room(checked, spared := capacity.reserving([victim]))
+            capacity = spared
         except ConflictError:
-            continue
-        victims = others
-    return victims
+            needed.append(victim)
+    return needed
 
 
 def _as_victim(snapshot: Snapshot, victim: Candidate, booked: Gang) -> Victim:

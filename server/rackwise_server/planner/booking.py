@@ -27,7 +27,7 @@ from ..state.endings import root_of
 from ..state.gang import Gang
 from ..state.snapshot import Snapshot
 from ..state.timeline import Ends, latest_end, time_limit
-from .backfill import change_by, closed_nodes, is_entitled, nodes_of, reservations_against
+from .backfill import change_by, closed_nodes, nodes_of, reservations_against
 from .flavors import FlavorAssigner
 
 
@@ -82,16 +82,19 @@ class Future:
         """What the gang would have throughout, if it started then."""
         snapshot, end = self.snapshot, latest_end(self.snapshot.queues, gang, start)
         reserved = reservations_against(snapshot, self._queue, start, end)
-        # Work that a reservation lets in may outlast it, so no end there is known until it is over.
-        reserved += (r for r in self._others_reservations() if r.end_time <= start)
+        reserved += self.under_way_for_others()
         times = {start, *(b.start_by for b in self.bookings if start < b.start_by < end)}
         capacity = self.nodes_at(start, closed_nodes(snapshot, reserved) if reserved else None)
         return replace(capacity, quotas=tuple(map(self.quota_at, sorted(times))))
 
-    def _others_reservations(self) -> Iterator[Reservation]:
-        for r in self.snapshot.objects[Kind.RESERVATION].values():
-            if r.queues and r.end_time > self.ends.trust.now and not is_entitled(r, self._queue):
-                yield r
+    def under_way_for_others(self) -> list[Reservation]:
+        """The reservations that other queues are using. Their work may outlast them."""
+        now = self.ends.trust.now
+        return [
+            r
+            for r in reservations_against(self.snapshot, self._queue, now, now)
+            if r.queues and r.start_time <= now
+        ]
 
     def times(self) -> Floats:
         """When more may come free: sorted, and none in the past."""

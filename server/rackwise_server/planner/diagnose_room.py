@@ -293,7 +293,11 @@ def removed_by_filters(request: Request, shape: Shape, nodes: Ints) -> list[tupl
     for capacity, text in (
         (snapshot.idle, "too small in {}"),
         (snapshot.current, "short of {}"),
-        (snapshot.available, "held for other gangs"),
+        (
+            snapshot.available,
+            "held for other gangs"
+            + (" or reserved" if snapshot.backfill and snapshot.backfill.reservations else ""),
+        ),
     ):
         for resource, amount in _totals([replace(shape, count=1)]).items():
             enough = capacity.row(resource)[nodes] >= amount

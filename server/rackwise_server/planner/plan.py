@@ -47,6 +47,10 @@ from .unschedulable import Unschedulable, as_plan
 
 _Rank = tuple[QuotaMode, int]
 """What a choice of flavors takes: a mode, and a borrowing level."""
+_TOO_LATE_TO_EVICT = (
+    "it could evict, but might then run into a booking or a reservation, as victims have the "
+    "Policy's hold_timeout to leave"
+)
 
 
 class PlanOptions(VictimOptions, frozen=True):
@@ -74,6 +78,8 @@ def find_plan(snapshot: Snapshot, gang: Gang, options: PlanOptions) -> Plan | Un
         later = as_seen_by(snapshot, gang, options.now, waits=True)[0]
         if _in_its_way(later) != _in_its_way(seen):
             found = _plan_in(seen := later, unheld, options)
+            if isinstance(found, Unschedulable):
+                found = found.noting(lambda: [_TOO_LATE_TO_EVICT])
     if isinstance(found, Unschedulable) and found.transient and seen.backfill:
 
         def start_without(changes: Iterable[Change]) -> Plan | None:

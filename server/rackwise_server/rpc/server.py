@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from functools import partial
@@ -95,7 +96,7 @@ class GrpcServer:
             "WatchDecisions": (Role.READ, lambda request, _: watchers.watch(request)),
             "Explain": (Role.READ, partial(self._read, Reader.explain, lane=Lane.EXPLANATIONS)),
             "WhatIf": (Role.READ, partial(self._read, Reader.what_if, lane=Lane.WHAT_IFS)),
-            "Forecast": (Role.READ, partial(self._read, forecast, lane=Lane.FORECASTS)),
+            "Forecast": (Role.READ, self._forecast),
             "PlanReservation": (Role.READ, partial(self._read, plan_reservation)),
             "GetUsage": (Role.READ, partial(self._read, get_usage)),
             "GetStatus": (Role.READ, self._status),
@@ -214,6 +215,11 @@ class GrpcServer:
     ) -> Any:
         await self._reach_min_revision(request, context)
         return await self._service.read(lambda reader: ask(reader, request), lane)
+
+    async def _forecast(self, request: pb.ForecastRequest, context: Context) -> Any:
+        left = context.time_remaining()
+        ask = partial(forecast, deadline=None if left is None else time.monotonic() + left)
+        return await self._read(ask, request, context, Lane.FORECASTS)
 
     async def _write(self, act: Callable[[Batch, Any], Any], request: Any, context: Context) -> Any:
         return await self._service.write(lambda batch: act(batch, request), request.ByteSize())

@@ -4,6 +4,7 @@ A run forward is costly, and a page or a bridge asks again and again. So a costl
 that wait is given again for a while. Its header and time say what it is of.
 """
 
+from collections.abc import Callable
 from math import inf
 from time import monotonic
 from weakref import WeakKeyDictionary
@@ -17,6 +18,7 @@ from rackwise.v1.decisions_pb2 import DomainRef
 from ..analysis.forecast import Forecast, forecast_starts, is_waiting
 from ..lifecycle.commit import spec_as_stored
 from ..model.objects import Mode
+from ..model.reasons import Code
 from ..state.gang import Gang
 from ..wire import fields as f
 from ..wire import limits
@@ -27,7 +29,8 @@ from .history import History
 from .plans import gang_named, limit_pods
 from .reader import Reader
 
-_REUSED_FOR = 10
+USUAL_SECONDS, MOST_SECONDS = 7.0, 40.0
+_REUSED_FOR = 5
 """Times as long as it took, if that was more than `_COSTLY` seconds."""
 _COSTLY = 0.2
 
@@ -35,25 +38,40 @@ _COSTLY = 0.2
 class _Recent(Struct, frozen=True):
     response: pb.ForecastResponse
     until: float
+    good_for: float
+    """A call with more seconds than this would get further."""
 
 
 _recent: WeakKeyDictionary[History, _Recent] = WeakKeyDictionary()
 """By the history, of which each service has one."""
 
 
-def forecast(reader: Reader, request: pb.ForecastRequest) -> pb.ForecastResponse:
-    if request.names or request.workloads or request.supposed:
-        return _answer(reader, request)
+def forecast(
+    reader: Reader, request: pb.ForecastRequest, deadline: float | None = None
+) -> pb.ForecastResponse:
+    """It looks as far ahead as it can in good time for the `deadline`, of the monotonic clock."""
     began, recent = monotonic(), _recent.get(reader.view.history)
-    if recent and began < recent.until and recent.response.header.revision >= request.min_revision:
+    seconds = USUAL_SECONDS if deadline is None else min(0.7 * (deadline - began), MOST_SECONDS)
+    is_of_all = not (request.names or request.workloads or request.supposed)
+    is_fresh = recent and began < recent.until and seconds <= recent.good_for
+    if (
+        is_of_all
+        and recent
+        and is_fresh
+        and recent.response.header.revision >= request.min_revision
+    ):
         return recent.response
-    response = _answer(reader, request)
-    if (took := monotonic() - began) > _COSTLY:
-        _recent[reader.view.history] = _Recent(response, began + _REUSED_FOR * took)
+    response = _answer(reader, request, lambda: (monotonic() - began) / max(seconds, 1e-3))
+    if is_of_all and (took := monotonic() - began) > _COSTLY:
+        is_cut = any(each.reason.code == Code.TOO_FAR_AHEAD for each in response.forecasts)
+        until, good_for = began + _REUSED_FOR * took, 1.5 * seconds if is_cut else inf
+        _recent[reader.view.history] = _Recent(response, until, good_for)
     return response
 
 
-def _answer(reader: Reader, request: pb.ForecastRequest) -> pb.ForecastResponse:
+def _answer(
+    reader: Reader, request: pb.ForecastRequest, time_used: Callable[[], float]
+) -> pb.ForecastResponse:
     txn, most = reader.scratch(), limits.WORKLOADS_IN_A_PLAN
     f.at_most("supposed", request.supposed, limits.EVENTS_IN_A_BATCH, "events in a batch")
     f.at_most("names", request.names, limits.LISTED_IN_A_REPLY, "names")
@@ -63,10 +81,10 @@ def _answer(reader: Reader, request: pb.ForecastRequest) -> pb.ForecastResponse:
     limit_pods("workloads", txn.snapshot, specs)
     txn.apply([replace(spec_as_stored(txn.snapshot, s, txn.now), mode=Mode.QUEUED) for s in specs])
     if asked := [*names, *(spec.name for spec in specs)]:
-        found = forecast_starts(txn, asked)
+        found = forecast_starts(txn, asked, time_used)
     else:
         waiting = sorted(filter(is_waiting, txn.snapshot.gangs.values()), key=Gang.position)
-        found = forecast_starts(txn, [gang.name for gang in waiting])
+        found = forecast_starts(txn, [gang.name for gang in waiting], time_used)
         found.sort(key=lambda each: each.expected_start)
     return pb.ForecastResponse(
         header=reader.view.header(),

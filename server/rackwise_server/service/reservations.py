@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from rackwise.v1 import objects_pb2
 from rackwise.v1 import scheduler_pb2 as pb
 
-from ..analysis.reservations import least_hindered
+from ..analysis.reservations import least_hindered, rival_of
 from ..model.objects import Kind, Reservation
 from ..model.reasons import Code, RefusedError
 from ..model.values import Ints
-from ..planner.backfill import reserved_nodes
+from ..planner.backfill import describe, reserved_nodes
 from ..state.snapshot import Snapshot
 from ..wire import fields as f
 from ..wire import read_objects
@@ -52,6 +52,9 @@ def plan_reservation(
             raise RefusedError(Code.RESERVED, why, "any")
         names = sorted(map(snapshot.fleet.name_of, nodes.tolist()))
         wanted = replace(wanted, nodes=tuple(names), selectors=())
+    if rival := rival_of(snapshot, wanted):
+        why = f"it overlaps {describe(rival)}; choose other nodes or another time"
+        raise RefusedError(Code.RESERVED, why, "reservation")
     status = reservation_status(snapshot, wanted, reader.now)
     if not status.node_count:
         raise f.invalid("reservation", "it has no node; check its selectors")

@@ -1,7 +1,8 @@
 """For each booking, the running work that has ended by its time.
 
 Every plan among bookings needs this, so it is carried from snapshot to snapshot, and brought up to
-date from the gangs that changed. It is worked out anew when the time changes which ends count.
+date from the gangs that changed. Work that overruns is not counted on, so it is worked out anew
+whenever some may have begun to.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from ..quota.usage import UsageByQueue, with_charges
 from .allocation import Allocation, Footprint
 from .capacity import Load, needs_of
 from .gang import Gang
-from .timeline import Trust, counted_end, known_times, next_change
+from .timeline import Trust, counted_end, known_times
 
 if TYPE_CHECKING:
     from .snapshot import Snapshot
@@ -72,13 +73,13 @@ class Endings(Struct, frozen=True):
         holds = self.since <= now < self.until and not any(map(is_not, basis, self.basis))
         if holds and not self.changes and snapshot.bookings is self.bookings:
             return self
-        trust = Trust(now, snapshot.policy.end_grace, True, True)
+        trust = Trust(now, snapshot.policy.end_grace)
         known, memo = list(self.each if holds else ()), self.memo
-        until = self.until if known else snapshot.timeline.next_change(trust)
+        until = self.until if known else snapshot.timeline.next_overrun(trust)
         for gang, sign in self.changes if known else ():
-            times = known_times(snapshot.queues, gang)
-            until = min(until, next_change(times, trust))
-            if _count_in(snapshot, known, gang, counted_end(times, trust), sign):
+            end = counted_end(known_times(snapshot.queues, gang), trust)
+            until = min(until, end + trust.grace)
+            if _count_in(snapshot, known, gang, end, sign):
                 memo = {}
         if snapshot.bookings is not self.bookings or not known:
             by_hold = {(id(e.booking.standing.hold), e.booking.queue): e for e in known}

@@ -83,10 +83,17 @@ class Gang(Struct, frozen=True, eq=False):
         return self.standing.requeued or self.created
 
     @property
+    def known_start(self) -> float | None:
+        """When it began to run, if anything says."""
+        if admission := self.standing.admission:
+            return admission.started
+        if self.report:
+            return self.report.started or None
+        return min((pod.started for pod in self.pods if pod.node and pod.started), default=None)
+
+    @property
     def started(self) -> float:
-        if record := self.standing.admission or self.report:
-            return record.started or self.created
-        return min((pod.started for pod in self.pods if pod.node), default=0.0) or self.created
+        return self.known_start or self.created
 
     @property
     def state(self) -> State:

@@ -37,13 +37,14 @@ def time_limit(queues: QueueTree, gang: Gang) -> float:
 def latest_end(queues: QueueTree, gang: Gang, now: float) -> float:
     """When it has ended if its limits hold, given that it starts now unless it runs already."""
     limit, end = time_limit(queues, gang), gang.spec.end_time
-    if gang.charges:
-        return min(gang.started + limit, end)
-    return min(now + limit, end if end > now else inf)  # Its source has not kept to that end.
+    start = gang.started if gang.charges else now
+    return min(start + limit, end if end > start else inf)  # Its source did not keep to that end.
 
 
 def evictable_from(gang: Gang) -> float:
     """From when it could be evicted for overrunning. A disruption budget spares it for good."""
+    if gang.known_start is None:  # Its end was counted from its creation, so it may be early.
+        return inf
     if gang.protected or gang.spec.budgets or any(pod.protected for pod in gang.pods):
         return inf
     return max(gang.standing.spared_until, gang.started + gang.spec.min_runtime)
@@ -55,8 +56,8 @@ class Trust(Struct, frozen=True):
     now: float
     grace: float
     evicts: bool = False
-    evicts_by_default: bool = False
-    """Also work whose only limit is its queue's default."""
+    defaults_since: float = inf
+    """If its only limit is its queue's default, only work that reached it this late or later."""
     estimates: bool = False
 
 
@@ -110,11 +111,10 @@ class Timeline:
             cells += *times, kind, _NO_NODE, min(amount, _MOST)
         return cells
 
-    def next_change(self, trust: Trust) -> float:
-        """The first of `next_change` for each gang."""
-        late, safe_until = self._table[_END] + trust.grace, self._table[_SAFE_UNTIL]
-        times = np.where(late > trust.now, late, safe_until)
-        return float(times.min(initial=inf, where=safe_until > np.maximum(late, trust.now)))
+    def next_overrun(self, trust: Trust) -> float:
+        """When the next that is within its limit and its grace would pass them."""
+        late = self._table[_END] + trust.grace
+        return float(late.min(initial=inf, where=late > trust.now))
 
     def ends(self, trust: Trust) -> Ends:
         return Ends(self._table, self._kinds, self._queues, trust)
@@ -131,8 +131,8 @@ def _ends(times: Any, trust: Trust) -> Any:
     """Each row's end, or infinity if it cannot be counted on. It may be given a single row."""
     counted = times[_END] + trust.grace > trust.now
     if trust.evicts:
-        is_open = times[_SAFE_UNTIL] <= trust.now
-        counted |= is_open if trust.evicts_by_default else is_open & (times[_IS_DEFAULT] == 0)
+        is_fair = (times[_IS_DEFAULT] == 0) | (times[_END] >= trust.defaults_since)
+        counted |= is_fair & (times[_SAFE_UNTIL] <= trust.now)
     ends = np.where(counted, times[_END], inf)
     return (
         np.where(times[_EXPECTED] > trust.now, times[_EXPECTED], ends) if trust.estimates else ends
@@ -143,14 +143,6 @@ def counted_end(times: tuple[float, float, float, bool], trust: Trust) -> float:
     """When a gang with these `known_times` ends, or infinity if that cannot be counted on."""
     is_plain = times[_END] > trust.now and not trust.estimates
     return times[_END] if is_plain else float(_ends(times, trust))
-
-
-def next_change(times: tuple[float, float, float, bool], trust: Trust) -> float:
-    """When next its end may begin or cease to count, for one who evicts all that overruns."""
-    late, safe_until = times[_END] + trust.grace, times[_SAFE_UNTIL]
-    if safe_until <= max(late, trust.now):
-        return inf
-    return late if late > trust.now else safe_until
 
 
 class _RunningTotals:
