@@ -1,6 +1,7 @@
 import re
 import signal
 import socket
+from collections import Counter
 
 import pytest
 
@@ -31,8 +32,8 @@ def test_it_stays_until_it_is_stopped(ending):
             for label in ("gRPC:", "Web page:")
         )
         served = Rackwise("--server", grpc)
-        states = [found["state"] for found in served.workloads().values()]
-        assert (states.count("STATE_RUNNING"), states.count("STATE_PENDING")) == (7, 3)
+        states = Counter(found["state"] for found in served.workloads().values())
+        assert states == {"STATE_RUNNING": 7, "STATE_HOLDING": 2, "STATE_PENDING": 1}
         assert "in rack-b4" in served("plan", "-f", EXAMPLES / "job-fits.yaml").stdout
         assert listens(admin)
         demo.send_signal(ending)

@@ -21,6 +21,12 @@ _JOBS = {
     "job-preempts.yaml": "A preemption: 8 such pods in one block, for the team that lent quota",
     "job-does-not-fit.yaml": "Does not fit: 6 such pods in one block, at the lowest priority",
 }
+_SUGGESTIONS = (
+    "get workloads",
+    "explain research/distill",
+    "forecast",
+    "what-if --drain-domain rack-a1",
+)
 
 
 @click.command("demo")
@@ -77,7 +83,7 @@ def _stay(grpc: str, admin: str, server: Server) -> None:
 
 
 def _load(client: Client, address: str) -> None:
-    objects = _example("cluster.yaml", "waiting.yaml")
+    objects = _example("cluster.yaml", "time-limits.yaml", "waiting.yaml")
     present = {status.node.name for status in client.nodes()}
     if present and present.isdisjoint(item.node.name for item in objects):
         raise BadInputError(
@@ -88,7 +94,7 @@ def _load(client: Client, address: str) -> None:
     flag = "" if address == DEFAULT_SERVER else f" --server {address}"
     say()
     say("Try:")
-    for words in ("get workloads", "explain research/distill", "what-if --drain-domain rack-a1"):
+    for words in _SUGGESTIONS:
         say(f"  rackwise {words}{flag}")
 
 

@@ -8,6 +8,7 @@ items:
       mode: queued
       localQueue: gpus
       priorityClass: low
+      timeLimit: 4h
       podSets:
         - count: 7
           requests: {nvidia.com/gpu: 8}
@@ -18,6 +19,7 @@ items:
       mode: queued
       localQueue: gpus
       priorityClass: low
+      timeLimit: 8h
       podSets:
         - count: 12
           requests: {nvidia.com/gpu: 8}

@@ -1,0 +1,1 @@
+../server/rackwise_server/cli/example/time-limits.yaml
