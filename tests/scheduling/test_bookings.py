@@ -315,3 +315,12 @@ def test_an_end_time_from_before_its_start_makes_no_overrun():
     world.apply(big())
     world.wait(600)
     assert not told(world, DecisionKind.EVICTING)
+
+
+def test_a_lower_priority_of_the_same_queue_does_not_take_gathered_room():
+    queues = queue("root", divided=True), queue("q", None, "root", divided=True)
+    world = cluster(*queues, job("x/a", 4, queue="q", priority=5), nodes=NODES[:1], gather_after=10)
+    world.apply(job("x/first", queue="q", priority=5))
+    world.wait(10)
+    world.apply(job("x/small", 1, queue="q", priority=1))
+    assert (list(world.snapshot.gathering), nodes_of(world, "x/small")) == (["x/first"], [])

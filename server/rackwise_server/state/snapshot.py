@@ -321,14 +321,14 @@ class Draft(Snapshot):
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init__(self, old: Snapshot, revision: int) -> None:
-        self.__dict__ = vars(old).copy()
+        fields = self.__dict__ = vars(old).copy()
         self.revision = revision
-        if "inference" in vars(old):
+        if "inference" in fields:
             self._earlier_inference = old.inference
-        if "timeline" in vars(old):
+        if "timeline" in fields:
             self._earlier_timeline = old.timeline
         for name in _MEMOS:
-            vars(self).pop(name, None)
+            fields.pop(name, None)
 
     def frozen(self) -> Snapshot:
         self.__class__ = Snapshot  # type: ignore[assignment]
