@@ -55,6 +55,22 @@ def test_the_plain_manifests_are_current(tmp_path):
             "set only one",
             id="files twice",
         ),
+        pytest.param({"image": {"repository": "host:5000/r:1"}}, "as image.tag", id="two tags"),
+        pytest.param({"image": {"tag": ""}}, "/image/tag", id="no tag"),
+        pytest.param({"store": {"sqlite": {"size": "5GB"}}}, "/sqlite/size", id="no such unit"),
+        pytest.param({"store": {"etcd": {"tlsSecret": "s"}}}, "be SQLite", id="half of etcd"),
+        pytest.param({"store": {"etcd": {"prefix": "a?b"}}}, "/etcd/prefix", id="a bad prefix"),
+        pytest.param({"bridge": {"files": {"queues": ""}}}, 'read "queues"', id="an unread file"),
+        pytest.param({"bridge": {"extraArgs": ["--enforce"]}}, "bridge.mode", id="no rights"),
+        pytest.param({"server": {"resources": {"limit": {}}}}, "'limit'", id="mistyped resources"),
+        pytest.param(
+            {"priorityClass": {"name": "system-cluster-critical"}}, "create", id="a system class"
+        ),
+        pytest.param(
+            {"networkPolicy": {"clients": [{"namespaceSelector": {"matchLabel": {"a": "b"}}}]}},
+            "'matchLabel'",
+            id="a selector that would let everyone in",
+        ),
     ],
 )
 def test_bad_values_are_refused_with_the_cause(helm, values, words):
@@ -85,6 +101,19 @@ def test_who_may_reach_the_service(helm, policy, expected):
         for name in selector["matchLabels"].values()
     }
     assert allowed == expected
+
+
+def test_values_as_people_write_them(helm):
+    objects = rendered(
+        helm,
+        image={"repository": "host:5000/rackwise"},
+        store={"etcd": {"endpoints": ["etcd:2379"], "prefix": "/ours/"}},
+        monitoring={"dashboard": True, "labels": None},
+        podAnnotations=None,
+    )
+    (server,) = objects["StatefulSet", "rackwise"]["spec"]["template"]["spec"]["containers"]
+    assert server["image"] == "host:5000/rackwise:latest"
+    assert "--store=etcd://etcd:2379/ours?compact=true" in server["args"]
 
 
 def test_a_change_to_the_files_restarts_the_bridge(helm):

@@ -31,7 +31,7 @@
 {{- define "rackwise.store" -}}
 {{- $etcd := .Values.store.etcd }}
 {{- if $etcd.endpoints -}}
-etcd://{{ join "," $etcd.endpoints }}/{{ $etcd.prefix }}?compact={{ $etcd.compact }}
+etcd://{{ join "," $etcd.endpoints }}/{{ trimAll "/" $etcd.prefix }}?compact={{ $etcd.compact }}
 {{- if $etcd.tlsSecret }}&ca=/etcd/ca.crt&cert=/etcd/tls.crt&key=/etcd/tls.key{{ end }}
 {{- else -}}
 sqlite:/data/rackwise.db

@@ -1,7 +1,7 @@
 {{- if .Values.bridge.enabled }}
 {{- $name := print .Release.Name "-bridge" }}
 {{- $standby := gt (int .Values.bridge.replicas) 1 }}
-{{- $annotations := deepCopy .Values.podAnnotations }}
+{{- $annotations := .Values.podAnnotations | default dict | deepCopy }}
 {{- with .Values.bridge.files }}
 {{- /* The files are read once, so a change to them must restart the bridge. */}}
 {{- $_ := set $annotations "checksum/files" (toJson . | sha256sum) }}
