@@ -331,3 +331,22 @@ def test_an_address_that_makes_no_sense_still_shows_the_cluster(site, visit):
     page = visit(site, "/#view=constructor&tab=x&from=-5&since=soon&path=z&resource=y&q_from=%FF")
     expect(tile(page, "a")).to_be_visible()
     expect(page.locator("#list b")).to_have_text(["default/vast"])
+
+
+def test_a_link_without_its_long_manifests_says_so_and_gives_no_answer(site, visit):
+    site.apply(*hardware())
+    page = visit(site, "/#tab=what-if")
+    page.locator("#manifests").fill(f"{manifests(gang('mine', 1))}{' ' * 100_000}")
+    page.get_by_role("button", name="See what would happen").click()
+    expect(page.locator("#answer")).to_contain_text("default/mine")
+    page.reload()
+    expect(page.locator("#answer")).to_have_text(re.compile("^The manifests were too long"))
+
+
+def test_a_time_in_another_year_has_its_year(site, visit):
+    start = datetime(datetime.now(UTC).year + 4, 6, 1, tzinfo=UTC)
+    site.apply(
+        *hardware(), Reservation(name="r", nodes=["a1-1"], start_time=start, end_time=start + HOUR)
+    )
+    page = visit(site, "/#reservation=r")
+    expect(page.locator("#detail")).to_contain_text(f"Jun 1, {start.year} 09:00")

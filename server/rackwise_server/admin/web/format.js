@@ -37,8 +37,12 @@ export function fromNow(time) {
   return ms < 1000 ? "now" : ms < 60_000 ? "within a minute" : `in ${duration(ms)}`;
 }
 
-export const day = (time) =>
-  new Date(time).toLocaleDateString("en", { month: "short", day: "numeric" });
+/** With the year, unless that is this one. */
+export function day(time) {
+  const date = new Date(time);
+  const year = date.getFullYear() === new Date(now()).getFullYear() ? undefined : "numeric";
+  return date.toLocaleDateString("en", { year, month: "short", day: "numeric" });
+}
 
 /** In the browser's zone, with the day unless that is today. */
 export function clock(time, { seconds = false } = {}) {

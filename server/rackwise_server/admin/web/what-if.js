@@ -11,6 +11,7 @@ import { go, place } from "./place.js";
 const MOST_SUGGESTIONS = 30;
 /** Browsers cut addresses off at a few megabytes, so longer manifests stay in this tab. */
 const [LONGEST_LINKED, UNLINKED] = [100_000, "(too long for a link)"];
+const LOST = new Error("The manifests were too long for a link. Paste them again.");
 
 let unlinked = "";
 let typo = null;
@@ -19,9 +20,14 @@ let scrollsToAnswer = false;
 
 const textOf = ({ manifests }) => (manifests === UNLINKED ? unlinked : manifests);
 
+/** Whether the address stands for manifests that this tab does not have. */
+const isLost = ({ manifests }) => manifests === UNLINKED && !unlinked;
+
 const answer = new Feed({
-  ask: (here) =>
-    here.tab === "what-if" && here.ask && cluster.tree && [cluster.tree, here.drain, textOf(here)],
+  ask(here) {
+    const isAsked = here.tab === "what-if" && here.ask && !isLost(here);
+    return isAsked && cluster.tree && [cluster.tree, here.drain, textOf(here)];
+  },
   async load([tree, drain, manifests], { post }) {
     const drain_nodes = drain.filter((label) => cluster.positions.has(label));
     const domains = drain.filter((label) => !cluster.positions.has(label)).map(domainNamed);
@@ -84,7 +90,8 @@ export function drawWhatIf() {
       ? "The manifests have been edited since this answer."
       : "The cluster has changed since this answer. Working it out again…",
   );
-  if (typo || !here.ask) return fill($("answer"), typo && awaited({ error: typo }));
+  const error = typo ?? (isLost(here) && LOST);
+  if (error || !here.ask) return fill($("answer"), error && awaited({ error }));
   fill(
     $("answer"),
     value
@@ -109,8 +116,9 @@ function take({ ask }) {
   const [typed, text] = [$("drain").value.trim(), $("manifests").value];
   try {
     const label = typed && (cluster.positions.has(typed) ? typed : labelOf(domainNamed(typed)));
-    [typo, unlinked, scrollsToAnswer, $("drain").value] = [null, text, ask, ""];
+    [typo, scrollsToAnswer, $("drain").value] = [null, ask, ""];
     const manifests = text.length > LONGEST_LINKED ? UNLINKED : text;
+    if (manifests === UNLINKED) unlinked = text;
     go({ drain: [...new Set([...place().drain, label])], manifests, ask: ask && "1", only: "" });
   } catch (error) {
     typo = error;
