@@ -3,11 +3,12 @@
 import random
 import re
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import rackwise
-from rackwise import Mode, Node, Pod, PodSet, ReportedSeats, Running, Workload
+from rackwise import Mode, Node, Pod, PodSet, ReportedSeats, Reservation, Running, Workload
 from tests.admin.clusters import GPU, gang, hardware, node, queue, running
 from tests.admin.support import manifests, nodes_of, refusal
 from tests.cli.support import Rackwise
@@ -309,6 +310,26 @@ def test_those_that_a_drain_delays_come_before_the_others_that_wait(site, front)
     answer = front.what_if(nodes=["a1-1"])
     assert [plan["workload"] for plan in answer["waiting"]] == ["default/fits", "default/vast"]
     assert answer["delayed"] == ["default/fits"]
+
+
+def test_a_booking_that_is_put_off_or_lost_is_a_delay(site, front):
+    now, hour = datetime.now(UTC), timedelta(hours=1)
+    site.apply(
+        *hardware(1, 3),
+        running("short", *A1, time_limit=hour),
+        running("long", *A2, time_limit=5 * hour),
+        running("endless", "a3-1"),
+        gang("next", 2, within="rack", time_limit=2 * hour),
+    )
+    site.until("default/next", "holding")
+
+    def down(*nodes):
+        return Reservation(name="r", nodes=nodes, start_time=now + hour, end_time=now + 9 * hour)
+
+    assert front.what_if(down(*A1))["delayed"] == ["default/next"]
+    assert front.what_if(nodes=["a1-1", "a2-1"])["delayed"] == ["default/next"]
+    assert front.what_if(down(*A2))["delayed"] == []
+    assert front.what_if(nodes=["a3-2"])["delayed"] == []
 
 
 def test_a_replacement_does_not_inherit_the_pods_of_its_namesake(site, front):

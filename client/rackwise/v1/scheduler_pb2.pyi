@@ -1064,7 +1064,7 @@ class WhatIfResponse(_message.Message):
 
     @_builtins.property
     def delayed(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Those of `waiting` that would start if nothing were changed or drained."""
+        """Those of `waiting` that would start, or keep a sooner booking, with no change or drain."""
 
     @_builtins.property
     def regardless(self) -> _containers.RepeatedCompositeFieldContainer[_decisions_pb2.Plan]:

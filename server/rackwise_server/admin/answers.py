@@ -152,7 +152,7 @@ class WhatIfReply(Reply):
     started: list[Plan]
     waiting: list[Plan]
     delayed: list[str]
-    """Those of `waiting` that would start if nothing were changed or drained. They come first."""
+    """Those of `waiting` that would start, or keep a sooner booking, with no change or drain."""
     regardless: list[Plan]
     """Starts and evictions that would happen then too."""
     truncated: bool

@@ -57,8 +57,8 @@ def what_if(
         play.vacate(gang.name, lost)
     fates = play.run(list(asked))
 
-    usual = _without_changes(txn, fates) if drained or changes else Fates()
-    effects = _caused(fates, usual, {*asked, *(gang.name for gang in hit)})
+    usual, put_off = _without_changes(txn, fates) if drained or changes else (Fates(), set())
+    effects = _caused(fates, usual, {*asked, *(gang.name for gang in hit)}, put_off)
     delayed = set(effects.delayed)
     effects.displaced.sort(key=lambda p: (p.workload not in asked, p.outcome != Outcome.PENDING))
     for plans in (effects.started, effects.waiting):
@@ -96,17 +96,25 @@ def _new_problems(before: Snapshot, after: Snapshot, asked: Collection[str]) -> 
     return [p for p in problems(after) if p not in known and p.reason.code is not Code.NODE_LOST]
 
 
-def _without_changes(changed: Transaction, fates: Fates) -> Fates:
-    """What would happen anyway. If that is cut short, it still tries all that `fates` starts."""
+def _without_changes(changed: Transaction, fates: Fates) -> tuple[Fates, set[str]]:
+    """What would happen anyway, and whose bookings would then be for sooner than in `changed`.
+
+    If that is cut short, it still tries all that `fates` starts.
+    """
     before = changed.base
     if not any(gang.waiting for gang in before.gangs.values()):
-        return Fates()
+        return Fates(), set()
     txn = Transaction(before, changed.now)
     txn.plan_options = changed.plan_options
-    return PlayOut(txn).run([plan.workload for plan in fates.started], explains=False)
+    usual = PlayOut(txn).run([plan.workload for plan in fates.started], explains=False)
+    kept, after = txn.snapshot.gangs, changed.snapshot.gangs
+    booked = (gang.name for gang in before.among(before.bookings))
+    return usual, {
+        name for name in booked if name in after and after[name].start_by > kept[name].start_by
+    }
 
 
-def _caused(fates: Fates, usual: Fates, touched: Collection[str]) -> Effects:
+def _caused(fates: Fates, usual: Fates, touched: Collection[str], put_off: set[str]) -> Effects:
     """Sets apart what `usual` has too, unless it befalls or serves a workload that is `touched`."""
     evicted = {plan.workload for plan in usual.displaced}
     starts = {p.workload for p in (*usual.started, *usual.displaced) if p.assignments}
@@ -122,5 +130,6 @@ def _caused(fates: Fates, usual: Fates, touched: Collection[str]) -> Effects:
     for plan in fates.started:
         is_usual = plan.workload in starts and plan.workload not in touched
         (effects.regardless if is_usual else effects.started).append(plan)
-    effects.delayed = [plan.workload for plan in effects.waiting if plan.workload in starts]
+    sooner = starts | put_off
+    effects.delayed = [plan.workload for plan in effects.waiting if plan.workload in sooner]
     return effects

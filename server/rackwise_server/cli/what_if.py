@@ -119,7 +119,7 @@ def _summary(answer: WhatIfResponse, submitted: Sequence[str]) -> Outline:
         + (f", {stranded:,} of them with nowhere to go" if stranded else ""),
         f"{len(answer.started):,} would start",
         f"{len(answer.waiting):,} left waiting"
-        + (f", {len(answer.delayed):,} of them because of this" if answer.delayed else ""),
+        + (f", {len(answer.delayed):,} of them delayed by this" if answer.delayed else ""),
     ]
     outline = Outline([("; ".join(counts), "bold red" if stranded else "bold")])
     plans = {plan.workload: plan for plan in (*answer.displaced, *answer.started, *answer.waiting)}
@@ -156,7 +156,7 @@ def _group(
 ) -> Outline:
     outline = Outline([(title, "bold"), f": {len(plans) or 'none'}"])
     for plan in plans[:shown]:
-        remark = "(it would start otherwise)" if plan.workload in delayed else ""
+        remark = "(it would start sooner otherwise)" if plan.workload in delayed else ""
         outline.branches.append(plan_outline(plan, paths_of(plan, cluster), remark))
     rest = plans[shown:]
     if stranded := [plan.workload for plan in rest if names_stranded and not plan.assignments]:
