@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from rackwise_server.cli import get
 from rackwise_server.cli._times import read_moment
 from tests.cli.support import gang, listed, native, node
 
@@ -115,7 +116,7 @@ def test_an_end_by_the_clock_counts_from_the_start(rackwise):
         ("2h", True, 2),
         ("7d", False, -168),
         ("09:00", True, 23),
-        ("03:00", False, -7),
+        ("3am", False, -7),
         ("Fri", True, 38),
     ],
 )
@@ -136,3 +137,32 @@ def test_why_it_was_evicted_is_one_command(served):
     assert [
         d["kind"] for d in served.json("get", "decisions", "--workload", "high")["decisions"]
     ] == ["DECISION_KIND_HELD"]
+
+
+@pytest.mark.parametrize(("since", "until", "hours"), [(-1, 1, 2), (-9, -1, 8), (-23, 0.5, 23.5)])
+def test_the_end_of_a_period_by_the_clock_follows_its_start(since, until, hours):
+    def clock(offset):
+        return f"{datetime.now() + timedelta(hours=offset):%I:%M%p}"
+
+    params = get.command.make_context(
+        "get", ["usage", "--until", clock(until), "--since", clock(since)]
+    ).params
+    assert abs(params["until"] - params["since"] - timedelta(hours=hours)) <= timedelta(hours=1)
+
+
+def test_a_slip_in_a_filter_of_decisions_is_named(busy):
+    assert "no queue 'teem'" in busy("get", "decisions", "--queue", "teem").stderr
+    assert "did you mean default/soon" in busy("get", "decisions", "--workload", "sooon").stderr
+
+
+def test_a_workload_on_a_lost_node_is_marked_in_the_list(busy):
+    busy("delete", "-f", "-", input=listed(node("a1")))
+    assert "NODE_LOST" in busy("get", "workloads").stdout
+
+
+def test_what_if_ends_a_booking_that_could_no_longer_start(busy):
+    team = native("Queue", "team", quotas=[{"resource": "gpu", "share": 16}])
+    busy("submit", "-f", "-", input=listed(team, gang("big", 2, topology=RACK, queue="team")))
+    team["spec"]["quotas"][0]["share"] = 8
+    said = busy("what-if", "--change", "-", input=listed(team)).stdout
+    assert ("can never have" in said, "room is booked" in said) == (True, False)

@@ -6,7 +6,7 @@ from math import inf
 from ..cycle.cycle import Cycle
 from ..cycle.order import waiting_by_queue
 from ..cycle.pending import behind, is_strict
-from ..lifecycle.commit import apply_plan
+from ..lifecycle.commit import apply_plan, end_hold
 from ..lifecycle.transaction import Transaction
 from ..model.decisions import Plan
 from ..model.objects import Workload
@@ -46,6 +46,8 @@ class DryRun(Cycle):
         result = self.results[gang.name] = self.start(txn, gang)
         if isinstance(result, Unschedulable):
             self.sleep(txn, gang, result.code)
+            if gang.booked and not result.transient:
+                end_hold(txn, gang, result.reason())
             if (time := txn.snapshot.gangs[gang.name].start_by) < inf:
                 booked = f"room is booked for it by {show_time(time)}"
                 self.results[gang.name] = result.noting(lambda: [booked])

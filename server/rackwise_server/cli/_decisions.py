@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rackwise import Client, Decision, DecisionKind
+from rackwise_server.cli._failures import BadInputError
+from rackwise_server.cli._names import find_workload
 from rackwise_server.cli._output import note, show_table
 from rackwise_server.cli._plans import leavers, pods_summary
 from rackwise_server.cli._times import show_moment
@@ -27,6 +29,13 @@ def past_decisions(
     found = client.decisions(since=since, until=until, workload=workload, queue=queue, kinds=wanted)
     decisions = list(found)[::-1]
     if not decisions:
+        if queue and not any(status.queue.name == queue for status in client.queues()):
+            note(f"note: there is no queue {queue!r}; `rackwise get queues` lists them")
+        try:
+            if workload:
+                find_workload(client, workload)
+        except BadInputError as unknown:
+            note(f"note: {unknown.message}")
         note("note: a server keeps only its last 45,000 decisions or so")
     return decisions
 

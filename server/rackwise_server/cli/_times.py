@@ -11,6 +11,7 @@ from rackwise_server.replay.cells import Spelling
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
+_TWELVE_HOURS = re.compile(r"(?<![:0-9])(1[0-2]|0?[1-9])(:[0-5][0-9])? ?([ap])m$")
 _DAY_AND_CLOCK = re.compile(r"([a-z]+)? *(?:([01]?[0-9]|2[0-3]):([0-5][0-9]))?")
 
 
@@ -30,26 +31,34 @@ class Length(click.ParamType[timedelta]):
 
 
 class Moment(click.ParamType[datetime]):
-    """A time. A duration, a weekday or a time of day is the nearest one ahead, or else behind."""
+    """A time. A duration, a weekday or a time of day is the nearest one ahead, or else behind.
+
+    If it ends a period that the eager parameter `after` begins, the last two count from that.
+    """
 
     name = "time"
 
-    def __init__(self, *, ahead: bool) -> None:
-        self._ahead = ahead
+    def __init__(self, *, ahead: bool, after: str = "") -> None:
+        self._ahead, self._after = ahead, after
 
     def convert(
         self, value: str | datetime, param: click.Parameter | None, ctx: click.Context | None
     ) -> datetime:
         if isinstance(value, datetime):
             return value
+        start, match = ctx and ctx.params.get(self._after), _DAY_AND_CLOCK.fullmatch(_tidy(value))
         try:
+            if isinstance(start, datetime) and match and match[1] not in (*_DAYS, "now"):
+                return read_moment(value, start, ahead=True)
+            if self._after and self._ahead and _length(_tidy(value)) is not None:
+                raise ValueError(f"{value!r} could count from now or from the start; use --for")
             return read_moment(value, datetime.now().astimezone(), ahead=self._ahead)
         except ValueError as error:
             self.fail(f"{error}.", param, ctx)
 
 
 def read_moment(text: str, now: datetime, *, ahead: bool) -> datetime:
-    typed, sign = " ".join(text.lower().split()), 1 if ahead else -1
+    typed, sign = _tidy(text), 1 if ahead else -1
     try:
         if typed == "now":
             return now
@@ -67,6 +76,15 @@ def read_moment(text: str, now: datetime, *, ahead: bool) -> datetime:
         pass
     example = "'tomorrow 09:00', friday" if ahead else "'yesterday 03:00', monday"
     raise ValueError(f"{text!r} is not a time; write 2h, {example} or 2026-03-01T09:00")
+
+
+def _tidy(text: str) -> str:
+    """In lower case, with single spaces and a 24-hour clock."""
+
+    def clock(match: re.Match[str]) -> str:
+        return f"{int(match[1]) % 12 + 12 * (match[3] == 'p')}{match[2] or ':00'}"
+
+    return _TWELVE_HOURS.sub(clock, " ".join(text.lower().split()))
 
 
 def _length(typed: str) -> timedelta | None:

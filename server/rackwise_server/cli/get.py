@@ -243,7 +243,7 @@ def _workloads(cluster: Cluster, workloads: list[WorkloadStatus]) -> None:
                 str(status.priority),
                 f"{placed}/{placed + status.waiting}",
                 some(sorted(status.nodes), 2),
-                status.reason.code,
+                "NODE_LOST" if status.failed_nodes else status.reason.code,
                 starts.get(status.name, ""),
             ]
         )

@@ -12,16 +12,24 @@ from rackwise_server.cli._names import find_domain
 from rackwise_server.cli._options import Server, output_option
 from rackwise_server.cli._output import show, show_json
 from rackwise_server.cli._reservations import reservation_outline
-from rackwise_server.cli._times import Length, Moment, read_moment
+from rackwise_server.cli._times import Length, Moment
 from rackwise_server.service.moves import level_named
 
 
 @click.command("reserve")
 @click.argument("name")
 @click.option(
-    "--start", type=Moment(ahead=True), required=True, help="now, 'tomorrow 09:00', 2h..."
+    "--start",
+    type=Moment(ahead=True),
+    is_eager=True,
+    required=True,
+    help="now, 'tomorrow 09:00', 2h...",
 )
-@click.option("--end", metavar="TIME", help="A time of day or a weekday counts from the start.")
+@click.option(
+    "--end",
+    type=Moment(ahead=True, after="start"),
+    help="A time of day or a weekday counts from the start.",
+)
 @click.option("--for", "length", type=Length(), help="How long it lasts, in place of --end.")
 @click.option("--node", "nodes", multiple=True, metavar="NODE", help="Reserve this node.")
 @click.option("--domain", metavar="DOMAIN", help="Reserve this rack or block.")
@@ -37,7 +45,7 @@ from rackwise_server.service.moves import level_named
 def command(
     name: str,
     start: datetime,
-    end: str | None,
+    end: datetime | None,
     length: timedelta | None,
     nodes: Sequence[str],
     domain: str | None,
@@ -82,15 +90,10 @@ def command(
         show(reservation_outline(status, "Would reserve " if dry_run else "Reserved "))
 
 
-def _end(start: datetime, end: str | None, length: timedelta | None) -> datetime | None:
+def _end(start: datetime, end: datetime | None, length: timedelta | None) -> datetime | None:
     if end and length is not None:
         raise click.UsageError("Give --end or --for, not both.")
     try:
-        if not end:
-            return None if length is None else start + length
-        if end.strip()[:1].isdigit() and end.strip()[-1:].islower():
-            raise ValueError(f"{end!r} could count from now or from the start; use --for")
-        is_dated = end.lower().split()[:1] in (["today"], ["tomorrow"], ["now"])
-        return read_moment(end, datetime.now().astimezone() if is_dated else start, ahead=True)
-    except (ValueError, OverflowError) as error:
-        raise click.BadParameter(f"{error}.", param_hint="--end" if end else "--for") from None
+        return end if length is None else start + length
+    except OverflowError:
+        raise click.BadParameter("it is too long.", param_hint="--for") from None

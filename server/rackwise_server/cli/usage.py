@@ -22,12 +22,20 @@ _BYTES = ("memory", "ephemeral-storage", "hugepages-")
 
 def options(callback: Callback) -> Callback:
     """Adds the `FLAGS`."""
-    past = Moment(ahead=False)
     for option in (
         click.option("--resource", default="", help="Usage: only this one, such as cpu."),
         click.option("--step", type=Length(), help="Usage: rows for each period of this length."),
-        click.option("--until", type=past, help="Decisions, usage: up to this time."),
-        click.option("--since", type=past, help="Decisions, usage: from 7d, monday, 03:00..."),
+        click.option(
+            "--until",
+            type=Moment(ahead=False, after="since"),
+            help="Decisions, usage: up to this time.",
+        ),
+        click.option(
+            "--since",
+            type=Moment(ahead=False),
+            is_eager=True,
+            help="Decisions, usage: from 7d, monday, 03:00...",
+        ),
     ):
         callback = option(callback)
     return callback
