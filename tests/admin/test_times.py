@@ -79,11 +79,11 @@ def test_a_reservation_is_tried_with_what_if_and_then_listed(site, tmp_path):
 
 def test_usage_by_queue_and_namespace(site):
     began = datetime.now(UTC)
-    site.apply(*hardware(1, 1, 1), queue("metered", 8), running("job", "a1-1", queue="metered"))
+    site.apply(*hardware(1, 1, 1), queue("accounted", 8), running("job", "a1-1", queue="accounted"))
 
     def used():
         reply = site.get("/v1/usage", since=began.isoformat(), step_hours=1, resource=GPU)
-        rows = [row for row in reply["usage"] if row["queue"] == "metered"]
+        rows = [row for row in reply["usage"] if row["queue"] == "accounted"]
         assert {row["namespace"] for row in rows} <= {"default"}
         return sum(row["used_hours"] for row in rows)
 

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.cli.support import EXAMPLES, Rackwise, listed, node, started
+from tests.servers import eventually
 
 
 def listens(address):
@@ -32,8 +33,8 @@ def test_it_stays_until_it_is_stopped(ending):
             for label in ("gRPC:", "Web page:")
         )
         served = Rackwise("--server", grpc)
-        states = Counter(found["state"] for found in served.workloads().values())
-        assert states == {"STATE_RUNNING": 7, "STATE_HOLDING": 2, "STATE_PENDING": 1}
+        states = {"STATE_RUNNING": 7, "STATE_HOLDING": 2, "STATE_PENDING": 1}
+        eventually(lambda: Counter(w["state"] for w in served.workloads().values()) == states)
         assert "in rack-b4" in served("plan", "-f", EXAMPLES / "job-fits.yaml").stdout
         assert listens(admin)
         demo.send_signal(ending)

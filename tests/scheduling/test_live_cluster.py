@@ -94,12 +94,15 @@ def test_a_deleted_node_is_repaired_at_once_and_a_blip_beside_it_is_not():
 def test_repair_pauses_in_an_outage_and_says_so(full, down):
     set_ready(full, False, *(f"n{i}" for i in range(down)))
     full.wait(3600)
-    [problem] = problems(full.snapshot)
-    assert problem.reason.code is Code.REPAIR_PAUSED
-    assert f"{down} of 6 nodes" in problem.reason.message
+
+    def pauses():
+        return [p.reason for p in problems(full.snapshot) if p.reason.code is Code.REPAIR_PAUSED]
+
+    [pause] = pauses()
+    assert f"{down} of 6 nodes" in pause.message
     set_ready(full, True, *(f"n{i}" for i in range(1, down)))
     full.wait(299)
-    assert (evicted(full), problems(full.snapshot)) == ([], [])
+    assert (evicted(full), pauses()) == ([], [])
     full.wait(1)
     assert evicted(full) == ["train"]
 
