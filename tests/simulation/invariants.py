@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from rackwise_server.lifecycle.preemption_history import MOST_ATTEMPTS, preemptors_of
 from rackwise_server.model.decisions import UNDECIDED, DecisionKind
-from rackwise_server.model.objects import Mode, VictimRule
+from rackwise_server.model.objects import Kind, Mode, VictimRule
 from rackwise_server.model.reasons import Code
 from rackwise_server.placement.demand import make_demand
 from rackwise_server.planner.admission import admission_blocker
@@ -142,8 +142,9 @@ def _has_plan(world, gang, spared):
     snapshot, now = world.snapshot, world.now
     if gang.standing.hold and now < gang.waiting_since + snapshot.policy.eviction_patience:
         return False
+    is_timed = bool(snapshot.bookings or snapshot.objects[Kind.RESERVATION])
     # To evict, it must be able to wait for its victims too.
-    views = (as_seen_by(snapshot, gang, now, waits=w) for w in {False, snapshot.has_times()})
+    views = (as_seen_by(snapshot, gang, now, waits=w) for w in {False, is_timed})
     return all(_has_plan_in(*view, now, spared) for view in views)
 
 

@@ -14,9 +14,11 @@ from rackwise_server.model.reasons import Code, Reason
 from rackwise_server.planner import backfill, passing_limits
 from rackwise_server.planner import booking as search
 from rackwise_server.state.snapshot import Snapshot
+from rackwise_server.state.timeline import Trust
 from tests.simulation.invariants import BrokenError
 from tests.simulation.simulate import Simulation
 from tests.simulation.times import Punctual, Timed
+from tests.usage.support import TimedAndMetered
 
 SEEDS = 40
 
@@ -33,6 +35,20 @@ def test_bookings_are_kept_and_forecasts_are_the_real_starts_while_limits_hold()
     decisions = sum((run.run() for run in runs), Counter())
     assert decisions[DecisionKind.HELD, Code.BOOKED] >= 30
     assert sum(run.compared for run in runs) >= 60
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        pytest.param(TimedAndMetered, 842, id="a gang that loses its room stops evicting overruns"),
+        pytest.param(TimedAndMetered, 2127, id="also when a reclaim takes that room"),
+        pytest.param(Punctual, 968, id="a gatherer takes away the grounds for an own victim"),
+        pytest.param(Punctual, 1305, id="a head beyond its quota does not lose its queue's turn"),
+        pytest.param(Punctual, 1644, id="nor does one with an unsupported constraint"),
+    ],
+)
+def test_rare_histories(kind, seed):
+    assert kind(seed).run()
 
 
 class WithOtherSettings(Simulation):
@@ -94,8 +110,10 @@ def test_the_simulation_notices(monkeypatch, fault):
             Punctual(seed).run()
 
 
-def test_it_notices_an_eviction_within_the_limit(monkeypatch):
+def test_it_notices_an_eviction_within_the_grace(monkeypatch):
     monkeypatch.setattr(bookings, "_overrunning", lambda snapshot, *_: list(snapshot.all_running()))
+    monkeypatch.setattr(bookings, "counted_end", lambda *_: 0.0)
+    monkeypatch.setattr(bookings, "Trust", lambda now, _, *rest: Trust(now, 0, *rest))
     with pytest.raises(BrokenError, match=r"has not overrun"):
         for seed in range(SEEDS):
             Timed(seed).run()

@@ -105,6 +105,8 @@ class EquivalenceClass(Struct, eq=False):
     """A heap. Its first entry is always current, and later ones may be of gangs that have left."""
     row: int = -1
     tried: bool = False
+    viable: bool = False
+    """It has been found to have no lasting obstacle."""
 
 
 WAKES_ON, PRIORITY, CREATED, SINCE, LIMIT, END, COUNT, AMOUNTS = range(8)

@@ -25,6 +25,7 @@ from ..model.decisions import Plan
 from ..model.objects import Kind, Mode, Node
 from ..model.reasons import TRANSIENT, Code, ConflictError, Reason
 from ..placement.demand import pod_sets_of
+from ..planner.diagnose import never_starts
 from ..planner.movers import settled_at
 from ..planner.unschedulable import Unschedulable
 from ..state.gang import Gang
@@ -250,10 +251,20 @@ class Cycle:
             if deferred:
                 self.pending.wake(deferred)
             return bool(deferred)
-        if not self._guarded(txn, gang, partial(self.try_gang, txn, gang)):
+        step = self.try_gang
+        if rival := self.pending.unchecked_rival(gang):
+            gang, step = rival, self._check_rival
+        if not self._guarded(txn, gang, partial(step, txn, gang)):
             self.pending.add(gang, apart=True)
             self.pending.put_to_sleep(txn.snapshot, gang.name, Event.CONFIG_CHANGED)
         return True
+
+    def _check_rival(self, txn: Transaction, gang: Gang) -> None:
+        """Puts a head that can never start to sleep, so that it does not lose its queue's turn."""
+        if never_starts(txn.snapshot, gang):
+            self.try_gang(txn, gang)
+        else:
+            self.pending.note_viable(gang)
 
     def _guarded(self, txn: Transaction, gang: Gang, step: Callable[[], object]) -> bool:
         """Runs the step, unless the gang is backing off from an error. Returns whether it ran."""

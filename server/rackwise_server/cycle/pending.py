@@ -61,6 +61,8 @@ class PendingQueue:
         self._stale: dict[str, None] = {}
         """The queues whose head must be found again."""
         self._order = QueueOrder()
+        self._unchecked: dict[str, Gang] = {}
+        """By queue, the heads that are not known to be viable."""
         self._headroom: Headroom | None = None
         self._sleepers: dict[Event, dict[str, dict[ClassTable, None]]]
         self._sleepers = {event: defaultdict(dict) for event in Event}
@@ -213,13 +215,25 @@ class PendingQueue:
                 self.headroom(snapshot, now, candidates)
             for name in self._stale:
                 queue = self._queues.get(name)
-                self._order.put(name, self._head(queue, snapshot) if queue else None)
+                self._order.put(name, head := self._head(queue, snapshot) if queue else None)
+                if head and not (head.standing.hold or self._entries[head.name][0].viable):
+                    self._unchecked[name] = head
+                else:
+                    self._unchecked.pop(name, None)
             self._stale.clear()
             if (gang := self._order.first(snapshot, now)) is None:
                 return None
             if (seen := self._queues[gang.queue_key].headroom) and seen.snapshot is snapshot:
                 return gang
             self._stale[gang.queue_key] = None  # Others may have taken its room since.
+
+    def unchecked_rival(self, first: Gang) -> Gang | None:
+        """A head that has just lost to `first`, and is not known to be viable."""
+        return next((head for head in self._unchecked.values() if head is not first), None)
+
+    def note_viable(self, gang: Gang) -> None:
+        self._entries[gang.name][0].viable = True
+        del self._unchecked[gang.queue_key]
 
     def _head(self, queue: QueueState, snapshot: Snapshot) -> Gang | None:
         queue.headroom = headroom = self._headroom

@@ -114,8 +114,15 @@ def end_hold(txn: Transaction, gang: Gang, reason: Reason) -> None:
     """Ends its hold, if it has one."""
     if hold := (standing := txn.standing(gang)).hold:
         stolen = reason.code in (Code.ROOM_TAKEN, Code.QUOTA_TAKEN) and not hold.gathering
+        # Overruns need no other grounds to be evicted, so only this count ends a run of them.
+        stolen |= any(_overran_for(txn.snapshot.gangs.get(name), gang) for name in hold.victims)
         attempts = standing.preemption_attempts + stolen
         txn.decide(END_HOLD, gang, reason, hold, preemption_attempts=attempts)
+
+
+def _overran_for(victim: Gang | None, booked: Gang) -> bool:
+    order = victim and (victim.standing.eviction or victim.standing.last_eviction)
+    return bool(order and order.reason.code is Code.OVERRAN and order.preemptor == booked.name)
 
 
 def admit(

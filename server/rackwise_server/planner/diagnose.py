@@ -1,17 +1,20 @@
 """Finds the one cause that keeps a gang waiting, over all its choices of flavors."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from ..model.reasons import TRANSIENT, Code, Reason
 from ..model.values import FlavorResource, show_amount
 from ..placement.budget import Budget, CallBudget
-from ..placement.demand import Counts, Demand
+from ..placement.demand import Counts, Demand, make_demand
 from ..placement.partial_admission import fewest_pods
 from ..placement.place import Request
 from ..quota.usage import Shortage
+from ..state.gang import Gang
 from ..state.snapshot import Snapshot
+from .admission import admission_blocker
 from .diagnose_room import diagnose_room, might_fit
 from .flavors import FlavorAssigner
 from .unschedulable import Unschedulable
@@ -31,19 +34,8 @@ def diagnose(snapshot: Snapshot, demand: Demand, call: CallBudget | None = None)
     It gives a lasting cause only if it has seen every choice, since nothing would wake the gang.
     """
     flavors, budget = FlavorAssigner(snapshot, demand), Budget(snapshot.policy.search_steps, call)
-
-    def choices(counts: Counts) -> Iterator[Request | Reason]:
-        return budget.ration(flavors.requests(counts, budget), budget.FREE_FLAVOR_SEARCHES, 400)
-
-    def could_ever_start(counts: Counts) -> bool:
-        return any(
-            not _lasting_shortages(request) and might_fit(request, call, idle=True)
-            for request in choices(counts)
-            if isinstance(request, Request)
-        )
-
-    counts, found = fewest_pods(demand, could_ever_start, budget), []
-    for choice in choices(counts):
+    counts, found = fewest_pods(demand, partial(_fits_idle, flavors, budget, call), budget), []
+    for choice in _choices(flavors, budget, counts):
         found.append(
             Unschedulable.of(choice) if isinstance(choice, Reason) else _obstacle(choice, call)
         )
@@ -54,6 +46,29 @@ def diagnose(snapshot: Snapshot, demand: Demand, call: CallBudget | None = None)
     if budget.incomplete and not closest.transient:
         closest = Unschedulable.of(_CUT_SHORT)
     return replace(closest, incomplete=budget.incomplete)
+
+
+def never_starts(snapshot: Snapshot, gang: Gang) -> bool:
+    """Whether it could not start even if all other work ended."""
+    if reason := admission_blocker(snapshot, demand := make_demand(gang)):
+        return reason.code not in TRANSIENT
+    budget = Budget(snapshot.policy.search_steps)
+    fits = partial(_fits_idle, FlavorAssigner(snapshot, demand), budget, None)
+    return not (fits(fewest_pods(demand, fits, budget)) or budget.incomplete)
+
+
+def _choices(flavors: FlavorAssigner, budget: Budget, counts: Counts) -> Iterator[Request | Reason]:
+    return budget.ration(flavors.requests(counts, budget), budget.FREE_FLAVOR_SEARCHES, 400)
+
+
+def _fits_idle(
+    flavors: FlavorAssigner, budget: Budget, call: CallBudget | None, counts: Counts
+) -> bool:
+    return any(
+        not _lasting_shortages(request) and might_fit(request, call, idle=True)
+        for request in _choices(flavors, budget, counts)
+        if isinstance(request, Request)
+    )
 
 
 def _obstacle(request: Request, call: CallBudget | None) -> Unschedulable:

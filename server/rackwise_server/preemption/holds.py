@@ -102,16 +102,16 @@ def displaced_holds(
 ) -> tuple[str, ...]:
     """Of the holds that a plan ignored, those that cannot stand beside it."""
     after, displaced = preemptor.capacity.without(victims), []
-    reclaims = any(victim.queue != preemptor.gang.queue for victim in victims)
+    evicts = any(victim.gang.name != preemptor.gang.name for victim in victims)
     for holder in sorted(ignored, key=lambda holder: (-holder.priority, holder.created)):
         beside = after.reserving([holder.held])
         kept = replace(preemptor, capacity=preemptor.capacity.reserving([holder.held]))
-        # A hold that stays counts as usage, and may take away the grounds for a reclaim.
+        # A hold that stays counts as usage, and may take away the grounds for evicting.
         if (
             beside.overfull(load)
             or beside.shortages(preemptor.queue, preemptor.charges)
             or (
-                reclaims
+                evicts
                 and not any(policies_that_justify(kept, CandidateTable(snapshot, victims), inf))
             )
         ):
