@@ -42,6 +42,11 @@ def test_bookings_are_kept_and_forecasts_are_the_real_starts_while_limits_hold()
     [
         pytest.param(TimedAndMetered, 842, id="a gang that loses its room stops evicting overruns"),
         pytest.param(TimedAndMetered, 2127, id="also when a reclaim takes that room"),
+        pytest.param(TimedAndMetered, 3874, id="two bookings do not break each other for ever"),
+        pytest.param(TimedAndMetered, 4604, id="a lost node changes the fair shares"),
+        pytest.param(TimedAndMetered, 9944, id="what ends for a booking opens no other hold"),
+        pytest.param(TimedAndMetered, 7499, id="nor does it for a gang that would wait"),
+        pytest.param(Punctual, 4168, id="a booking gives way once its queue would borrow"),
         pytest.param(Punctual, 968, id="a gatherer takes away the grounds for an own victim"),
         pytest.param(Punctual, 1305, id="a head beyond its quota does not lose its queue's turn"),
         pytest.param(Punctual, 1644, id="nor does one with an unsupported constraint"),

@@ -156,7 +156,8 @@ class Cycle:
         if new.epochs.capacity_freed != old.epochs.capacity_freed:
             return Event.CAPACITY_FREED
         grew = new.epochs.usage_grew != old.epochs.usage_grew
-        grew |= bool(lost) and len(new.gathering) > len(new.bookings)
+        # With less hardware, what each queue uses is a larger share of it.
+        grew |= bool(lost) and (new.policy.fair_sharing or len(new.gathering) > len(new.bookings))
         # Pods that are only known by their domain are packed anew when a node is lost.
         if lost and new.unlocated:
             return Event.CAPACITY_FREED

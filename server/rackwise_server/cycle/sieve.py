@@ -13,7 +13,7 @@ import numpy as np
 
 from ..model.objects import Kind, VictimRule
 from ..model.values import Floats, Mask
-from ..planner.backfill import reservations_against, runs_into
+from ..planner.backfill import bookings_in, reservations_against, runs_into
 from ..planner.moves import free_in_all
 from ..preemption.policy import outranks_anyone
 from ..state.endings import root_of
@@ -209,4 +209,7 @@ def capacity_event(snapshot: Snapshot, queue_key: str, priority: int, growing: b
     gathers = len(snapshot.gathering) > len(snapshot.bookings)
     if snapshot.bookings and not gathers:
         gathers = outranks_anyone(queue, priority, min(snapshot.running_priorities, default=inf))
+        # A booking gives way once its queue would borrow, whatever the rules of reclaim.
+        booked = bookings_in(snapshot, queue.root.name) if queue else ()
+        gathers = gathers or any(other.queue != queue_key for other in booked)
     return Event.USAGE_GREW if (reclaims and not growing) or gathers else Event.CAPACITY_FREED

@@ -45,7 +45,9 @@ def broken_booking(snapshot: Snapshot, gang: Gang, now: float) -> Reason | None:
     try:
         checked = _checked(snapshot, gang, hold.assignments, max(now, gang.start_by))
         seen = checked.request.snapshot
-        future = Future(seen, ends, seen.queue_of(gang), _with_no_time(seen))
+        # It could book over a lower priority at once, so such a booking is no fault of its own.
+        lower = [other for other in seen.bookings.values() if other.priority < gang.priority]
+        future = Future(seen, ends, seen.queue_of(gang), [*_with_no_time(seen), *lower])
         require_unreserved(snapshot, future.under_way_for_others(), checked)
         require_room(checked, future.during(checked.request.demand.gang, gang.start_by))
     except ConflictError as conflict:

@@ -7,7 +7,6 @@ from msgspec import Struct
 from ..model.objects import Reservation
 from ..model.values import EMPTY
 from ..quota.usage import UsageByQueue
-from .allocation import Footprint
 from .capacity import Load
 from .endings import Ending
 from .gang import Gang
@@ -42,7 +41,3 @@ class Backfill(Struct, frozen=True):
     """For each booking of its tree of queues that it would run across, in order of time."""
     reservations: Sequence[Reservation] = ()
     """Those that it would run into. Their nodes count as held."""
-
-    def freed(self) -> list[Footprint]:
-        """What `projected` has as taken, but this gang may have."""
-        return [*(b.held for b in self.passed), *(ending.footprint() for ending in self.crossed)]

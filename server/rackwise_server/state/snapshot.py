@@ -265,8 +265,12 @@ class Snapshot:
         if self._only_bookings_bear():  # The same answer, in one pass over the nodes.
             free = self._capacity(self._rows[0], *quotas, self.usage(self.charged_held))
             return free.taking(backfill.lacks or EMPTY)
-        later = self.projected.without(backfill.freed())
-        return replace(later, quotas=(*quotas, later.quota))
+        later = self.projected.without([booking.held for booking in backfill.passed])
+        # What ends makes room for its booking alone: any other hold may be taken up before that.
+        ended = later.without([ending.footprint() for ending in backfill.crossed])
+        unbooked = later.without([ending.booking.held for ending in backfill.crossed])
+        least = {r: np.minimum(row, unbooked.row(r)) for r, row in ended.free.items()}
+        return replace(later, free=least, quotas=(*quotas, later.quota))
 
     def _only_bookings_bear(self) -> bool:
         if not (backfill := self.backfill) or backfill.lacks is None or backfill.reservations:
