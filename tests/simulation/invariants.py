@@ -167,6 +167,8 @@ def _next_in_line(world):
             continue
         if (account := snapshot.queue_of(gang)) and account.spec.strict_fifo:
             blocked.add(gang.queue)
+        if gang.charges and world.auditor.books.end_of(gang.name) <= world.now:
+            continue  # Past its limit, it is owed no more pods.
         if not hold or hold.gathering:
             yield gang
 
