@@ -11,13 +11,14 @@ from rackwise.v1 import scheduler_pb2 as pb
 
 from ..analysis.explain import standing_reason
 from ..analysis.forecast import is_waiting
+from ..analysis.reservations import reserved_node_ids
 from ..model import objects
 from ..model.objects import Kind
 from ..model.reasons import Code, RefusedError
 from ..model.values import LAST_SECOND
 from ..service.pages import page_by_offset
 from ..service.reader import Reader
-from ..service.reservation_status import nodes_of, reservation_status
+from ..service.reservation_status import reservation_status
 from ..state.snapshot import Snapshot
 from ..state.timeline import latest_end
 from ..wire import fields
@@ -151,7 +152,7 @@ async def reservation(service: TheService, name: str) -> Response:
         if (found := snapshot.objects[Kind.RESERVATION].get(name)) is None:
             raise RefusedError(Code.NOT_FOUND, f"there is no reservation {name[:80]}", "name")
         status = reservation_status(snapshot, found, reader.now)
-        nodes = list(map(snapshot.fleet.name_of, nodes_of(snapshot, found).tolist()))
+        nodes = list(map(snapshot.fleet.name_of, reserved_node_ids(snapshot, found).tolist()))
         gangs = (snapshot.gangs[each.workload] for each in status.in_the_way)
         taken = {allocation.node for gang in gangs for allocation in snapshot.located(gang)}
         return _Reserved(

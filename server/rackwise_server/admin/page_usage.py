@@ -8,6 +8,7 @@ from fastapi import APIRouter, Response
 
 from rackwise.v1 import scheduler_pb2 as pb
 
+from ..analysis.ledger import HOUR
 from ..service.reader import Reader
 from ..service.usage import get_usage
 from ..wire import fields
@@ -16,7 +17,6 @@ from .routing import TheService, answer
 
 router = APIRouter(prefix="/page", include_in_schema=False)
 
-_HOUR = 3600
 _PERIODS = {"1d": (24, 1), "7d": (7 * 24, 3), "30d": (30 * 24, 24)}
 """In hours: the length, and that of a column."""
 _MOST_SERIES = 7
@@ -47,7 +47,7 @@ async def usage(
     service: TheService, period: Literal["1d", "7d", "30d"], resource: str = ""
 ) -> Response:
     """The mean use in each column of time, for the largest users; and every queue's total."""
-    length, step = (hours * _HOUR for hours in _PERIODS[period])
+    length, step = (hours * HOUR for hours in _PERIODS[period])
 
     def ask(reader: Reader) -> Chart:
         since = fields.timestamp((reader.now - length) // step * step + step)
@@ -71,7 +71,7 @@ def chart(reply: pb.GetUsageResponse, resource: str, step: int, now: float) -> C
     means: dict[str | None, list[float]] = defaultdict(lambda: [0.0] * len(starts))
     for row in reply.usage:
         # The last column is not over yet.
-        hours = max(min(step, now - row.start_time.seconds), 1) / _HOUR
+        hours = max(min(step, now - row.start_time.seconds), 1) / HOUR
         series = means[row.queue if row.queue in named else None]
         series[(row.start_time.seconds - starts.start) // step] += row.used_hours / hours
     return Chart(

@@ -57,6 +57,13 @@ def least_hindered(
     return min(free, key=cost, default=None)
 
 
+def reserved_node_ids(snapshot: Snapshot, reservation: Reservation) -> Ints:
+    """The ids of its nodes that exist, in order of name."""
+    nodes = snapshot.fleet.by_name
+    found: Ints = nodes[reserved_nodes(snapshot, reservation)[nodes]]
+    return found
+
+
 def rival_of(snapshot: Snapshot, reservation: Reservation) -> Reservation | None:
     """Another team's reservation of the same nodes and time, which would lock both out."""
     if not reservation.queues:
@@ -79,7 +86,7 @@ def reservation_problems(snapshot: Snapshot) -> Iterator[Problem]:
                 Code.DANGLING,
                 f"names the queue {missing[0]}, which does not exist; add it, or name another",
             )
-        elif not reserved_nodes(snapshot, each)[snapshot.fleet.by_name].any():
+        elif not len(reserved_node_ids(snapshot, each)):
             code, why = Code.DANGLING, "has no node; check its nodes and selectors"
         elif rival := rival_of(snapshot, each):
             code, why = (

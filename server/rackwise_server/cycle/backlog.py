@@ -106,7 +106,7 @@ class EquivalenceClass(Struct, eq=False):
     row: int = -1
     tried: bool = False
     viable: bool = False
-    """It has been found to have no lasting obstacle."""
+    """It is known that it could start if all other work ended."""
 
 
 WAKES_ON, PRIORITY, CREATED, SINCE, LIMIT, END, COUNT, AMOUNTS = range(8)

@@ -73,11 +73,7 @@ class BookedGangs:
             or not tried[2][0].resources
         ):
             return False
-        if (
-            now >= gang.start_by
-            or may_move(snapshot)
-            or len(snapshot.gathering) > len(snapshot.bookings)
-        ):
+        if now >= gang.start_by or may_move(snapshot) or snapshot.has_unbooked_gatherers():
             return False
         (profile, need), queue = tried[2], snapshot.queue_of(gang)
         in_use = [r for r in reservations_against(snapshot, queue, now, now) if r.queues]

@@ -69,7 +69,7 @@ class Cycle:
         self._check_for_repair = dict.fromkeys(sorted(snapshot.standings))
         for gang in snapshot.gangs.values():
             self._observe_gang(gang, None, -1.0)
-        self.pending.sift_all()
+        self.pending.mark_all_tried()
         self._watch_reservations(snapshot, -1.0)
 
     def run(self, txn: Transaction, most: int) -> bool:
@@ -157,7 +157,7 @@ class Cycle:
             return Event.CAPACITY_FREED
         grew = new.epochs.usage_grew != old.epochs.usage_grew
         # With less hardware, what each queue uses is a larger share of it.
-        grew |= bool(lost) and (new.policy.fair_sharing or len(new.gathering) > len(new.bookings))
+        grew |= bool(lost) and (new.policy.fair_sharing or new.has_unbooked_gatherers())
         # Pods that are only known by their domain are packed anew when a node is lost.
         if lost and new.unlocated:
             return Event.CAPACITY_FREED

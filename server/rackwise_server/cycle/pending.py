@@ -130,8 +130,8 @@ class PendingQueue:
         if not self._entries:
             self.labels.clear()
 
-    def sift_all(self) -> None:
-        """Counts none that wait as a newcomer: most of them have been tried before."""
+    def mark_all_tried(self) -> None:
+        """Marks every class as tried, so that each goes through the sieve before it is planned."""
         for alike, _ in self._entries.values():
             alike.tried = True
 

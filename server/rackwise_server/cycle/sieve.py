@@ -13,7 +13,7 @@ import numpy as np
 
 from ..model.objects import Kind, VictimRule
 from ..model.values import Floats, Mask
-from ..planner.backfill import bookings_in, reservations_against, runs_into
+from ..planner.backfill import reservations_against, runs_into
 from ..planner.moves import free_in_all
 from ..preemption.policy import outranks_anyone
 from ..state.endings import root_of
@@ -206,10 +206,13 @@ def capacity_event(snapshot: Snapshot, queue_key: str, priority: int, growing: b
     queue = snapshot.queues.get(queue_key)
     reclaims = queue and len(queue.path) > 1 and queue.spec.reclaim is not VictimRule.NEVER
     # Nobody evicts while gathered room would do, so it may begin to when that is no longer so.
-    gathers = len(snapshot.gathering) > len(snapshot.bookings)
-    if snapshot.bookings and not gathers:
-        gathers = outranks_anyone(queue, priority, min(snapshot.running_priorities, default=inf))
-        # A booking gives way once its queue would borrow, whatever the rules of reclaim.
-        booked = bookings_in(snapshot, queue.root.name) if queue else ()
-        gathers = gathers or any(other.queue != queue_key for other in booked)
-    return Event.USAGE_GREW if (reclaims and not growing) or gathers else Event.CAPACITY_FREED
+    if (reclaims and not growing) or snapshot.has_unbooked_gatherers():
+        return Event.USAGE_GREW
+    if not snapshot.bookings:
+        return Event.CAPACITY_FREED
+    if outranks_anyone(queue, priority, min(snapshot.running_priorities, default=inf)):
+        return Event.USAGE_GREW
+    # A booking gives way once its queue would borrow, whatever the rules of reclaim.
+    others = (other for other in snapshot.bookings.values() if other.queue != queue_key)
+    shares_tree = queue and any(root_of(snapshot, other) == queue.root.name for other in others)
+    return Event.USAGE_GREW if shares_tree else Event.CAPACITY_FREED

@@ -25,11 +25,12 @@ from .transitions import HOLD
 
 
 def may_evict_overruns(gang: Gang) -> bool:
-    """Not if it overran itself, or two jobs that never end would evict each other for ever."""
-    last, is_robbed = (
-        gang.standing.last_eviction,
-        gang.standing.preemption_attempts >= MOST_ATTEMPTS,
-    )
+    """Whether the gang may evict work that overruns into its booking.
+
+    Not if it overran itself, or two jobs that never end would evict each other for ever.
+    """
+    last = gang.standing.last_eviction
+    is_robbed = gang.standing.preemption_attempts >= MOST_ATTEMPTS
     return not (gang.never_preempts or is_robbed or (last and last.reason.code is Code.OVERRAN))
 
 
@@ -47,7 +48,7 @@ def broken_booking(snapshot: Snapshot, gang: Gang, now: float) -> Reason | None:
         seen = checked.request.snapshot
         # It could book over a lower priority at once, so such a booking is no fault of its own.
         lower = [other for other in seen.bookings.values() if other.priority < gang.priority]
-        future = Future(seen, ends, seen.queue_of(gang), [*_with_no_time(seen), *lower])
+        future = Future(seen, ends, seen.queue_of(gang), [*_unbooked_gatherers(seen), *lower])
         require_unreserved(snapshot, future.under_way_for_others(), checked)
         require_room(checked, future.during(checked.request.demand.gang, gang.start_by))
     except ConflictError as conflict:
@@ -63,15 +64,16 @@ def claim_booking(txn: Transaction, gang: Gang) -> Plan | None:
     """Starts the gang in its booked room. Once it is due, what has overrun there must leave."""
     hold, now, is_due = gang.standing.hold, txn.now, gang.start_by <= txn.now
     assert hold
-    if not (is_due or _with_no_time(txn.snapshot)):  # Nothing else hides that room from a plan.
+    # Before it is due, only such a gatherer hides that room from an ordinary plan.
+    if not (is_due or txn.snapshot.has_unbooked_gatherers()):
         return None
     try:
         checked = _checked(txn.snapshot, gang, hold.assignments, now)
         seen, unheld = checked.request.snapshot, checked.request.demand.gang
-        capacity = seen.projected.without([other.held for other in _with_no_time(seen)])
+        capacity = seen.projected.without([other.held for other in _unbooked_gatherers(seen)])
         if not is_due:  # Early, it must also leave the other bookings their quota.
             ends = txn.snapshot.timeline.ends(Trust(now, seen.policy.end_grace))
-            future = Future(seen, ends, seen.queue_of(gang), _with_no_time(seen))
+            future = Future(seen, ends, seen.queue_of(gang), _unbooked_gatherers(seen))
             for room in (seen.current, future.during(unheld, now)):
                 require_room(checked, room)
         victims = _fewest_overruns(checked, capacity, gang, now) if is_due else []
@@ -110,7 +112,7 @@ def _checked(
     return checked
 
 
-def _with_no_time(snapshot: Snapshot) -> list[Gang]:
+def _unbooked_gatherers(snapshot: Snapshot) -> list[Gang]:
     """The gangs that gather with no booking. They come after every booking that stands."""
     return [holder for holder in snapshot.gathering.values() if not holder.booked]
 

@@ -121,6 +121,7 @@ def end_hold(txn: Transaction, gang: Gang, reason: Reason) -> None:
 
 
 def _overran_for(victim: Gang | None, booked: Gang) -> bool:
+    """Whether the victim was last evicted for overrunning into this gang's booking."""
     order = victim and (victim.standing.eviction or victim.standing.last_eviction)
     return bool(order and order.reason.code is Code.OVERRAN and order.preemptor == booked.name)
 

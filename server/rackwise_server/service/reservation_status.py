@@ -5,10 +5,8 @@ from math import inf
 from rackwise.v1 import scheduler_pb2 as pb
 from rackwise.v1.decisions_pb2 import DomainRef
 
-from ..analysis.reservations import in_the_way
+from ..analysis.reservations import in_the_way, reserved_node_ids
 from ..model.objects import Reservation
-from ..model.values import Ints
-from ..planner.backfill import reserved_nodes
 from ..state.snapshot import Snapshot
 from ..wire import fields as f
 from ..wire.write_objects import write_object
@@ -19,7 +17,7 @@ _OBSTACLES_SHOWN = 1000
 def reservation_status(
     snapshot: Snapshot, reservation: Reservation, now: float
 ) -> pb.ReservationStatus:
-    nodes, tree = nodes_of(snapshot, reservation), snapshot.forest.default()
+    nodes, tree = reserved_node_ids(snapshot, reservation), snapshot.forest.default()
     obstacles, at = in_the_way(snapshot, reservation, nodes, now), tree.positions(nodes)
     status = pb.ReservationStatus(
         reservation=write_object(reservation).reservation,
@@ -33,9 +31,3 @@ def reservation_status(
         end = f.timestamp(each.end) if each.end < inf else None
         status.in_the_way.add(workload=each.workload, end_time=end, node_count=each.nodes)
     return status
-
-
-def nodes_of(snapshot: Snapshot, reservation: Reservation) -> Ints:
-    nodes = snapshot.fleet.by_name
-    found: Ints = nodes[reserved_nodes(snapshot, reservation)[nodes]]
-    return found

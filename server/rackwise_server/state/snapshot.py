@@ -212,6 +212,10 @@ class Snapshot:
     def gatherers(self) -> list[Gang]:
         return self.among(self.gathering)
 
+    def has_unbooked_gatherers(self) -> bool:
+        """Whether some gang gathers room with no time to start by."""
+        return len(self.gathering) > len(self.bookings)
+
     def all_running(self) -> Iterator[Gang]:
         return (gang for shard in self.running for gang in shard.values())
 

@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import { update } from "./feeds.js";
 import { forecastWords } from "./forecasts.js";
 import { counted, number } from "./format.js";
-import { listRow, nothing, rows } from "./parts.js";
+import { listRow, nothing, rows, tally } from "./parts.js";
 import { go, place } from "./place.js";
 import { reservationFacts } from "./timeline.js";
 
@@ -32,8 +32,6 @@ export function effects(reply) {
     const fate = stranded.includes(plan) ? "stranded" : late.has(plan.workload) && "delayed";
     return planRow(plan, fate || own);
   };
-  const count = (value, label, tone = "plain") =>
-    h(`div.${value ? tone : "plain"}`, null, h("b", null, number(value)), ` ${label}`);
   return [
     h(
       "div.lead",
@@ -46,10 +44,10 @@ export function effects(reply) {
       h(
         "div.summary",
         null,
-        count(displaced.length, "displaced", "warn"),
-        count(stranded.length, "stranded", "bad"),
-        count(started.length, "would start", "good"),
-        count(delayed.length, "delayed", "warn"),
+        tally(displaced.length, "displaced", "warn"),
+        tally(stranded.length, "stranded", "bad"),
+        tally(started.length, "would start", "good"),
+        tally(delayed.length, "delayed", "warn"),
       ),
       reply.truncated && nothing("There was too much to work through, so some are not listed."),
     ),

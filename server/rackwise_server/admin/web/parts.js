@@ -25,6 +25,10 @@ export const nothing = (text) => h("p.nothing", null, text);
 export const lines = (items) => items.filter(Boolean).map((item) => h("div", null, item));
 export const rows = (items) => h("ul.rows", null, items);
 
+/** One count of a summary, in its tone unless it is zero. */
+export const tally = (value, label, tone) =>
+  h(`div.${value ? tone : "plain"}`, null, h("b", null, number(value)), ` ${label}`);
+
 /** What stands in for a feed's answer until there is one. */
 export const awaited = ({ error }, text = "Loading…") =>
   error ? h("p.fault", { role: "alert" }, error.message) : nothing(text);

@@ -3,7 +3,7 @@
 import { $, fill, h } from "./dom.js";
 import { Feed } from "./feeds.js";
 import { clock, counted, number } from "./format.js";
-import { awaited, badge, nothing, pager, paging, rows, segment } from "./parts.js";
+import { awaited, badge, nothing, pager, paging, rows, segment, tally } from "./parts.js";
 import { bind } from "./place.js";
 
 const preemptions = new Feed({
@@ -28,8 +28,6 @@ export function drawShadow() {
 
 function headline({ since, count, fewer, same, more, actual_gpus, planned_gpus }) {
   const judged = fewer + same + more;
-  const figure = (value, label, tone) =>
-    h(`div.${value ? tone : "plain"}`, null, h("b", null, number(value)), ` ${label}`);
   return [
     h(
       "p.verdict",
@@ -41,10 +39,10 @@ function headline({ since, count, fewer, same, more, actual_gpus, planned_gpus }
     h(
       "div.summary",
       null,
-      figure(fewer, "with fewer GPUs", "good"),
-      figure(same, "with as many", "plain"),
-      figure(more, "with more", "bad"),
-      figure(count - judged, "not judged", "warn"),
+      tally(fewer, "with fewer GPUs", "good"),
+      tally(same, "with as many", "plain"),
+      tally(more, "with more", "bad"),
+      tally(count - judged, "not judged", "warn"),
     ),
   ];
 }
