@@ -95,14 +95,15 @@ def test_repair_pauses_in_an_outage_and_says_so(full, down):
     set_ready(full, False, *(f"n{i}" for i in range(down)))
     full.wait(3600)
 
-    def pauses():
-        return [p.reason for p in problems(full.snapshot) if p.reason.code is Code.REPAIR_PAUSED]
+    def others():
+        return [p.reason for p in problems(full.snapshot) if p.reason.code is not Code.NODE_LOST]
 
-    [pause] = pauses()
+    [pause] = others()
+    assert pause.code is Code.REPAIR_PAUSED
     assert f"{down} of 6 nodes" in pause.message
     set_ready(full, True, *(f"n{i}" for i in range(1, down)))
     full.wait(299)
-    assert (evicted(full), pauses()) == ([], [])
+    assert (evicted(full), others()) == ([], [])
     full.wait(1)
     assert evicted(full) == ["train"]
 

@@ -267,10 +267,10 @@ def _eviction_is_sound(txn, index, books, before):
     require(not victim.protected, f"{fault} that is protected")
     require(standing.spared_until <= now, f"{fault} that was just refused")
     require(not run or run.started + victim.min_runtime <= now, f"{fault} that is too young")
-    if standing.eviction and standing.eviction.whole and not record.whole:
-        return  # Another has since evicted the rest, and the books no longer show this step.
     if not record.whole:
         require(victim.elastic or victim is preemptor, f"{fault} that is not elastic")
+        if standing.eviction and standing.eviction.whole:
+            return  # Another has since evicted the rest, and the books no longer show this step.
         _is_whole(books, name, books.of(name, *(LATER if name == preemptor.name else [STAYING])))
     # Its own queue's work may also go to bring the queue within its share, for a reclaim
     # or under a passing limit.
