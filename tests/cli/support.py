@@ -6,7 +6,7 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from rackwise_server.cli import main
-from tests.servers import RACKWISE
+from tests.servers import RACKWISE, eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -31,6 +31,10 @@ class Rackwise:
 
     def workloads(self):
         return {found["name"]: found for found in self.json("get", "workloads")["workloads"]}
+
+    def until(self, name, state):
+        """A write may be answered before the cycle has tried all that it woke."""
+        eventually(lambda: self.workloads()[name]["state"] == f"STATE_{state.upper()}")
 
 
 @contextmanager

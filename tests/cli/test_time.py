@@ -31,6 +31,7 @@ def busy(served):
 
 def test_a_waiting_gangs_start_is_in_forecast_get_and_explain(busy):
     busy("submit", "-f", "-", input=listed(gang("big", 2, topology=RACK), gang("all", 4)))
+    busy.until("default/big", "holding")
     found = {each["workload"]: each for each in busy.json("forecast")["forecasts"]}
     assert (found["default/big"]["booked"], found["default/big"]["waitsFor"]) == (
         True,
@@ -69,9 +70,11 @@ def test_a_reservation_is_tried_made_listed_and_deleted(busy):
     assert "--replace" in busy(*words, status=2).stderr
     assert "default/never" in busy("get", "reservations").stdout
     busy("submit", "-f", "-", input=listed(gang("one"), gang("two")))
+    busy.until("default/one", "running")
     assert busy.workloads()["default/two"]["reason"]["code"] == "RESERVED"
     assert "there are cooling" in busy("delete", "reservation", "coolin", status=2).stderr
     busy("delete", "reservation", "cooling")
+    busy.until("default/two", "running")
     assert busy.workloads()["default/two"]["nodes"] == {"b2": 1}
 
 
@@ -130,7 +133,9 @@ def test_times_as_people_type_them(typed, ahead, hours):
 
 def test_why_it_was_evicted_is_one_command(served):
     served("submit", "-f", "-", input=listed(node("n"), gang("low")))
+    served.until("default/low", "running")
     served("submit", "-f", "-", input=listed(gang("high", priority=9)))
+    served.until("default/high", "holding")
     [_, row] = served("get", "decisions", "--kind", "evicting", "--since", "1h").stdout.splitlines()
     assert all(word in row for word in ("default/low", "PRIORITY", "default/high"))
     assert served.json("get", "decisions", "--until", "1h") == {"decisions": []}
@@ -163,6 +168,7 @@ def test_a_workload_on_a_lost_node_is_marked_in_the_list(busy):
 def test_what_if_ends_a_booking_that_could_no_longer_start(busy):
     team = native("Queue", "team", quotas=[{"resource": "gpu", "share": 16}])
     busy("submit", "-f", "-", input=listed(team, gang("big", 2, topology=RACK, queue="team")))
+    busy.until("default/big", "holding")
     team["spec"]["quotas"][0]["share"] = 8
     said = busy("what-if", "--change", "-", input=listed(team)).stdout
     assert ("can never have" in said, "room is booked" in said) == (True, False)

@@ -111,6 +111,8 @@ def server(tmp_path, monkeypatch):
 def test_the_recipes_print_what_they_show(server):
     page, rackwise = ROOT / "docs" / "recipes.md", Rackwise()
     rackwise("demo", "--server", server.address)
+    for name in ("research/distill", "research/scaling-study"):
+        Rackwise("--server", server.address).until(name, "holding")
     mentioned = re.findall(r"`rackwise ([^`]+)`", page.read_text())
     assert mentioned
     for command in mentioned:
